@@ -1,0 +1,1 @@
+"""Pentad: a whole AI computing stack in Python."""

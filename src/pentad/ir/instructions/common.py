@@ -1,0 +1,169 @@
+"""Instructions of both levels: arithmetic, scalar memory access and control flow.
+
+Elementwise instructions take operands of one type. Promotion and broadcasting are spelled out.
+"""
+
+from collections.abc import Sequence
+
+from pentad.ir.instructions.table import define, element_of, integers, predicate, require, same
+from pentad.ir.types import DType, Pointer, Tile, Type, bool_, int32
+
+MATH = ("exp", "expm1", "log", "log1p", "tanh", "erf", "sin", "cos")
+NUMBERS = "int uint float"
+
+
+@define("const")
+def const(*, value: float, dtype: DType) -> Tile:
+    """A scalar known at compile time."""
+    require(isinstance(dtype, DType) and isinstance(value, int | float), "a number and a dtype")
+    return Tile(dtype)
+
+
+@define("add sub mul", elementwise=True)
+def arithmetic(a: Type, b: Type) -> Tile:
+    """Integers wrap. Floats round to nearest, and are never reassociated or contracted."""
+    return same(a, b, kinds=NUMBERS)
+
+
+@define("min max", elementwise=True)
+def extreme(a: Type, b: Type) -> Tile:
+    """NaN if either operand is."""
+    return same(a, b)
+
+
+@define("div pow copysign", elementwise=True)
+def float_binary(a: Type, b: Type) -> Tile:
+    """As in C."""
+    return same(a, b, kinds="float")
+
+
+@define("quot rem shl shr", elementwise=True)
+def integer_binary(a: Type, b: Type) -> Tile:
+    """As in C, and undefined where C is: the operators of `Value` guard those cases."""
+    return same(a, b, kinds="int uint")
+
+
+@define("and or xor", elementwise=True)
+def bitwise(a: Type, b: Type) -> Tile:
+    return same(a, b, kinds="bool int uint")
+
+
+@define("neg abs", elementwise=True)
+def sign(a: Type) -> Tile:
+    return same(a, kinds=NUMBERS)
+
+
+@define("sqrt floor ceil trunc round " + " ".join(MATH), elementwise=True)
+def float_unary(a: Type) -> Tile:
+    """As in C; `round` sends halves to even. `expand` rewrites those that hardware lacks."""
+    return same(a, kinds="float")
+
+
+@define("fma", elementwise=True)
+def fma(a: Type, b: Type, c: Type) -> Tile:
+    """a × b + c, rounded once on targets with the feature `fma` and twice on others."""
+    return same(a, b, c, kinds="float")
+
+
+@define("lt le eq ne", elementwise=True)
+def compare(a: Type, b: Type) -> Tile:
+    """Only `ne` holds for NaN."""
+    return Tile(bool_, same(a, b).shape)
+
+
+@define("select", elementwise=True)
+def select(condition: Type, a: Type, b: Type) -> Tile:
+    require(same(condition, kinds="bool").shape == same(a, b).shape, "operands of one shape")
+    return same(a)
+
+
+@define("cast", elementwise=True)
+def cast(a: Type, *, dtype: DType) -> Tile:
+    """To a float it rounds to nearest. To an integer it truncates, and out of range gives any value."""
+    return Tile(dtype, same(a).shape)
+
+
+@define("bitcast", elementwise=True)
+def bitcast(a: Type, *, dtype: DType) -> Tile:
+    source = same(a, kinds=NUMBERS)
+    require(source.dtype.itemsize == dtype.itemsize and dtype is not bool_, "numbers of one size")
+    return Tile(dtype, source.shape)
+
+
+@define("multiple_of")
+def multiple_of(a: Type, *, factor: int) -> Type:
+    """`a` itself, with the promise that it is a multiple of `factor`: for a pointer, of so many elements."""
+    if not isinstance(a, Pointer):
+        integers(a)
+    return a
+
+
+@define("program_id num_programs")
+def grid(*, axis: int) -> Tile:
+    """The place in the grid of this program or block of threads, and the grid's size."""
+    require(axis in (0, 1, 2), "axis 0, 1 or 2")
+    return Tile(int32)
+
+
+@define("advance")
+def advance(pointer: Type, offset: Type) -> Type:
+    """A pointer `offset` elements further on."""
+    element_of(pointer)
+    integers(offset)
+    return pointer
+
+
+@define("load", effect="reads")
+def load(pointer: Type, mask: Type, fill: Type, *, count: int) -> Sequence[Type]:
+    """`count` neighbouring elements, aligned as a whole; or as many of `fill` if `mask` is false."""
+    predicate(mask)
+    require(count in (1, 2, 4, 8, 16), "a count that is a power of two, at most 16")
+    return [same(element_of(pointer), fill)] * count
+
+
+@define("store", effect="acts", writes=(0,))
+def store(pointer: Type, mask: Type, *values: Type) -> None:
+    """Writes neighbouring elements, aligned as a whole, if `mask` is true."""
+    predicate(mask)
+    require(len(values) in (1, 2, 4, 8, 16), "a count that is a power of two, at most 16")
+    same(element_of(pointer), *values)
+
+
+@define("allocate", effect="reads")
+def allocate(*, dtype: DType, size: int, space: str, alignment: int) -> Pointer:
+    """Uninitialised memory of one block (`shared`) or of one program or thread (`local`)."""
+    require(space in ("shared", "local") and size > 0, "a positive size of shared or local memory")
+    return Pointer(dtype, space)
+
+
+@define("check", effect="acts")
+def check(condition: Type, *, message: str, error: str) -> None:
+    """Unless `condition` holds everywhere, the host raises `error` afterwards. The kernel goes on."""
+    same(condition, kinds="bool")
+    require(error in ("KernelError", "IndexingError"), "KernelError or IndexingError")
+
+
+@define("for", effect="acts")
+def for_(start: Type, stop: Type, step: Type, *initial: Type) -> Sequence[Type]:
+    """Runs over Python's `range`. Its block takes the index and the carried values, and yields the next."""
+    integers(same(start, stop, step))
+    return [same(carried) for carried in initial]
+
+
+@define("while", effect="acts")
+def while_(*initial: Type) -> Sequence[Type]:
+    """Two blocks take the carried values. The first yields whether to go on, the second the next values."""
+    return [same(carried) for carried in initial]
+
+
+@define("if", effect="acts")
+def if_(condition: Type) -> None:
+    """Runs the first of two blocks or the second. Its results are what that block yields."""
+    predicate(condition)
+
+
+@define("yield", effect="acts")
+def yield_(*values: Type) -> None:
+    """Ends a nested block."""
+    for value in values:
+        same(value)

@@ -1,0 +1,112 @@
+"""The structure of a program: a kernel holds a block of instructions, and control flow nests blocks."""
+
+from __future__ import annotations
+
+import linecache
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+
+from pentad.ir.instructions import DEFINITIONS, Definition
+
+if TYPE_CHECKING:
+    from pentad.ir.builder import Value
+
+Level = Literal["tile", "thread"]
+
+
+class Location(NamedTuple):
+    """The line of Python that an instruction came from."""
+
+    file: str
+    line: int
+
+    def __str__(self) -> str:
+        source = linecache.getline(self.file, self.line).strip()
+        return f"{os.path.basename(self.file)}:{self.line}   {source}".rstrip()
+
+
+@dataclass(eq=False, slots=True)
+class Instruction:
+    op: str
+    operands: tuple[Value, ...]
+    attributes: dict[str, Any]
+    blocks: tuple[Block, ...] = ()
+    location: Location | None = None
+    results: tuple[Value, ...] = ()
+
+    def __getitem__(self, attribute: str) -> Any:
+        return self.attributes[attribute]
+
+    @property
+    def definition(self) -> Definition:
+        return DEFINITIONS[self.op]
+
+    @property
+    def result(self) -> Value:
+        (only,) = self.results
+        return only
+
+
+@dataclass(eq=False, slots=True)
+class Block:
+    """Instructions that run in order. A nested block ends in `yield`."""
+
+    arguments: list[Value] = field(default_factory=list)
+    instructions: list[Instruction] = field(default_factory=list)
+
+    @property
+    def yielded(self) -> tuple[Value, ...]:
+        return self.instructions[-1].operands
+
+    def walk(self) -> Iterator[Instruction]:
+        """Every instruction in program order, an instruction before the blocks that it holds."""
+        for instruction in self.instructions:
+            yield instruction
+            for block in instruction.blocks:
+                yield from block.walk()
+
+
+@dataclass(frozen=True, eq=False)
+class Kernel:
+    """A program that runs once for each point of a grid. Its body's arguments are its parameters."""
+
+    name: str
+    level: Level
+    body: Block
+    threads: tuple[int, int, int] = (1, 1, 1)  # Of one block, on devices that have threads.
+    cluster: int = 1  # Neighbouring blocks that run together and reach each other's shared memory.
+    # Pairs of parameters, by position, whose memory may overlap. No other written parameter overlaps any.
+    overlaps: tuple[tuple[int, int], ...] = ()
+
+    @property
+    def parameters(self) -> list[Value]:
+        return self.body.arguments
+
+    @cached_property
+    def written(self) -> frozenset[int]:
+        """The positions of the parameters whose memory the kernel may change."""
+        roots = {root for instruction in self.body.walk() for root in written_roots(instruction)}
+        return frozenset(i for i, parameter in enumerate(self.parameters) if parameter in roots)
+
+    def overlapping(self, pointer: Value) -> set[Value]:
+        """The allocations and parameters through which `pointer`'s memory can be reached."""
+        found = {root := root_of(pointer)}
+        for pair in self.overlaps:
+            both = {self.parameters[i] for i in pair}
+            if root in both:
+                found |= both
+        return found
+
+
+def root_of(pointer: Value) -> Value:
+    """The parameter or allocation that a pointer was derived from."""
+    while pointer.producer and pointer.producer.op in ("advance", "multiple_of"):
+        pointer = pointer.producer.operands[0]
+    return pointer
+
+
+def written_roots(instruction: Instruction) -> list[Value]:
+    return [root_of(instruction.operands[i]) for i in instruction.definition.writes]

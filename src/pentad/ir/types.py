@@ -1,0 +1,148 @@
+"""Element types, which the whole stack shares, and the types of IR values."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal, TypeAlias
+
+import ml_dtypes
+import numpy as np
+
+from pentad.errors import DTypeError
+
+Shape: TypeAlias = tuple[int, ...]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class DType:
+    """The type of an element. There is one object for each, such as `pentad.float32`."""
+
+    name: str
+    kind: Literal["bool", "int", "uint", "float"]
+    itemsize: int
+
+    def __repr__(self) -> str:
+        return self.name
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return as_dtype, (self.name,)  # Dtypes compare by identity, so a copy must be the same object.
+
+    @property
+    def bits(self) -> int:
+        return 8 * self.itemsize
+
+    @property
+    def is_float(self) -> bool:
+        return self.kind == "float"
+
+    @property
+    def is_integer(self) -> bool:
+        return self.kind in ("int", "uint")
+
+    @property
+    def is_half(self) -> bool:
+        return self.is_float and self.itemsize == 2
+
+    @cached_property
+    def numpy(self) -> np.dtype[Any]:
+        return np.dtype(ml_dtypes.bfloat16 if self.name == "bfloat16" else self.name)
+
+    @cached_property
+    def limits(self) -> tuple[float, float]:
+        """The lowest and the highest value."""
+        if self.is_integer:
+            return int(np.iinfo(self.numpy).min), int(np.iinfo(self.numpy).max)
+        return (-math.inf, math.inf) if self.is_float else (False, True)
+
+    def convert(self, number: float) -> float:
+        """The Python number that `number` becomes in this type. Integers wrap."""
+        if self.kind == "bool":
+            return bool(number)
+        if self.is_integer:
+            lowest = self.limits[0]
+            whole = 0 if isinstance(number, float) and not math.isfinite(number) else int(number)
+            return (whole - int(lowest)) % (1 << self.bits) + int(lowest)
+        with np.errstate(over="ignore"):
+            return float(self.numpy.type(float(number)))
+
+    def encode(self, number: float) -> int:
+        """The bits of `number` in this type."""
+        return int.from_bytes(self.numpy.type(self.convert(number)).tobytes(), "little")
+
+
+bool_ = DType("bool", "bool", 1)
+int8, int16, int32, int64 = (DType(f"int{8 * size}", "int", size) for size in (1, 2, 4, 8))
+uint8, uint16, uint32, uint64 = (DType(f"uint{8 * size}", "uint", size) for size in (1, 2, 4, 8))
+float16, float32, float64 = (DType(f"float{8 * size}", "float", size) for size in (2, 4, 8))
+bfloat16 = DType("bfloat16", "float", 2)
+
+_INTEGERS = (int8, int16, int32, int64, uint8, uint16, uint32, uint64)
+DTYPES = {dtype.name: dtype for dtype in (bool_, *_INTEGERS, float16, bfloat16, float32, float64)}
+_BY_NUMPY = {dtype.numpy: dtype for dtype in DTYPES.values()}
+
+
+def as_dtype(like: Any) -> DType:
+    """The dtype for a dtype, its name, or NumPy's type of the same name."""
+    if isinstance(like, DType):
+        return like
+    if like is float:
+        return float32
+    try:
+        return _BY_NUMPY[np.dtype(like).newbyteorder("=")]
+    except (KeyError, TypeError):
+        raise DTypeError(f"{like!s} is not a supported dtype. These are: {', '.join(DTYPES)}.") from None
+
+
+def signed(itemsize: int) -> DType:
+    return DTYPES[f"int{8 * itemsize}"]
+
+
+def unsigned(itemsize: int) -> DType:
+    return DTYPES[f"uint{8 * itemsize}"]
+
+
+def accumulator(dtype: DType) -> DType:
+    """The type in which sums and products of `dtype` are added up."""
+    if dtype.itemsize >= 4:
+        return dtype
+    return float32 if dtype.is_float else uint32 if dtype.kind == "uint" else int32
+
+
+@dataclass(frozen=True, slots=True)
+class Tile:
+    """An array of fixed shape that a program holds. With an empty shape it is a scalar."""
+
+    dtype: DType
+    shape: Shape = ()
+
+    def __str__(self) -> str:
+        return f"{self.dtype}[{','.join(map(str, self.shape))}]" if self.shape else self.dtype.name
+
+
+@dataclass(frozen=True, slots=True)
+class Pointer:
+    """An address of elements: in device memory, a block's shared memory, or a program's own scratch."""
+
+    dtype: DType
+    space: str = "global"
+
+    def __str__(self) -> str:
+        return f"{self.space}<{self.dtype}>"
+
+
+@dataclass(frozen=True, slots=True)
+class TensorMap:
+    """Describes an array to Hopper's copy engine, which moves it in boxes of one shape."""
+
+    dtype: DType
+    box: Shape
+    swizzle: int  # The period in bytes of the pattern that spreads a box's rows over the banks; 0 for none.
+
+    def __str__(self) -> str:
+        return f"tensormap<{Tile(self.dtype, self.box)},{self.swizzle}>"
+
+
+Type: TypeAlias = Tile | Pointer | TensorMap
+SPACES = ("global", "shared", "local")

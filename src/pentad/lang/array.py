@@ -1,0 +1,161 @@
+"""An array in memory, as a kernel sees it: a pointer, with a shape and strides that may be run-time values.
+
+Views of it cost nothing. The IR knows only the pointer and the numbers.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+from pentad.errors import KernelError
+from pentad.ir.builder import (
+    Number,
+    Value,
+    as_value,
+    broadcast_all,
+    broadcast_to,
+    common_dtype,
+    emit,
+    emit_all,
+)
+from pentad.ir.types import DType, bool_, int64, unsigned
+from pentad.lang.context import context
+from pentad.runtime.view import dense_strides
+
+
+@dataclass(frozen=True, eq=False)
+class Array:
+    """An argument of a kernel, or shared memory. It has `shape`, `strides`, `dtype` and `ndim`.
+
+    `x[i, j]` reads an element and `x[i, j] = v` writes one; `x[i]` with fewer indices than axes is a view. In a
+    tile kernel, an element outside the array reads as 0 and is not written, and indices may be tiles. In a
+    thread kernel, as in CUDA C, staying inside is up to the kernel.
+    """
+
+    _pointer: Value
+    shape: tuple[Any, ...]
+    strides: tuple[Any, ...]
+    _exists: Any = True  # False in a view that was taken outside its array.
+
+    @property
+    def dtype(self) -> DType:
+        return self._pointer.dtype
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def mT(self) -> Array:
+        """The view with the last two axes exchanged."""
+        shape, strides = ((*numbers[:-2], numbers[-1], numbers[-2]) for numbers in (self.shape, self.strides))
+        return Array(self._pointer, shape, strides, self._exists)
+
+    def __getitem__(self, key: Any) -> Any:
+        indices = self._indices(key)
+        if len(indices) < self.ndim:
+            return subarray(self, indices, check=context().level == "tile")
+        return read(self, indices, True, 0)
+
+    def __setitem__(self, key: Any, value: Number) -> None:
+        write(self, self._indices(key), value, True)
+
+    def _indices(self, key: Any) -> list[Number]:
+        indices = list(key) if isinstance(key, tuple) else [key]
+        if len(indices) > self.ndim:
+            raise KernelError(f"An array with {self.ndim} axes cannot take {len(indices)} indices.")
+        for axis, (index, size) in enumerate(zip(indices, self.shape, strict=False)):
+            if isinstance(index, int) and isinstance(size, int) and not -size <= index < size:
+                raise KernelError(f"Index {index} is out of range for axis {axis}, whose size is {size}.")
+        return [
+            i + n if isinstance(i, int) and i < 0 else i for i, n in zip(indices, self.shape, strict=False)
+        ]
+
+    def __iter__(self) -> NoReturn:
+        raise KernelError("An array cannot be iterated. Loop over range(x.shape[0]).")
+
+    def __repr__(self) -> str:
+        return f"<array of {self.dtype} with {self.ndim} axes>"
+
+
+def allocate(shape: Sequence[int], dtype: DType, space: str, alignment: int = 16) -> Array:
+    shape = static_shape(shape)
+    strides = dense_strides(shape)
+    size = 1 + sum((n - 1) * stride for n, stride in zip(shape, strides, strict=True))
+    return Array(emit("allocate", dtype=dtype, size=size, space=space, alignment=alignment), shape, strides)
+
+
+def static_shape(shape: Any) -> tuple[int, ...]:
+    sizes = tuple(shape) if isinstance(shape, tuple | list) else (shape,)
+    if any(isinstance(size, Value) for size in sizes):
+        raise KernelError(
+            "A shape must be known at compile time. Mark the parameter that it comes from with pl.const."
+        )
+    if not sizes or not all(hasattr(size, "__index__") and size > 0 for size in sizes):
+        raise KernelError(f"A shape is one or more positive integers, not {shape}.")
+    return tuple(map(int, sizes))
+
+
+def as_index(index: Any) -> Value:
+    """An index in the kernel's index type, or in 64 bits if it has them."""
+    if isinstance(index, slice) or index is None or index is Ellipsis:
+        raise KernelError("An array takes integer indices, not slices. Read a window with pl.load.")
+    if not common_dtype(index).is_integer:
+        raise KernelError(f"An index must be an integer, not {common_dtype(index)}.")
+    return as_value(index, int64 if common_dtype(index).itemsize == 8 else context().index)
+
+
+def inside(index: Value, size: Number) -> Value:
+    """Whether 0 <= index < size. Without its sign, a negative index is too large."""
+    dtype = unsigned(index.dtype.itemsize)
+    return index.to(dtype) < as_value(size, dtype)
+
+
+def _locate(x: Array, indices: Sequence[Number], mask: Any, check: bool) -> tuple[Value, Value]:
+    """The offsets of the elements at `indices`, and which of them exist."""
+    offset, exists = as_index(0), as_value(mask, bool_) & x._exists
+    for index, size, stride in zip(map(as_index, indices), x.shape, x.strides, strict=False):
+        offset = offset + index * stride
+        if check:
+            exists = exists & inside(index, size)
+    return offset, exists
+
+
+def subarray(x: Array, indices: Sequence[Number], check: bool = False) -> Array:
+    """The view at `indices` of the leading axes."""
+    offset, exists = _locate(x, indices, True, check)
+    if offset.shape or exists.shape:
+        raise KernelError(f"With tiles as indices, give one for each of the array's {x.ndim} axes.")
+    rank = len(indices)
+    return Array(emit("advance", x._pointer, offset), x.shape[rank:], x.strides[rank:], exists)
+
+
+def _all_indices(x: Array, indices: Sequence[Number], mask: Any) -> tuple[Value, Value]:
+    if len(indices) != x.ndim:
+        raise KernelError(
+            f"An element of an array with {x.ndim} axes needs {x.ndim} indices, not {len(indices)}."
+        )
+    return _locate(x, indices, mask, check=context().level == "tile")
+
+
+def read(x: Array, indices: Sequence[Number], mask: Any, fill: Number) -> Value:
+    offset, exists = broadcast_all(*_all_indices(x, indices, mask))
+    if offset.shape:
+        return emit("gather", x._pointer, offset, exists, as_value(fill, x.dtype))
+    return emit("load", emit("advance", x._pointer, offset), exists, as_value(fill, x.dtype), count=1)
+
+
+def write(x: Array, indices: Sequence[Number], value: Number, mask: Any) -> None:
+    offset, exists = broadcast_all(*_all_indices(x, indices, mask))
+    element = as_value(value, x.dtype)
+    if broadcast_all(offset, element)[0].shape != offset.shape:
+        raise KernelError(
+            f"A tile of shape {element.shape} cannot be written at indices of shape {offset.shape}. "
+            "Write a window with pl.store."
+        )
+    if offset.shape:
+        emit_all("scatter", x._pointer, offset, exists, broadcast_to(element, offset.shape))
+    else:
+        emit_all("store", emit("advance", x._pointer, offset), exists, element)

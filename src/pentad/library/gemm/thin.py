@@ -1,0 +1,95 @@
+"""Products with one or a few rows, as in decoding. They wait for memory, so `b` is read once and in order.
+
+Nothing is packed, and the sums are laid out to match `b`: where its rows lie along memory each program adds
+up scaled rows, and where its columns do, each program takes inner products.
+"""
+
+from pentad import lang as pl
+from pentad.ir.types import accumulator
+from pentad.lang.scalars import unravel
+from pentad.lang.specialize import tile_template
+from pentad.lang.tiles import load_window
+from pentad.library.gemm.problem import Product
+from pentad.library.operands import Work, size_class
+from pentad.runtime.launch import Launch
+from pentad.runtime.target import Target
+
+
+def suits(target: Target, product: Product) -> bool:
+    return product.sizes[0] <= (8 if target.has("vectors") else 2)
+
+
+def schedule(target: Target, product: Product) -> list[Launch]:
+    (m, n, k), b = product.sizes, product.b
+    rows = 1 if m == 1 else 2 if m == 2 else 4  # With more, a second program finds `b` in the cache.
+    vectors = target.has("vectors")
+    if b.strides[-2] == 1:
+        kernel = inner_products
+        columns, depth = (
+            (min(4, 8 // rows), 2 * target.lanes if rows == 1 else target.lanes) if vectors else (4, 512)
+        )
+        depth = depth if vectors else size_class(k, depth, 32)
+    else:
+        kernel = scaled_rows
+        wide = max(n * product.batches // (2 * target.units), 4 * target.lanes)
+        columns, depth = (size_class(min(n, wide), 1024, 16), 8) if vectors else (16, 128)
+    programs = product.batches * pl.cdiv(m, rows) * pl.cdiv(n, columns)
+    return [
+        kernel.bind(
+            target, programs, product.a, b, product.epilogue.argument(), (rows, columns, depth), vectors
+        )
+    ]
+
+
+def _corner(a: pl.Array, b: pl.Array, rows: int, columns: int) -> tuple[list[pl.Value], pl.Value, pl.Value]:
+    grid = (*a.shape[:-2], pl.cdiv(b.shape[-1], columns), pl.cdiv(a.shape[-2], rows))
+    *batch, j, i = unravel(pl.program_id(0), grid)
+    return batch, i * rows, j * columns
+
+
+def _multiply_add(x: pl.Value, y: pl.Value, total: pl.Value) -> pl.Value:
+    x, y = x.to(total.dtype), y.to(total.dtype)
+    return pl.fma(x, y, total) if total.dtype.is_float else x * y + total
+
+
+@tile_template
+def inner_products(a: pl.Array, b: pl.Array, epilogue: Work, TILE: pl.const, VECTORS: bool) -> None:
+    rows, columns, depth = TILE
+    batch, i, j = _corner(a, b, rows, columns)
+
+    def step(k: int, sums: pl.Value, ragged: bool) -> pl.Value:
+        left = load_window(a, (*batch, i, k), (rows, depth), 0, ragged)
+        right = load_window(b.mT, (*batch, j, k), (columns, depth), 0, ragged)
+        return _multiply_add(left[:, None, :], right[None, :, :], sums)
+
+    # Away from the edges, the loop needs no checks.
+    inside = (i + rows <= a.shape[-2]) & (j + columns <= b.shape[-1])
+    whole = pl.where(inside, a.shape[-1] // depth * depth, 0)
+    sums = pl.zeros((rows, columns, depth), accumulator(a.dtype))
+    for k in range(0, whole, depth):
+        sums = step(k, sums, False)
+    for k in range(whole, a.shape[-1], depth):
+        sums = step(k, sums, True)
+    epilogue.finish(pl.sum(sums, axis=2), (*batch, i, j))
+
+
+@tile_template
+def scaled_rows(a: pl.Array, b: pl.Array, epilogue: Work, TILE: pl.const, VECTORS: bool) -> None:
+    rows, columns, depth = TILE
+    batch, i, j = _corner(a, b, rows, columns)
+    # A core adds each step into the result. Threads keep a sum for each row of `b`, and meet only at the end.
+    sums = pl.zeros((rows, columns) if VECTORS else (rows, depth, columns), accumulator(a.dtype))
+
+    def step(k: int, sums: pl.Value, ragged: bool) -> pl.Value:
+        left = pl.load(a, (*batch, i, k), (rows, depth))
+        right = load_window(b, (*batch, k, j), (depth, columns), 0, ragged)
+        return (
+            pl.dot(left, right, sums) if VECTORS else _multiply_add(left[:, :, None], right[None, :, :], sums)
+        )
+
+    whole = pl.where(j + columns <= b.shape[-1], a.shape[-1] // depth * depth, 0)
+    for k in range(0, whole, depth):
+        sums = step(k, sums, False)
+    for k in range(whole, a.shape[-1], depth):
+        sums = step(k, sums, True)
+    epilogue.finish(sums if VECTORS else pl.sum(sums, axis=1), (*batch, i, j))

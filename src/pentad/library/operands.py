@@ -1,0 +1,120 @@
+"""Elementwise work that a kernel does on the way in or out, and the three kinds of operand that it reads."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from pentad.ir.builder import Number, Value, as_value, broadcast_to, emit
+from pentad.ir.types import Shape
+from pentad.lang.array import Array
+from pentad.lang.tiles import load_window, store_window
+from pentad.runtime.view import Memory, Scalar, View
+
+# Takes tiles or scalars, and returns one for each output. Equal functions share compiled kernels.
+Function = Callable[..., Sequence[Value]]
+
+
+def unchanged(*values: Value) -> Sequence[Value]:
+    return values
+
+
+@dataclass(frozen=True)
+class Fused:
+    """outputs = function(*inputs), where all the views have one shape.
+
+    As the epilogue of another op, `function` takes that op's result, in its accumulator's type, before the inputs.
+    """
+
+    function: Function
+    inputs: tuple[View, ...]
+    outputs: tuple[View, ...]
+
+    @staticmethod
+    def store(output: View) -> Fused:
+        """The epilogue that only stores."""
+        return Fused(unchanged, (), (output,))
+
+    @property
+    def views(self) -> list[View]:
+        return [*self.inputs, *self.outputs]
+
+    def with_views(self, views: Sequence[View]) -> Fused:
+        return Fused(self.function, tuple(views[: len(self.inputs)]), tuple(views[len(self.inputs) :]))
+
+    def map(self, change: Callable[[View], View]) -> Fused:
+        return self.with_views([change(view) for view in self.views])
+
+    def argument(self) -> Work:
+        return Work(self.function, tuple(map(_as_argument, self.inputs)), self.outputs)
+
+
+class Ramp(NamedTuple):
+    """An operand whose element at index i is start + Σ i × step."""
+
+    start: Any
+    steps: tuple[Any, ...]
+
+    def at(self, index: Sequence[Number]) -> Value:
+        moved = (
+            as_value(i, self.start.dtype) * step
+            for i, step in zip(index, self.steps, strict=True)
+            if step is not None
+        )
+        return sum(moved, self.start)
+
+
+def _as_argument(view: View) -> Any:
+    if isinstance(view.source, Memory | Scalar):
+        return view if view.in_memory else view.source
+    return Ramp(
+        Scalar(view.dtype, view.offset), tuple(Scalar(view.dtype, s) if s else None for s in view.strides)
+    )
+
+
+class Work(NamedTuple):
+    """A `Fused` as a kernel's argument. In the kernel, an input is an `Array`, a `Ramp` or a scalar."""
+
+    function: Function
+    inputs: tuple[Any, ...]
+    outputs: tuple[Any, ...]
+
+    def read(self, at: Sequence[Number], shape: Shape, ragged: Any = True) -> list[Value]:
+        """The inputs' tiles. One that repeats along an axis has size 1 there."""
+        return [_read(operand, at, shape, ragged) for operand in self.inputs]
+
+    def finish(self, result: Value, at: Sequence[Number], ragged: Any = True) -> None:
+        """Runs the epilogue on one tile of a result, and stores its outputs."""
+        tiles = self.function(result, *self.read(at, result.shape, ragged))
+        for output, tile in zip(self.outputs, tiles, strict=True):
+            store_window(output, at, broadcast_to(tile, result.shape), ragged)
+
+
+def positions(shape: Shape, axis: int, start: Value) -> Value:
+    """A tile, of size 1 along the other axes, that counts from `start` along `axis`."""
+    line = tuple(size if i == axis else 1 for i, size in enumerate(shape))
+    return start + emit("iota", shape=line, axis=axis, dtype=start.dtype)
+
+
+def _read(operand: Any, at: Sequence[Number], shape: Shape, ragged: Any) -> Value:
+    leading = len(at) - len(shape)
+    if isinstance(operand, Array):
+        repeats = [isinstance(stride, int) and stride == 0 for stride in operand.strides[leading:]]
+        return load_window(
+            operand, at, [1 if r else n for r, n in zip(repeats, shape, strict=True)], 0, ragged
+        )
+    if isinstance(operand, Ramp):
+        starts = [as_value(start, operand.start.dtype) for start in at]
+        return operand.at(
+            [*starts[:leading], *(positions(shape, i, s) for i, s in enumerate(starts[leading:]))]
+        )
+    return operand
+
+
+def size_class(size: int, largest: int, smallest: int = 1) -> int:
+    """A tile's size for `size` elements: one of a few powers of four below `largest`, so that few get compiled."""
+    tile = largest
+    while tile // 4 >= max(size, smallest):
+        tile //= 4
+    return tile

@@ -1,0 +1,85 @@
+"""A launch is a kernel with its grid and arguments. A schedule is launches with their memory laid out."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, TypeAlias
+
+from pentad.ir.program import Kernel
+from pentad.runtime.view import Memory, Scalar, View
+
+# A view stands for its address or, where the kernel's parameter is a tensor map, for that map.
+Argument: TypeAlias = View | Scalar
+
+
+@dataclass(frozen=True)
+class Launch:
+    kernel: Kernel
+    grid: tuple[int, int, int]
+    arguments: tuple[Argument, ...]
+
+    @property
+    def programs(self) -> int:
+        return math.prod(self.grid)
+
+    def memories(self) -> Iterator[Memory]:
+        for argument in self.arguments:
+            if isinstance(argument, View) and isinstance(argument.source, Memory):
+                yield argument.source
+
+
+class Word(NamedTuple):
+    """A 64-bit argument: entry `entry` of a run's table, plus `addend`."""
+
+    entry: int
+    addend: int
+
+
+# A run's table starts with these entries, and goes on with the schedule's bindings.
+ZERO, ARENA, STATUS, FIRST_BINDING = range(4)
+_ARENA_ALIGNMENT = 256
+
+
+class Schedule:
+    """Launches in order, with every argument reduced to a `Word`.
+
+    `bindings` are the memories and scalars that the caller gives at each run. Every other memory is a
+    temporary, and gets a place in one arena, which it shares with those that are not alive at the same time.
+    """
+
+    def __init__(self, launches: Sequence[Launch], bindings: Sequence[Memory | Scalar]) -> None:
+        self.launches = [launch for launch in launches if launch.programs]
+        self.bindings = list(bindings)
+        self._places = {source: Word(FIRST_BINDING + i, 0) for i, source in enumerate(bindings)}
+        self.arena_bytes = 0
+        self._place_temporaries()
+
+    def word(self, argument: Argument) -> Word:
+        if isinstance(argument, Scalar):
+            if argument.value is None:
+                return self._places[argument]
+            return Word(ZERO, argument.dtype.encode(argument.value))
+        assert isinstance(argument.source, Memory)
+        entry, start = self._places[argument.source]
+        return Word(entry, start + argument.offset * argument.dtype.itemsize)
+
+    def _place_temporaries(self) -> None:
+        """First fit, in order of birth."""
+        last_use = {memory: i for i, launch in enumerate(self.launches) for memory in launch.memories()}
+        alive: list[tuple[int, int, int]] = []  # The start, the end and the last use of each.
+        for now, launch in enumerate(self.launches):
+            for memory in launch.memories():
+                if memory in self._places:
+                    continue
+                size = -(-memory.nbytes // _ARENA_ALIGNMENT) * _ARENA_ALIGNMENT
+                alive = sorted(block for block in alive if block[2] >= now)
+                start = 0
+                for begin, end, _ in alive:
+                    if begin - start >= size:
+                        break
+                    start = end
+                alive.append((start, start + size, last_use[memory]))
+                self._places[memory] = Word(ARENA, start)
+                self.arena_bytes = max(self.arena_bytes, start + size)

@@ -1,0 +1,74 @@
+"""Buffers, and the pool that keeps freed ones for the next request of the same size class."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any
+
+from pentad.errors import OutOfMemoryError
+
+
+class Buffer:
+    """Memory on a device. It goes back to its pool when the last reference to it is dropped.
+
+    A buffer without a pool is borrowed from `owner`, which may change it unseen.
+    """
+
+    __slots__ = ("address", "nbytes", "owner", "pool")
+
+    def __init__(self, address: int, nbytes: int, owner: Any, pool: Pool | None = None) -> None:
+        self.address, self.nbytes, self.owner, self.pool = address, nbytes, owner, pool
+
+    def __del__(self) -> None:
+        if self.pool is not None:
+            self.pool.take_back(self)
+
+
+def size_class(nbytes: int) -> int:
+    """Rounds up to one of eight sizes between neighbouring powers of two, so at most an eighth is wasted."""
+    step = max(256, 1 << max(nbytes.bit_length() - 4, 0))
+    return max(step, -(-nbytes // step) * step)
+
+
+class Pool:
+    """Reuses blocks, because fresh memory costs page faults on a CPU and a wait for the queue on a GPU.
+
+    A device's work runs in order, so a block can be handed out again while earlier launches still use it.
+    `reserve` returns an address and an owner whose destruction frees the block, or raises `MemoryError`.
+    """
+
+    def __init__(self, device: str, reserve: Callable[[int], tuple[int, Any]], idle_limit: int) -> None:
+        self._device, self._reserve, self._idle_limit = device, reserve, idle_limit
+        # Lists append and pop atomically. A lock would deadlock when a finaliser runs inside `allocate`.
+        self._idle: defaultdict[int, list[tuple[int, Any]]] = defaultdict(list)
+        self._idle_bytes = 0
+
+    def allocate(self, nbytes: int) -> Buffer:
+        size = size_class(nbytes)
+        try:
+            address, owner = self._idle[size].pop()
+            self._idle_bytes -= size
+        except IndexError:
+            address, owner = self._fresh(size)
+        return Buffer(address, size, owner, self)
+
+    def take_back(self, buffer: Buffer) -> None:
+        if self._idle_bytes + buffer.nbytes > self._idle_limit:
+            self.release()
+        if buffer.nbytes <= self._idle_limit:
+            self._idle[buffer.nbytes].append((buffer.address, buffer.owner))
+            self._idle_bytes += buffer.nbytes
+
+    def release(self) -> None:
+        """Frees every idle block."""
+        self._idle, self._idle_bytes = defaultdict(list), 0
+
+    def _fresh(self, size: int) -> tuple[int, Any]:
+        if size < 1 << 60:
+            for _ in range(2):
+                try:
+                    return self._reserve(size)
+                except MemoryError:
+                    self.release()
+        raise OutOfMemoryError(f"{self._device} has no room for another {size / 2**30:,.2f} GiB.")

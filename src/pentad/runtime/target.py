@@ -1,0 +1,47 @@
+"""What code generators and the library may know of a device, without holding one."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Target:
+    """A machine to compile for.
+
+    The library picks schedules by `features` and sizes, never by name:
+
+    threads            blocks of threads with shared memory, so thread kernels run
+    vectors            cores with vector registers and caches
+    fma                multiplies and adds with one rounding
+    convert_float16    converts between float16 and float32 in hardware; convert_bfloat16 likewise
+    tma, wgmma         Hopper's copy engine and its warpgroup matrix instructions
+    """
+
+    triple: str  # LLVM's names for the architecture, the processor and its options.
+    processor: str
+    flags: str
+    instruction_set: str  # For people: "AVX2", "sm_90a".
+    features: frozenset[str]
+    units: int  # Cores or multiprocessors that run programs at the same time.
+    tile_elements: int  # How many elements suit one program of an elementwise kernel.
+    row_elements: int  # The longest row that a program should hold at once.
+    dot_tile: tuple[int, int, int]  # The rows, columns and depth that suit one program's `dot`.
+    vector_bytes: int  # The widest load of a core or thread.
+    vector_registers: int = 0
+    near_bytes: int = 0  # The first-level data cache of a core, or the shared memory of a block.
+    far_bytes: int = 0  # The second-level cache.
+
+    def has(self, feature: str) -> bool:
+        return feature in self.features
+
+    @property
+    def lanes(self) -> int:
+        """The number of float32 elements in a vector."""
+        return self.vector_bytes // 4
+
+    def register_block(self, itemsize: int) -> tuple[int, int]:
+        """The rows and columns of a product that a core keeps in vector registers.
+
+        Six rows by a quarter of the registers leave room for one row of the right factor and one
+        broadcast element of the left.
+        """
+        return 6, self.vector_registers // 8 * self.vector_bytes // itemsize

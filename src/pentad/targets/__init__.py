@@ -1,0 +1,48 @@
+"""The back ends, found by name. Internal.
+
+A back end is a folder here whose `device` module has `count()` and `open_device(index)`.
+"""
+
+import importlib
+import os
+import threading
+from functools import cache
+from types import ModuleType
+
+from pentad.errors import DeviceError
+from pentad.runtime.device import Device
+
+BACK_ENDS = ("cpu", "cuda")
+_opened: dict[str, Device] = {}
+_lock = threading.Lock()
+
+
+def _back_end(kind: str) -> ModuleType:
+    return importlib.import_module(f"pentad.targets.{kind}.device")
+
+
+@cache
+def _best_present() -> str:
+    return "cuda" if _back_end("cuda").count() else "cpu"
+
+
+def get_device(name: str | Device | None = None) -> Device:
+    """The device called `name`. Without one: PENTAD_DEVICE, else the first GPU if there is one, else cpu."""
+    if isinstance(name, Device):
+        return name
+    if name is None:
+        name = os.environ.get("PENTAD_DEVICE") or _best_present()
+    if isinstance(name, str) and name in _opened:
+        return _opened[name]
+    kind, colon, number = name.partition(":") if isinstance(name, str) else ("", "", "")
+    if kind not in BACK_ENDS or (colon and not number.isdecimal()):
+        raise DeviceError(f"There is no device {name!r}. Devices are named {', '.join(BACK_ENDS)} or cuda:N.")
+    with _lock:
+        full_name = f"{kind}:{int(number or 0)}"
+        if full_name not in _opened:
+            _opened[full_name] = _back_end(kind).open_device(int(number or 0))
+        return _opened.setdefault(name, _opened[full_name])
+
+
+def list_devices() -> list[Device]:
+    return [get_device(f"{kind}:{i}") for kind in BACK_ENDS for i in range(_back_end(kind).count())]

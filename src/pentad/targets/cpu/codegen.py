@@ -1,0 +1,58 @@
+"""Turns a kernel into an LLVM module whose function `run` executes a range of its programs."""
+
+from pentad.errors import KernelError
+from pentad.ir import Kernel, Pointer, Value
+from pentad.ir.expand import expand
+from pentad.ir.types import int32
+from pentad.runtime.target import Target
+from pentad.targets.cpu.tiles import TileEmitter
+from pentad.targets.llvm.writer import Reg, Writer, register_type
+
+# Without this, LLVM splits 512-bit vectors on the Intel cores where it prefers 256 bits.
+_ATTRIBUTES = 'nounwind "min-legal-vector-width"="512" "prefer-vector-width"="512" "no-builtins"'
+
+
+def to_llvm(kernel: Kernel, target: Target) -> str:
+    """`run(words, begin, end, scratch)`: `words` holds the grid, the status word's address and the arguments."""
+    if kernel.level != "tile":
+        raise KernelError(
+            f"{kernel.name} is a thread kernel, which needs a device with threads, such as cuda. "
+            "On the cpu, write it with @pl.kernel."
+        )
+    kernel = expand(kernel, target.features)
+    emitter = TileEmitter(kernel, target)
+    parameters = [f"i32 %{name}{axis}" for name in ("id", "grid") for axis in range(3)]
+    parameters += ["ptr noalias %status", "ptr noalias %scratch"]
+    for i, parameter in enumerate(kernel.parameters):
+        reg = emitter.scalars[parameter] = Reg(_type_of(parameter), f"%argument{i}")
+        alone = reg.element == "ptr" and len(kernel.overlapping(parameter)) == 1
+        parameters.append(f"ptr noalias {reg.name}" if alone else str(reg))
+    emitter.block(kernel.body)
+    header = f"define internal void @program({', '.join(parameters)}) alwaysinline {_ATTRIBUTES}"
+    return "\n".join([emitter.w.function(header), _runner(kernel), *emitter.w.declarations.values()])
+
+
+def _type_of(parameter: Value) -> str:
+    return "ptr" if isinstance(parameter.type, Pointer) else register_type(parameter.dtype)
+
+
+def _runner(kernel: Kernel) -> str:
+    w = Writer()
+
+    def word(position: int, element: str) -> Reg:
+        address = w.assign("ptr", f"getelementptr i64, ptr %words, i64 {position}")
+        return w.assign(element, f"load {element}, {address}")
+
+    grid = [word(axis, "i64") for axis in range(3)]
+    fixed = [*(w.convert("trunc", size, "i32") for size in grid), word(3, "ptr"), Reg("ptr", "%scratch")]
+    fixed += [word(4 + i, _type_of(parameter)) for i, parameter in enumerate(kernel.parameters)]
+    with w.count(Reg("i64", "%begin"), Reg("i64", "%end")) as program:
+        rest = w.binary("udiv", program, grid[0])
+        place = [
+            w.binary("urem", program, grid[0]),
+            w.binary("urem", rest, grid[1]),
+            w.binary("udiv", rest, grid[1]),
+        ]
+        ids = [w.convert("trunc", index, register_type(int32)) for index in place]
+        w.line(f"call void @program({', '.join(map(str, [*ids, *fixed]))})")
+    return w.function(f"define void @run(ptr %words, i64 %begin, i64 %end, ptr %scratch) {_ATTRIBUTES}")

@@ -1,0 +1,119 @@
+"""The cpu device. Its queue is the calling thread: a plan is one native call, done when it returns."""
+
+import ctypes
+import os
+import struct
+import threading
+import time
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from pentad.errors import DeviceError, KernelError
+from pentad.ir import Kernel
+from pentad.runtime import status
+from pentad.runtime.device import Device, Event, Plan, Queue
+from pentad.runtime.launch import FIRST_BINDING, STATUS, ZERO, Schedule, Word
+from pentad.runtime.memory import Pool
+from pentad.runtime.target import Target
+from pentad.targets.cpu import host
+from pentad.targets.cpu.codegen import to_llvm
+from pentad.targets.cpu.workers import MAX_WORDS, Workers, reserve, system_functions
+from pentad.targets.llvm import toolchain
+
+_TASKS_A_WORKER = 16  # Enough to even out a slow core, and few enough that claiming them costs nothing.
+
+
+def count() -> int:
+    return 1
+
+
+def open_device(index: int) -> Device:
+    if index:
+        raise DeviceError(f"There is no cpu:{index}. All cores together are the one device cpu.")
+    return CpuDevice(host.host_target())
+
+
+class CpuEvent(Event):
+    def __init__(self) -> None:
+        self.time = time.perf_counter()
+
+    def seconds_since(self, earlier: Event) -> float:
+        assert isinstance(earlier, CpuEvent)
+        return self.time - earlier.time
+
+
+class CpuQueue(Queue):
+    def __init__(self, pool: Pool, target: Target) -> None:
+        super().__init__(pool)
+        self.workers = Workers(target)
+        self.status = ctypes.c_int32()
+        os.register_at_fork(after_in_child=self._replace_lock)
+
+    def _replace_lock(self) -> None:
+        self.lock = threading.RLock()  # The thread that held it may not exist in the child.
+
+    def upload(self, address: int, array: np.ndarray[Any, Any]) -> None:
+        ctypes.memmove(address, array.ctypes.data, array.nbytes)
+
+    def download(self, array: np.ndarray[Any, Any], address: int) -> None:
+        ctypes.memmove(array.ctypes.data, address, array.nbytes)
+
+    def synchronize(self) -> None:
+        if code := self.status.value:
+            self.status.value = 0
+            raise status.failure(code)
+
+    def record(self) -> Event:
+        return CpuEvent()
+
+
+class CpuPlan(Plan):
+    def __init__(
+        self, queue: CpuQueue, schedule: Schedule, libraries: list[toolchain.Library], workers: int
+    ) -> None:
+        self._queue, self._libraries, self._arena_bytes = queue, libraries, schedule.arena_bytes
+        self._pack = struct.Struct(f"{FIRST_BINDING + len(schedule.bindings)}Q").pack
+        self._status = ctypes.addressof(queue.status)
+        self._parallel = workers > 1 and any(launch.programs > 1 for launch in schedule.launches)
+        commands: list[int] = []
+        for launch, library in zip(schedule.launches, libraries, strict=True):
+            words = [*(Word(ZERO, size) for size in launch.grid), Word(STATUS, 0)]
+            words += map(schedule.word, launch.arguments)
+            if len(words) > MAX_WORDS:
+                raise KernelError(f"{launch.kernel.name} has more than {MAX_WORDS} numbers as arguments.")
+            tasks = min(launch.programs, workers * _TASKS_A_WORKER) if workers > 1 else 1
+            commands += [library.addresses["run"], launch.programs, tasks, len(words)]
+            commands += [number % (1 << 64) for word in words for number in word]
+        self._commands = np.array([*commands, 0], np.uint64)
+        self._first = self._commands.ctypes.data if commands else None
+
+    def run(self, bindings: Sequence[int]) -> None:
+        queue = self._queue
+        with queue.lock:
+            table = self._pack(0, queue.arena(self._arena_bytes), self._status, *bindings)
+            queue.workers.execute(self._first, table, self._parallel)
+            queue.synchronize()
+
+
+class CpuDevice(Device):
+    queue: CpuQueue
+
+    def __init__(self, target: Target) -> None:
+        super().__init__()
+        self.name, self.description, self.target = "cpu", host.host_name(), target
+        self.memory_bytes = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+        self.shares_host_memory, self.dlpack = True, (1, 0)
+        self.pool = Pool("cpu", reserve, idle_limit=min(self.memory_bytes // 16, 1 << 30))
+        self.queue = CpuQueue(self.pool, target)
+        self._imports = system_functions("memcpy", "memmove", "memset")
+
+    def _compile(self, kernel: Kernel) -> bytes:
+        return toolchain.to_object(to_llvm(kernel, self.target), self.target)
+
+    def _load(self, kernel: Kernel, code: bytes) -> toolchain.Library:
+        return toolchain.Library(code, ["run"], self._imports)
+
+    def _plan(self, schedule: Schedule, functions: list[Any]) -> Plan:
+        return CpuPlan(self.queue, schedule, functions, self.target.units)

@@ -1,0 +1,194 @@
+; Runs a plan's launches on a pool of workers, with no Python between them.
+;
+; A launch is cut into tasks. Each task has a ticket, and tickets count up for the life of the pool. Whoever
+; moves `next` past a ticket runs that task, the caller included. The caller then waits for the tasks, never
+; for the workers, so a worker that the system has put aside holds nobody up unless it has a task.
+;
+; The pool is an array of 64-bit words. Counters that different cores write lie in different cache lines.
+;    0  next: the first ticket that nobody has taken
+;   16  end: one past the last ticket given out
+;   17  the current launch: function, first ticket, programs, tasks
+;   32  done: the number of finished tasks
+;   48  busy: whether a plan is running
+;   64  the current launch's arguments
+
+declare void @llvm.x86.sse2.pause()
+declare void @llvm.aarch64.hint(i32)
+declare i32 @sched_yield()
+declare i32 @clock_gettime(i32, ptr)
+
+define internal i64 @microseconds() {
+  %time = alloca [2 x i64]
+  call i32 @clock_gettime(i32 $clock, ptr %time)
+  %seconds = load i64, ptr %time
+  %nanoseconds.at = getelementptr i64, ptr %time, i64 1
+  %nanoseconds = load i64, ptr %nanoseconds.at
+  %whole = mul i64 %seconds, 1000000
+  %part = udiv i64 %nanoseconds, 1000
+  %sum = add i64 %whole, %part
+  ret i64 %sum
+}
+
+; Waits a moment. Every 64th time it offers the core to other threads, and returns true.
+define internal i1 @relax(i64 %spins) {
+  call void @$pause
+  %low = and i64 %spins, 63
+  %due = icmp eq i64 %low, 63
+  br i1 %due, label %yield, label %out
+yield:
+  call i32 @sched_yield()
+  br label %out
+out:
+  ret i1 %due
+}
+
+; Runs one task, if there is one.
+define internal i1 @help(ptr %pool, ptr %scratch) {
+  %end.at = getelementptr i64, ptr %pool, i64 16
+  br label %look
+look:
+  %ticket = load atomic i64, ptr %pool monotonic, align 8
+  %end = load atomic i64, ptr %end.at acquire, align 8
+  %any = icmp ult i64 %ticket, %end
+  br i1 %any, label %claim, label %none
+claim:
+  %following = add i64 %ticket, 1
+  %swap = cmpxchg ptr %pool, i64 %ticket, i64 %following acq_rel monotonic
+  %won = extractvalue { i64, i1 } %swap, 1
+  br i1 %won, label %work, label %look
+work:
+  ; The launch cannot end before this task does, so its description holds still.
+  %launch.at = getelementptr i64, ptr %pool, i64 17
+  %launch = load { ptr, i64, i64, i64 }, ptr %launch.at
+  %function = extractvalue { ptr, i64, i64, i64 } %launch, 0
+  %first = extractvalue { ptr, i64, i64, i64 } %launch, 1
+  %programs = extractvalue { ptr, i64, i64, i64 } %launch, 2
+  %tasks = extractvalue { ptr, i64, i64, i64 } %launch, 3
+  %task = sub i64 %ticket, %first
+  %from.scaled = mul i64 %task, %programs
+  %to.scaled = add i64 %from.scaled, %programs
+  %from = udiv i64 %from.scaled, %tasks
+  %to = udiv i64 %to.scaled, %tasks
+  %words = getelementptr i64, ptr %pool, i64 64
+  call void %function(ptr %words, i64 %from, i64 %to, ptr %scratch)
+  %done.at = getelementptr i64, ptr %pool, i64 32
+  atomicrmw add ptr %done.at, i64 1 release
+  ret i1 true
+none:
+  ret i1 false
+}
+
+; A worker's life. It returns, to sleep in Python, after a millisecond in which no plan ran.
+define void @work(ptr %pool, ptr %scratch) {
+  %busy.at = getelementptr i64, ptr %pool, i64 48
+  br label %awake
+awake:
+  %since = call i64 @microseconds()
+  br label %spin
+spin:
+  %spins = phi i64 [0, %awake], [%more, %wait], [%more, %idle]
+  %worked = call i1 @help(ptr %pool, ptr %scratch)
+  br i1 %worked, label %awake, label %wait
+wait:
+  %more = add i64 %spins, 1
+  %yielded = call i1 @relax(i64 %spins)
+  br i1 %yielded, label %look, label %spin
+look:
+  %busy = load atomic i64, ptr %busy.at monotonic, align 8
+  %running = icmp ne i64 %busy, 0
+  br i1 %running, label %awake, label %idle
+idle:
+  %now = call i64 @microseconds()
+  %waited = sub i64 %now, %since
+  %tired = icmp sgt i64 %waited, 1000
+  br i1 %tired, label %sleep, label %spin
+sleep:
+  ret void
+}
+
+define internal void @share(ptr %pool, ptr %function, i64 %programs, i64 %tasks, ptr %scratch) {
+  %end.at = getelementptr i64, ptr %pool, i64 16
+  %done.at = getelementptr i64, ptr %pool, i64 32
+  %first = load atomic i64, ptr %end.at monotonic, align 8
+  %launch.0 = insertvalue { ptr, i64, i64, i64 } poison, ptr %function, 0
+  %launch.1 = insertvalue { ptr, i64, i64, i64 } %launch.0, i64 %first, 1
+  %launch.2 = insertvalue { ptr, i64, i64, i64 } %launch.1, i64 %programs, 2
+  %launch = insertvalue { ptr, i64, i64, i64 } %launch.2, i64 %tasks, 3
+  %launch.at = getelementptr i64, ptr %pool, i64 17
+  store { ptr, i64, i64, i64 } %launch, ptr %launch.at
+  %end = add i64 %first, %tasks
+  store atomic i64 %end, ptr %end.at release, align 8
+  br label %work
+work:
+  %worked = call i1 @help(ptr %pool, ptr %scratch)
+  br i1 %worked, label %work, label %join
+join:
+  %spins = phi i64 [0, %work], [%more, %wait]
+  %done = load atomic i64, ptr %done.at acquire, align 8
+  %finished = icmp eq i64 %done, %end
+  br i1 %finished, label %out, label %wait
+wait:
+  %more = add i64 %spins, 1
+  call i1 @relax(i64 %spins)
+  br label %join
+out:
+  ret void
+}
+
+; Runs commands until a null one. A command is a function, its programs, its tasks, its number of words, and
+; for each word an entry of `table` and a number to add. After 100 ms it stops early, so that Python can
+; see Ctrl-C, and returns the command to go on from.
+define ptr @execute(ptr %pool, ptr %commands, ptr %table, ptr %scratch) {
+entry:
+  %busy.at = getelementptr i64, ptr %pool, i64 48
+  %words = getelementptr i64, ptr %pool, i64 64
+  store atomic i64 1, ptr %busy.at monotonic, align 8
+  %began = call i64 @microseconds()
+  br label %fetch
+fetch:
+  %command = phi ptr [%commands, %entry], [%following, %clock]
+  %head = load { ptr, i64, i64, i64 }, ptr %command
+  %function = extractvalue { ptr, i64, i64, i64 } %head, 0
+  %programs = extractvalue { ptr, i64, i64, i64 } %head, 1
+  %tasks = extractvalue { ptr, i64, i64, i64 } %head, 2
+  %count = extractvalue { ptr, i64, i64, i64 } %head, 3
+  %pairs = getelementptr i64, ptr %command, i64 4
+  br label %bind
+bind:
+  %i = phi i64 [0, %fetch], [%i.next, %bind]
+  %entry.at = getelementptr [2 x i64], ptr %pairs, i64 %i, i64 0
+  %addend.at = getelementptr [2 x i64], ptr %pairs, i64 %i, i64 1
+  %which = load i64, ptr %entry.at
+  %addend = load i64, ptr %addend.at
+  %base.at = getelementptr i64, ptr %table, i64 %which
+  %base = load i64, ptr %base.at
+  %word = add i64 %base, %addend
+  %word.at = getelementptr i64, ptr %words, i64 %i
+  store i64 %word, ptr %word.at
+  %i.next = add i64 %i, 1
+  %unbound = icmp ult i64 %i.next, %count
+  br i1 %unbound, label %bind, label %launch
+launch:
+  %alone = icmp eq i64 %tasks, 1
+  br i1 %alone, label %here, label %everywhere
+here:
+  call void %function(ptr %words, i64 0, i64 %programs, ptr %scratch)
+  br label %advance
+everywhere:
+  call void @share(ptr %pool, ptr %function, i64 %programs, i64 %tasks, ptr %scratch)
+  br label %advance
+advance:
+  %following = getelementptr [2 x i64], ptr %pairs, i64 %count
+  %next.function = load ptr, ptr %following
+  %last = icmp eq ptr %next.function, null
+  br i1 %last, label %out, label %clock
+clock:
+  %now = call i64 @microseconds()
+  %elapsed = sub i64 %now, %began
+  %long = icmp sgt i64 %elapsed, 100000
+  br i1 %long, label %out, label %fetch
+out:
+  %resume = phi ptr [null, %advance], [%following, %clock]
+  store atomic i64 0, ptr %busy.at monotonic, align 8
+  ret ptr %resume
+}

@@ -1,0 +1,97 @@
+"""The worker pool: daemon threads that spin in native code while there is work, and sleep in Python after.
+
+`workers.ll` holds the native half, and describes the pool's words and a plan's commands.
+"""
+
+import atexit
+import ctypes
+import os
+import string
+import threading
+import time
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pentad.runtime.cache import cached
+from pentad.runtime.target import Target
+from pentad.targets.cpu.tiles import SCRATCH_BYTES
+from pentad.targets.llvm import toolchain
+
+MAX_WORDS = 4096  # Of one launch.
+_POOL_WORDS = 64 + MAX_WORDS
+
+
+def reserve(nbytes: int) -> tuple[int, np.ndarray[Any, Any]]:
+    """Host memory that starts at a cache line, and the array that owns it."""
+    owner = np.empty(nbytes + 64, np.uint8)
+    return owner.ctypes.data + -owner.ctypes.data % 64, owner
+
+
+def system_functions(*names: str) -> dict[str, int]:
+    process = ctypes.CDLL(None)
+    return {name: ctypes.cast(getattr(process, name), ctypes.c_void_p).value or 0 for name in names}
+
+
+class Workers:
+    """The caller of `execute` is one of the target's units, so there is one thread fewer."""
+
+    def __init__(self, target: Target) -> None:
+        template = string.Template(Path(__file__).with_suffix(".ll").read_text())
+        pause = "llvm.x86.sse2.pause()" if target.triple.startswith("x86") else "llvm.aarch64.hint(i32 1)"
+        source = template.substitute(clock=time.CLOCK_MONOTONIC, pause=pause)
+        code = cached(
+            f"{target.triple} {target.flags}\n{source}", lambda: toolchain.to_object(source, target)
+        )
+        self._library = toolchain.Library(
+            code, ["work", "execute"], system_functions("sched_yield", "clock_gettime")
+        )
+        address, pointer = self._library.addresses, ctypes.c_void_p
+        self._work = ctypes.CFUNCTYPE(None, pointer, pointer)(address["work"])
+        self._execute = ctypes.CFUNCTYPE(pointer, pointer, pointer, ctypes.c_char_p, pointer)(
+            address["execute"]
+        )
+        self._helpers = target.units - 1
+        self._scratch, self._scratch_owner = reserve(SCRATCH_BYTES)
+        self._reset()
+        os.register_at_fork(after_in_child=self._reset)  # A child has none of its parent's threads.
+        atexit.register(self._wait_until_asleep)
+
+    def _reset(self) -> None:
+        self._pool, self._pool_owner = reserve(8 * _POOL_WORDS)
+        self._pool_owner.fill(0)
+        self._calls = self._asleep = self._started = 0
+        self._wake = threading.Condition()
+
+    def execute(self, commands: int | None, table: bytes, parallel: bool) -> None:
+        """Runs the commands at an address. Only one thread may be in here."""
+        while commands:
+            if parallel:
+                self._calls += 1
+                if self._asleep or self._started < self._helpers:
+                    self._rouse()
+            commands = self._execute(self._pool, commands, table, self._scratch)
+
+    def _rouse(self) -> None:
+        while self._started < self._helpers:
+            self._started += 1
+            threading.Thread(target=self._serve, name=f"pentad worker {self._started}", daemon=True).start()
+        with self._wake:
+            self._wake.notify_all()
+
+    def _serve(self) -> None:
+        scratch, _owner = reserve(SCRATCH_BYTES)
+        while True:
+            seen = self._calls
+            self._work(self._pool, scratch)
+            with self._wake:
+                self._asleep += 1
+                self._wake.wait_for(lambda: self._calls != seen)
+                self._asleep -= 1
+
+    def _wait_until_asleep(self) -> None:
+        """The interpreter must not free the native code under a thread that is still spinning in it."""
+        deadline = time.monotonic() + 1
+        while self._asleep < self._started and time.monotonic() < deadline:
+            time.sleep(0.001)

@@ -1,0 +1,123 @@
+"""Turns a kernel into PTX. Its parameters are the kernel's own, and then the status word's address."""
+
+import math
+import re
+
+from pentad.errors import KernelError
+from pentad.ir import Instruction, Kernel, Pointer, TensorMap, Value
+from pentad.ir.expand import expand
+from pentad.ir.instructions.thread import WARP
+from pentad.runtime.target import Target
+from pentad.targets.llvm import toolchain
+from pentad.targets.llvm.emitter import Emitter, unsupported
+from pentad.targets.llvm.writer import Reg, literal, memory_type, register_type
+from pentad.targets.simt import to_threads
+
+GLOBAL, SHARED = "ptr addrspace(1)", "ptr addrspace(3)"
+SHARED_ALIGNMENT = 1024  # The period of the widest swizzle pattern.
+_ALL_LANES = literal(-1, "i32")
+
+
+def entry_name(kernel: Kernel) -> str:
+    return f"pentad_{kernel.name}"
+
+
+def to_ptx(kernel: Kernel, target: Target) -> str:
+    kernel = expand(kernel, target.features)
+    emitter = ThreadEmitter(to_threads(kernel) if kernel.level == "tile" else kernel, target)
+    ptx = toolchain.to_assembly(emitter.module(), target)
+    return f"// shared bytes: {emitter.shared_bytes}\n{ptx}"
+
+
+def shared_bytes(ptx: str) -> int:
+    """The shared memory that a launch of this code must ask for."""
+    found = re.match(r"// shared bytes: (\d+)", ptx)
+    assert found
+    return int(found[1])
+
+
+class ThreadEmitter(Emitter):
+    def __init__(self, kernel: Kernel, target: Target) -> None:
+        super().__init__(kernel, target)
+        self.status, self.shared_bytes = Reg(GLOBAL, "%status"), 0
+
+    def module(self) -> str:
+        kernel = self.kernel
+        parameters = [self._parameter(i, parameter) for i, parameter in enumerate(kernel.parameters)]
+        self.block(kernel.body)
+        # Knowing the block's size, ptxas can give each thread as many registers as fit.
+        attributes = f'nounwind convergent "nvvm.maxntid"="{",".join(map(str, kernel.threads))}"'
+        if kernel.cluster > 1:
+            if not self.target.has("clusters"):
+                raise KernelError(
+                    f"{kernel.name} needs the feature clusters, which {self.target.processor} lacks."
+                )
+            attributes += f' "nvvm.cluster_dim"="{kernel.cluster},1,1"'
+        header = f"define ptx_kernel void @{entry_name(kernel)}({', '.join([*parameters, str(self.status)])})"
+        shared = f"@shared = external addrspace(3) global [0 x i8], align {SHARED_ALIGNMENT}"
+        return "\n".join([shared, self.w.function(f"{header} {attributes}"), *self.w.declarations.values()])
+
+    def _parameter(self, position: int, parameter: Value) -> str:
+        name = f"%argument{position}"
+        if isinstance(parameter.type, TensorMap):
+            # Without grid_constant, taking the map's address would copy it to local memory.
+            self.scalars[parameter] = Reg("ptr", name)
+            return f'ptr byval([128 x i8]) align 64 "nvvm.grid_constant" {name}'
+        if not isinstance(parameter.type, Pointer):
+            self.scalars[parameter] = Reg(memory_type(parameter.dtype), name)
+            declaration = str(self.scalars[parameter])
+            self.scalars[parameter] = self.w.from_memory(self.scalars[parameter], parameter.dtype)
+            return declaration
+        self.scalars[parameter] = Reg(GLOBAL, name)
+        # Only for memory that nobody writes: noalias would let LLVM move a load across a barrier.
+        constant = position not in self.kernel.written and len(self.kernel.overlapping(parameter)) == 1
+        return f"{GLOBAL} {'noalias readonly ' * constant}{name}"
+
+    def _special(self, register: str, instruction: Instruction) -> Reg:
+        return self.w.call(f"llvm.nvvm.read.ptx.sreg.{register}.{'xyz'[instruction['axis']]}", "i32")
+
+    def emit_thread_id(self, instruction: Instruction) -> Reg:
+        return self._special("tid", instruction)
+
+    def emit_program_id(self, instruction: Instruction) -> Reg:
+        return self._special("ctaid", instruction)
+
+    def emit_num_programs(self, instruction: Instruction) -> Reg:
+        return self._special("nctaid", instruction)
+
+    def emit_allocate(self, instruction: Instruction) -> Reg:
+        dtype, size, alignment = instruction["dtype"], instruction["size"], instruction["alignment"]
+        if instruction["space"] == "local":
+            return self.w.stack(f"[{size} x {memory_type(dtype)}]", alignment)
+        start = math.ceil(self.shared_bytes / alignment) * alignment
+        self.shared_bytes = start + size * dtype.itemsize
+        if self.shared_bytes > self.target.near_bytes:
+            raise unsupported(
+                instruction,
+                f"{self.kernel.name} needs {self.shared_bytes:,} bytes of shared memory, and a block of this GPU "
+                f"has {self.target.near_bytes:,}. Use smaller tiles or arrays.",
+            )
+        return self.w.assign(SHARED, f"getelementptr i8, {SHARED} @shared, i32 {start}")
+
+    def emit_sync_threads(self, instruction: Instruction) -> None:
+        self.w.call("llvm.nvvm.barrier0", "void")
+
+    def emit_sync_warp(self, instruction: Instruction) -> None:
+        self.w.call("llvm.nvvm.bar.warp.sync", "void", [_ALL_LANES])
+
+    def emit_shuffle(self, instruction: Instruction) -> Reg:
+        w, (value, lane), dtype = self.w, self.operands(instruction), instruction.result.dtype
+        mode = {"index": "idx", "xor": "bfly"}.get(instruction["mode"], instruction["mode"])
+        bound = literal(0 if mode == "up" else WARP - 1, "i32")
+
+        def move(word: Reg) -> Reg:
+            return w.call(f"llvm.nvvm.shfl.sync.{mode}.i32", "i32", [_ALL_LANES, word, lane, bound])
+
+        # The hardware moves 32 bits at a time.
+        if dtype.itemsize == 8:
+            halves = w.convert("bitcast", value, "i32", 2)
+            return w.convert(
+                "bitcast", w.pack([move(w.extract(halves, i)) for i in (0, 1)]), value.element, 1
+            )
+        there, back = ("bitcast", "bitcast") if dtype.itemsize == 4 else ("zext", "trunc")
+        return w.convert(back, move(w.convert(there, value, "i32")), register_type(dtype))

@@ -1,0 +1,313 @@
+"""Rewrites each tile instruction as the scalar instructions of one thread.
+
+Most tiles have no layout of their own. Arithmetic, and loads of memory that the kernel never writes, are
+emitted when a later instruction asks for them, in the layout that it wants. The others are *held*: computed
+where they stand, and sent through shared memory if they are wanted in another layout.
+"""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+
+from pentad.ir import Block, Instruction, Kernel, Value
+from pentad.ir.analysis import Window, known_factor, source_axes
+from pentad.ir.builder import add_argument, as_value, cursor, emit, emit_all, new_program, open_block
+from pentad.ir.passes import finish
+from pentad.ir.program import written_roots
+from pentad.targets.simt import dot, memory
+from pentad.targets.simt.barriers import needing_barriers
+from pentad.targets.simt.layout import Layout, Registers, Spread
+from pentad.targets.simt.reduce import reduce_axis
+
+_LONGEST_RUN = 8
+_LOADS = ("load_tile", "gather")
+
+
+def to_threads(kernel: Kernel) -> Kernel:
+    with new_program() as body:
+        _Lowering(kernel).block(kernel.body)
+    return finish(dataclasses.replace(kernel, level="thread", body=body))
+
+
+class _Lowering:
+    def __init__(self, kernel: Kernel) -> None:
+        self.kernel = kernel
+        self.scalars = {parameter: add_argument(parameter.type) for parameter in kernel.parameters}
+        self.threads = memory.Block(emit("thread_id", axis=0), kernel.threads[0])
+        self.held: dict[Value, Spread] = {}
+        self.emitted: dict[tuple[Value, Layout], tuple[Block, Registers]] = {}
+        self.barriers = needing_barriers(kernel)
+        self.written = {root for instruction in kernel.body.walk() for root in written_roots(instruction)}
+        self.widths = _vector_widths(kernel)
+        # One run length for the whole kernel gives tiles of one shape the same layout.
+        self.run = min(_LONGEST_RUN, max(self.widths.values(), default=1))
+        # For each tile: the layout that suits it, and whether that is settled by a held tile.
+        self.suits: dict[Value, tuple[Layout, bool] | None] = {}
+
+    def block(self, block: Block) -> None:
+        for instruction in block.instructions:
+            cursor.location = instruction.location
+            if instruction in self.barriers:
+                emit_all("sync_threads")
+            if instruction.blocks:
+                self.control_flow(instruction)
+            elif instruction.op in ("yield", "prefetch"):
+                continue
+            elif any(value.shape for value in (*instruction.operands, *instruction.results)):
+                self.tile_instruction(instruction)
+            else:
+                self.scalar_instruction(instruction)
+
+    def scalar_instruction(self, instruction: Instruction) -> None:
+        """Every thread computes a program's scalars, and one stores them."""
+        operands, attributes = [self.scalars[v] for v in instruction.operands], instruction.attributes
+        if instruction.op == "store":
+            operands[1] = operands[1] & (self.threads.thread == 0)
+        elif instruction.op == "allocate":
+            attributes = attributes | {"space": "shared"}
+        self.scalars.update(
+            zip(instruction.results, emit_all(instruction.op, *operands, **attributes), strict=True)
+        )
+
+    def tile_instruction(self, instruction: Instruction) -> None:
+        op, operands = instruction.op, instruction.operands
+        if op == "store_tile":
+            suits = self.suitable(operands[1])
+            layout = suits[0] if suits and suits[1] else self.for_window(instruction, operands[1])
+            self.threads.store(
+                self.window(instruction), self.spread(operands[1], layout), self.widths[instruction]
+            )
+        elif op == "scatter":
+            layout = self.layout(operands[3])
+            for offset, address, mask in self.addresses(instruction, layout):
+                element = self.registers(operands[3], layout)[offset]
+                emit_all("store", address, mask & self.threads.is_first_copy(layout), element)
+        elif op == "check":
+            layout, holds = self.layout(operands[0]), as_value(True)
+            for offset, element in self.registers(operands[0], layout).items():
+                holds = holds & (element | ~layout.exists(self.threads.thread, offset))
+            emit_all("check", holds, **instruction.attributes)
+        elif (tile := self.compute_now(instruction)) is None:
+            self.suitable(instruction.result)  # In program order, this never recurses far.
+        elif instruction.result.shape:
+            self.held[instruction.result] = tile
+        else:
+            (self.scalars[instruction.result],) = tile.registers.values()
+
+    def compute_now(self, instruction: Instruction) -> Spread | None:
+        op, operands, result = instruction.op, instruction.operands, instruction.result
+        if op == "reduce":
+            return reduce_axis(
+                self.threads, self.spread(operands[0]), instruction["axis"], instruction["combine"]
+            )
+        if op == "dot":
+            total = self.spread(operands[2], layout := self.layout(result))
+            return Spread(
+                layout, dot.multiply(self.threads, self.spread(operands[0]), self.spread(operands[1]), total)
+            )
+        if op == "reshape" and not result.shape:
+            return self.spread(operands[0])
+        if op == "reshape" and source_axes(instruction) is None:
+            layout = self.layout(result)
+            return Spread(layout, self.threads.exchange(self.spread(operands[0]), layout))
+        if op in _LOADS and not self.written.isdisjoint(self.kernel.overlapping(operands[0])):
+            return self.spread(result)
+        return None
+
+    # Choosing layouts
+
+    def blocked(self, shape: tuple[int, ...], fastest: int | None = None) -> Layout:
+        if fastest is None:
+            fastest = max((axis for axis, size in enumerate(shape) if size > 1), default=0)
+        return Layout.blocked(shape, self.threads.size, fastest, self.run)
+
+    def for_window(self, access: Instruction, tile: Value) -> Layout:
+        return self.blocked(tile.shape, Window.of(access).contiguous_axis(tile.shape))
+
+    def layout(self, value: Value) -> Layout:
+        suits = self.suitable(value)
+        return suits[0] if suits else self.blocked(value.shape)
+
+    def suitable(self, value: Value) -> tuple[Layout, bool] | None:
+        if value in self.held:
+            return self.held[value].layout, True
+        if value not in self.suits:
+            self.suits[value] = self.infer(value)
+        return self.suits[value]
+
+    def infer(self, value: Value) -> tuple[Layout, bool] | None:
+        producer = value.producer
+        if producer is None or not value.shape:
+            return None
+        if producer.op == "dot":
+            return dot.result_layout(value.shape, self.threads.size), True
+        if producer.op == "load_tile":
+            return self.for_window(producer, value), False
+        if producer.definition.elementwise or producer.op == "gather":
+            found = [suits for operand in producer.operands if (suits := self.suitable(operand))]
+            return max(found, key=lambda suits: suits[1], default=None)
+        axes = source_axes(producer)
+        if axes is not None and producer.op != "broadcast" and (suits := self.suitable(producer.operands[0])):
+            inverse = [axes.index(axis) if axis in axes else None for axis in range(len(value.shape))]
+            return suits[0].follow(value.shape, inverse), suits[1]
+        return None
+
+    # Emitting a tile in a layout
+
+    def spread(self, value: Value, layout: Layout | None = None) -> Spread:
+        layout = layout or self.layout(value)
+        return Spread(layout, self.registers(value, layout))
+
+    def ready(self, value: Value, layout: Layout) -> bool:
+        return (value, layout) in self.emitted and self.emitted[value, layout][0] in cursor.open
+
+    def registers(self, value: Value, layout: Layout) -> Registers:
+        if not value.shape:
+            return {(): self.scalars[value]}
+        # An explicit stack, because a chain of fused instructions can be longer than Python's.
+        pending, location = [value], cursor.location
+        while pending:
+            top = pending[-1]
+            producer = None if top in self.held else top.producer
+            needs = producer.operands if producer and producer.definition.elementwise else ()
+            if self.ready(top, layout):
+                pending.pop()
+            elif missing := [operand for operand in needs if not self.ready(operand, layout)]:
+                pending += missing
+            else:
+                cursor.location = producer.location if producer else location
+                self.emitted[top, layout] = next(reversed(cursor.open)), self.compute(top, layout)
+        cursor.location = location
+        return self.emitted[value, layout][1]
+
+    def compute(self, value: Value, layout: Layout) -> Registers:
+        if tile := self.held.get(value):
+            return tile.registers if tile.layout == layout else self.threads.exchange(tile, layout)
+        producer = value.producer
+        assert producer is not None
+        if producer.definition.elementwise:
+            operands = [self.registers(operand, layout) for operand in producer.operands]
+            return {
+                o: emit(producer.op, *(x[o] for x in operands), **producer.attributes) for o in layout.offsets
+            }
+        if producer.op == "iota":
+            first = layout.first(self.threads.thread, producer["axis"])
+            return {offset: (first + offset[producer["axis"]]).to(value.dtype) for offset in layout.offsets}
+        if producer.op == "gather":
+            fill = self.scalars[producer.operands[3]]
+            return {
+                o: emit("load", at, mask, fill, count=1) for o, at, mask in self.addresses(producer, layout)
+            }
+        if producer.op == "load_tile":
+            own = self.for_window(producer, value)
+            if None not in (own.fastest, layout.fastest) and own.fastest != layout.fastest:
+                return self.threads.exchange(self.spread(value, own), layout)  # Keeps the load coalesced.
+            fill = self.scalars[producer.operands[1]]
+            return self.threads.load(self.window(producer), layout, self.widths[producer], fill)
+        axes, source = source_axes(producer), producer.operands[0]
+        assert axes is not None
+        registers = self.registers(source, layout.follow(source.shape, axes))
+        return {o: registers[tuple(0 if axis is None else o[axis] for axis in axes)] for o in layout.offsets}
+
+    def window(self, access: Instruction) -> Window:
+        old = Window.of(access)
+        starts, extents, strides = (
+            tuple(self.scalars[v] for v in part) for part in (old.starts, old.extents, old.strides)
+        )
+        return Window(self.scalars[old.pointer], starts, extents, strides, old.ragged)
+
+    def addresses(self, access: Instruction, layout: Layout) -> list[tuple[tuple[int, ...], Value, Value]]:
+        pointer = self.scalars[access.operands[0]]
+        offsets, masks = (self.registers(operand, layout) for operand in access.operands[1:3])
+        return [
+            (o, emit("advance", pointer, offsets[o]), masks[o] & layout.exists(self.threads.thread, o))
+            for o in layout.offsets
+        ]
+
+    # Control flow, which is the same for every thread
+
+    def control_flow(self, instruction: Instruction) -> None:
+        results, is_loop = instruction.results, instruction.op != "if"
+        if is_loop:
+            self.hold_invariants(instruction)
+        last = instruction.blocks[-1]
+        for inner in last.walk():  # Looks ahead, for the layouts in which the block will leave its tiles.
+            for result in inner.results:
+                self.suitable(result)
+        layouts = [self.layout(value) if value.shape else None for value in last.yielded]
+        for inner in last.walk():
+            for result in inner.results:
+                self.suits.pop(result, None)
+        fixed = len(instruction.operands) - len(results) * is_loop
+        operands = [self.scalars[value] for value in instruction.operands[:fixed]]
+        carried = self.flatten(instruction.operands[fixed:], layouts[: len(results) * is_loop])
+        blocks = []
+        for block in instruction.blocks:
+            index = [None] * (instruction.op == "for")
+            types = [value.type for value in (*operands[: len(index)], *carried)]
+            with open_block(types) as lowered:
+                self.unflatten(block.arguments, [*index, *layouts][: len(block.arguments)], lowered.arguments)
+                self.block(block)
+                is_test = instruction.op == "while" and block is not last
+                emit_all("yield", *self.flatten(block.yielded, [None] if is_test else layouts))
+            blocks.append(lowered)
+        cursor.location = instruction.location
+        self.unflatten(results, layouts, emit_all(instruction.op, *operands, *carried, blocks=blocks))
+
+    def hold_invariants(self, loop: Instruction) -> None:
+        """Loads, before a loop, the tiles that it would otherwise load in every round."""
+        inside = {instruction for block in loop.blocks for instruction in block.walk()}
+        pending = [
+            operand
+            for block in loop.blocks
+            for instruction in block.walk()
+            for operand in instruction.operands
+        ]
+        seen: set[Value] = set()
+        while pending:
+            value = pending.pop()
+            producer = value.producer
+            if (
+                value.shape
+                and producer
+                and producer not in inside
+                and value not in seen
+                and value not in self.held
+            ):
+                seen.add(value)
+                if producer.op in _LOADS:
+                    self.registers(value, self.layout(value))
+                else:
+                    pending += producer.operands
+
+    def flatten(self, values: Sequence[Value], layouts: Sequence[Layout | None]) -> list[Value]:
+        flat = []
+        for value, layout in zip(values, layouts, strict=True):
+            registers = self.registers(value, layout) if layout else {(): self.scalars[value]}
+            flat += [registers[offset] for offset in (layout.offsets if layout else [()])]
+        return flat
+
+    def unflatten(
+        self, values: Sequence[Value], layouts: Sequence[Layout | None], flat: Sequence[Value]
+    ) -> None:
+        remaining = iter(flat)
+        for value, layout in zip(values, layouts, strict=True):
+            if layout:
+                self.held[value] = Spread(layout, {offset: next(remaining) for offset in layout.offsets})
+            else:
+                self.scalars[value] = next(remaining)
+
+
+def _vector_widths(kernel: Kernel) -> dict[Instruction, int]:
+    steps: dict[Value, int] = {}
+    widths = {}
+    for instruction in kernel.body.walk():
+        if instruction.op == "for":
+            start, _, step = instruction.operands[:3]
+            steps[instruction.blocks[0].arguments[0]] = math.gcd(
+                known_factor(start, steps), known_factor(step, steps)
+            )
+        elif instruction.op in ("load_tile", "store_tile"):
+            shape = (instruction.results or instruction.operands[1:])[0].shape
+            widths[instruction] = memory.vector_width(Window.of(instruction), shape, steps)
+    return widths

@@ -1,0 +1,98 @@
+"""Moves a spread tile to and from memory, in the widest accesses that alignment allows."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from pentad.ir import Value
+from pentad.ir.analysis import Window, known_factor
+from pentad.ir.builder import as_value, emit, emit_all
+from pentad.ir.types import DType, Shape, unsigned
+from pentad.runtime.view import ALIGNMENT
+from pentad.targets.simt.layout import Layout, Offset, Registers, Spread
+
+
+def vector_width(window: Window, shape: Shape, loop_steps: dict[Value, int]) -> int:
+    """How many neighbours can be moved at once, such that no access is misaligned or straddles an edge."""
+    axis = window.contiguous_axis(shape)
+    if axis is None:
+        return 1
+    numbers = [window.pointer, window.starts[axis], *(s for i, s in enumerate(window.strides) if i != axis)]
+    numbers += [window.extents[axis]] * window.ragged[axis]
+    return math.gcd(
+        ALIGNMENT // window.pointer.dtype.itemsize, *(known_factor(n, loop_steps) for n in numbers)
+    )
+
+
+@dataclass(frozen=True)
+class Block:
+    """The threads among which tiles are spread."""
+
+    thread: Value
+    size: int
+
+    def is_first_copy(self, layout: Layout) -> Value:
+        return self.thread & (self.size - 1 & ~layout.thread_bits()) == 0
+
+    def _accesses(
+        self, window: Window, layout: Layout, width: int
+    ) -> Iterator[tuple[list[Offset], Value, Value]]:
+        """Each access's registers, address and mask."""
+        axis = window.contiguous_axis(layout.shape)
+        width = 1 if axis is None else math.gcd(width, layout.run(axis))
+        firsts = [start + layout.first(self.thread, i) for i, start in enumerate(window.starts)]
+        origin = emit("advance", window.pointer, _dot(firsts, window.strides))
+        for offset in layout.offsets:
+            if axis is not None and offset[axis] % width:
+                continue
+            mask = layout.exists(self.thread, offset)
+            for first, step, extent, ragged in zip(
+                firsts, offset, window.extents, window.ragged, strict=True
+            ):
+                if ragged:  # Without its sign, a negative index is too large.
+                    no_sign = unsigned(first.dtype.itemsize)
+                    mask = mask & ((first + step).to(no_sign) < extent.to(no_sign))
+            members = [tuple(o + j * (i == axis) for i, o in enumerate(offset)) for j in range(width)]
+            yield members, emit("advance", origin, _dot(offset, window.strides)), mask
+
+    def load(self, window: Window, layout: Layout, width: int, fill: Value) -> Registers:
+        registers: Registers = {}
+        for members, address, mask in self._accesses(window, layout, width):
+            registers.update(
+                zip(members, emit_all("load", address, mask, fill, count=len(members)), strict=True)
+            )
+        return registers
+
+    def store(self, window: Window, tile: Spread, width: int) -> None:
+        first_copy = self.is_first_copy(tile.layout)
+        for members, address, mask in self._accesses(window, tile.layout, width):
+            emit_all("store", address, mask & first_copy, *(tile.registers[member] for member in members))
+
+    def exchange(self, tile: Spread, layout: Layout) -> Registers:
+        """The same elements, in row-major order, in another layout and perhaps shape: through shared memory."""
+        old, dtype = tile.layout.shape, next(iter(tile.registers.values())).dtype
+        # An odd row length sends a column's elements to different banks.
+        padding = int(old == layout.shape and len(old) > 1 and old[-1] % 2 == 0)
+        pointer = shared(dtype, math.prod(old[:-1]) * (old[-1] + padding))
+        emit_all("sync_threads")  # In a loop, some threads may still be reading the last round's.
+        self.store(dense_window(pointer, old, padding), tile, 1)
+        emit_all("sync_threads")
+        return self.load(dense_window(pointer, layout.shape, padding), layout, 1, as_value(0, dtype))
+
+
+def shared(dtype: DType, size: int) -> Value:
+    return emit("allocate", dtype=dtype, size=size, space="shared", alignment=ALIGNMENT)
+
+
+def dense_window(pointer: Value, shape: Shape, padding: int = 0) -> Window:
+    padded = (*shape[:-1], shape[-1] + padding)
+    return strided_window(pointer, [math.prod(padded[axis + 1 :]) for axis in range(len(shape))])
+
+
+def strided_window(pointer: Value, strides: Sequence[int]) -> Window:
+    zeros = (as_value(0),) * len(strides)
+    return Window(pointer, zeros, zeros, tuple(map(as_value, strides)), (False,) * len(strides))
+
+
+def _dot(index: Sequence[Value | int], strides: Sequence[Value]) -> Value:
+    return sum((stride * i for i, stride in zip(index, strides, strict=True)), as_value(0))
