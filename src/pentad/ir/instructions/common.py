@@ -129,6 +129,12 @@ def store(pointer: Type, mask: Type, *values: Type) -> None:
     same(element_of(pointer), *values)
 
 
+@define("prefetch", effect="acts")
+def prefetch(pointer: Type) -> None:
+    """A hint to bring the address into the cache. It never faults."""
+    element_of(pointer)
+
+
 @define("allocate", effect="reads")
 def allocate(*, dtype: DType, size: int, space: str, alignment: int) -> Pointer:
     """Uninitialised memory of one block (`shared`) or of one program or thread (`local`)."""

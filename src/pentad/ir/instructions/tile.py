@@ -102,9 +102,3 @@ def gather(pointer: Type, offsets: Type, mask: Type, fill: Type) -> Tile:
 def scatter(pointer: Type, offsets: Type, mask: Type, value: Type) -> None:
     """Writes each element at its offset where `mask` is true. Of two at one offset, either may stay."""
     require(value == gather(pointer, offsets, mask, element_of(pointer)), "a value like the offsets")
-
-
-@define("prefetch", level="tile", effect="acts")
-def prefetch(pointer: Type) -> None:
-    """A hint to bring the address into the cache. It never faults."""
-    element_of(pointer)

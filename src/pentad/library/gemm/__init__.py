@@ -1,6 +1,6 @@
 """Matrix products. `gemm` picks a schedule for the device and the shape."""
 
-from pentad.library.gemm import packed, portable, thin
+from pentad.library.gemm import hopper, packed, portable, thin
 from pentad.library.gemm.problem import Product
 from pentad.library.operands import Fused
 from pentad.runtime.launch import Launch
@@ -8,7 +8,7 @@ from pentad.runtime.target import Target
 from pentad.runtime.view import View
 
 # In order of preference. Each has `suits(target, product)` and `schedule(target, product)`.
-_SCHEDULES = (thin, packed, portable)
+_SCHEDULES = (thin, hopper, packed, portable)
 
 
 def gemm(target: Target, a: View, b: View, epilogue: Fused) -> list[Launch]:

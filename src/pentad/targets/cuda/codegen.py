@@ -8,8 +8,9 @@ from pentad.ir import Instruction, Kernel, Pointer, TensorMap, Value
 from pentad.ir.expand import expand
 from pentad.ir.instructions.thread import WARP
 from pentad.runtime.target import Target
+from pentad.targets.cuda.hopper import HopperEmitter
 from pentad.targets.llvm import toolchain
-from pentad.targets.llvm.emitter import Emitter, unsupported
+from pentad.targets.llvm.emitter import unsupported
 from pentad.targets.llvm.writer import Reg, literal, memory_type, register_type
 from pentad.targets.simt import to_threads
 
@@ -36,7 +37,7 @@ def shared_bytes(ptx: str) -> int:
     return int(found[1])
 
 
-class ThreadEmitter(Emitter):
+class ThreadEmitter(HopperEmitter):
     def __init__(self, kernel: Kernel, target: Target) -> None:
         super().__init__(kernel, target)
         self.status, self.shared_bytes = Reg(GLOBAL, "%status"), 0
@@ -47,6 +48,10 @@ class ThreadEmitter(Emitter):
         self.block(kernel.body)
         # Knowing the block's size, ptxas can give each thread as many registers as fit.
         attributes = f'nounwind convergent "nvvm.maxntid"="{",".join(map(str, kernel.threads))}"'
+        if any(instruction.op == "claim_registers" for instruction in kernel.body.walk()):
+            attributes += (
+                ' "nvvm.minctasm"="1"'  # ptxas ignores the claim unless it knows the count at entry.
+            )
         if kernel.cluster > 1:
             if not self.target.has("clusters"):
                 raise KernelError(
@@ -94,10 +99,14 @@ class ThreadEmitter(Emitter):
         if self.shared_bytes > self.target.near_bytes:
             raise unsupported(
                 instruction,
-                f"{self.kernel.name} needs {self.shared_bytes:,} bytes of shared memory, and a block of this GPU "
-                f"has {self.target.near_bytes:,}. Use smaller tiles or arrays.",
+                f"{self.kernel.name} needs {self.shared_bytes:,} bytes of shared memory, and a block of this "
+                f"GPU has {self.target.near_bytes:,}. Use smaller tiles or arrays.",
             )
         return self.w.assign(SHARED, f"getelementptr i8, {SHARED} @shared, i32 {start}")
+
+    def emit_prefetch(self, instruction: Instruction) -> None:
+        if (pointer := self.operands(instruction)[0]).element == GLOBAL:
+            self._ptx("prefetch.global.L2 [$0];", self.w.convert("ptrtoint", pointer, "i64"))
 
     def emit_sync_threads(self, instruction: Instruction) -> None:
         self.w.call("llvm.nvvm.barrier0", "void")

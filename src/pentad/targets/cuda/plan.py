@@ -1,4 +1,4 @@
-"""Runs a schedule on a GPU as one CUDA graph. Launches whose addresses changed since the last run are patched."""
+"""Runs a schedule on a GPU as one CUDA graph. Launches whose addresses have changed are patched."""
 
 import ctypes
 from collections import defaultdict
@@ -111,9 +111,8 @@ class CudaPlan(Plan):
 
     def _build_graph(self) -> Owned:
         context = self._queue.context
-        self._source = Owned(
-            context, call(cu.cuGraphCreate, 0), cu.cuGraphDestroy
-        )  # It owns the nodes' handles.
+        # It owns the nodes' handles.
+        self._source = Owned(context, call(cu.cuGraphCreate, 0), cu.cuGraphDestroy)
         self._handles: dict[_Node, Any] = {}
         before: list[Any] = []
         for node in self._nodes:

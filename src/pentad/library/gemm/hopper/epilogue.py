@@ -1,0 +1,170 @@
+"""Turns a warp's sums into outputs, without waiting for any other warp.
+
+The fused function runs on the sums where `wgmma` left them. A lane holds pairs of neighbours in two rows:
+
+    columns     0 1   2 3   4 5   6 7   8 9 ...
+    row 0       lane 0  1     2     3     0
+    row 1       lane 4  5     6     7     4        and rows 8 to 15 as rows 0 to 7
+
+Stored from there, each instruction would write scraps of eight rows. So results are gathered into slabs in
+shared memory, which the copy engine writes out while the warp goes on to its next tile.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from pentad import lang as pl
+from pentad.ir.analysis import known_factor
+from pentad.ir.instructions.thread import WARP
+from pentad.ir.types import DType
+from pentad.lang import hopper
+from pentad.lang.array import subarray
+from pentad.lang.signature import Boxed
+from pentad.lang.threads import load_vector, store_vector, sync_warp
+from pentad.lang.tiles import prefetch
+from pentad.library.gemm.hopper.config import BOX, SLAB_BYTES, SLAB_ROWS, Config
+from pentad.library.gemm.hopper.factors import addressable
+from pentad.library.gemm.hopper.tiles import Corner
+from pentad.library.operands import Ramp, Work
+from pentad.runtime.view import ALIGNMENT, View
+
+_LINE = 128  # Bytes of the caches.
+
+
+def _slab_columns(dtype: DType) -> int:
+    return min(BOX, SLAB_BYTES // SLAB_ROWS // dtype.itemsize)
+
+
+def output_map(view: View) -> Boxed | None:
+    """The output as the copy engine takes it, if its rows both start and end aligned."""
+    if not addressable(view) or view.shape[-1] * view.dtype.itemsize % ALIGNMENT:
+        return None
+    columns = _slab_columns(view.dtype)
+    return Boxed(view, (1,) * (view.ndim - 2) + (SLAB_ROWS, columns), columns * view.dtype.itemsize)
+
+
+def _pairs(start: int, stop: int) -> list[tuple[int, int]]:
+    """Where a lane's pairs in these columns lie, counted from its first pair, in the order of the sums."""
+    return [(row, column) for column in range(start, stop, 8) for row in (0, 8)]
+
+
+def _lane() -> pl.Value:
+    return pl.thread_idx.x % WARP
+
+
+def _is(stride: Any, number: int) -> bool:
+    return isinstance(stride, int) and stride == number
+
+
+@dataclass(frozen=True)
+class Epilogue:
+    work: Work
+    maps: tuple[pl.Value | None, ...]  # For each output.
+    slabs: tuple[pl.Array, ...]  # This warp's, for each output.
+    config: Config
+
+    @staticmethod
+    def allocate(work: Work, maps: tuple[Any, ...], warp: pl.Value, config: Config) -> "Epilogue":
+        shape = (config.consumer_warps, config.slabs, SLAB_ROWS)
+        slabs = [hopper.swizzled_shared((*shape, _slab_columns(x.dtype)), x.dtype) for x in work.outputs]
+        return Epilogue(work, maps, tuple(of_block[warp] for of_block in slabs), config)
+
+    def prefetch(self, corner: Corner) -> None:
+        """Asks for the inputs early. Otherwise all blocks would stand waiting for memory at once."""
+        for x in self.work.inputs:
+            if isinstance(x, pl.Array) and _is(x.strides[-1], 1):
+                row, step = pl.minimum(corner.row + _lane() // 2, x.shape[-2] - 1), _LINE // x.dtype.itemsize
+                for start in range(0, self.config.columns, 2 * step):
+                    column = pl.minimum(corner.column + start + _lane() % 2 * step, x.shape[-1] - 1)
+                    prefetch(x, (*corner.batch, row, column))
+
+    def finish(self, sums: Sequence[pl.Value], corner: Corner) -> None:
+        """Works through the warp's rows from `corner`, a box's width at a time to spare registers."""
+        first = Corner(corner.batch, corner.row + _lane() // 4, corner.column + _lane() % 4 * 2)
+        used: list[tuple[int, int]] = []  # The output and slab of each store so far.
+        for start in range(0, self.config.columns, BOX):
+            inputs = [_read(x, first, _pairs(start, start + BOX)) for x in self.work.inputs]
+            elements = zip(sums[start // 2 : (start + BOX) // 2], *inputs, strict=True)
+            results = [self.work.function(*element) for element in elements]
+            for output, values in enumerate(zip(*results, strict=True)):
+                width = self.slabs[output].shape[-1]
+                for offset in range(0, BOX, width):
+                    slab = self._free_slab(output, (start + offset) // width % self.config.slabs, used)
+                    _fill(slab, values[offset // 2 : (offset + width) // 2])
+                    self._write(output, slab, corner._replace(column=corner.column + start + offset))
+
+    def _free_slab(self, output: int, number: int, used: list[tuple[int, int]]) -> pl.Array:
+        """Waits until the slab's last store has read it, and no longer."""
+        if not used:
+            hopper.tma_wait(pending=0)  # For the tile before.
+        elif (output, number) in used:
+            hopper.tma_wait(pending=used[::-1].index((output, number)))
+        used.append((output, number))
+        sync_warp()
+        return self.slabs[output][number]
+
+    @pl.function
+    def _write(self, output: int, slab: pl.Array, corner: Corner) -> None:
+        tensor = self.maps[output]
+        if tensor is None:
+            sync_warp()
+            _copy_rows(slab, self.work.outputs[output], corner)
+        else:
+            hopper.fence_async()
+            sync_warp()
+            if hopper.elect():
+                hopper.tma_store(tensor, (*corner.batch, corner.row, corner.column), slab)
+        hopper.tma_commit()
+
+
+def _read(x: Any, first: Corner, pairs: list[tuple[int, int]]) -> list[pl.Value]:
+    """An input's elements for each of the pairs. Those outside an array are 0."""
+    batch, top, left = first
+    if isinstance(x, Ramp):
+        return [x.at((*batch, top + row, left + column + i)) for row, column in pairs for i in (0, 1)]
+    if not isinstance(x, pl.Array):
+        return [x] * (2 * len(pairs))
+    # An input that repeats along an axis, as a bias does, is read once for it.
+    by_row, by_column = (not _is(stride, 0) for stride in x.strides[-2:])
+    places = [(row * by_row, column * by_column) for row, column in pairs]
+    loaded = {place: _read_pair(x, first, *place) for place in dict.fromkeys(places)}
+    return [value for place in places for value in loaded[place]]
+
+
+def _read_pair(x: pl.Array, first: Corner, row: int, column: int) -> list[pl.Value]:
+    batch, top, left = first
+    # With the lane's own part of the address in the pointer, the column is a constant in the instruction.
+    line = pl.Array(subarray(x, (*batch, top + row, left))._pointer, x.shape[-1:], x.strides[-1:])
+    remaining = pl.where(top + row < x.shape[-2], x.shape[-1] - left, 0)
+    if _is(x.strides[-1], 0):
+        return load_vector(line, [0], 1, remaining > 0) * 2
+    if _is(x.strides[-1], 1) and known_factor(x._pointer) > 1:  # Every row has whole, aligned pairs.
+        return load_vector(line, [column], 2, column < remaining)
+    return [load_vector(line, [i], 1, i < remaining)[0] for i in (column, column + 1)]
+
+
+def _fill(slab: pl.Array, values: Sequence[pl.Value]) -> None:
+    lane, width = _lane(), slab.shape[-1]
+    if slab.dtype.itemsize == 2:
+        for column in range(0, width, 16):
+            at = hopper.swizzled(slab, lane % 16, column + lane // 16 * 8)
+            hopper.store_matrices(slab, at, values[column // 2 : column // 2 + 8])
+    else:
+        for i, (row, column) in enumerate(_pairs(0, width)):
+            at = hopper.swizzled(slab, row + lane // 4, column + lane % 4 * 2)
+            store_vector(slab, at, values[2 * i : 2 * i + 2])
+
+
+@pl.function
+def _copy_rows(slab: pl.Array, output: pl.Array, corner: Corner) -> None:
+    """Does the copy engine's job for an output that it cannot address. The lanes lie along a row."""
+    batch, top, left = corner
+    for start in pl.static_range(0, slab.shape[-1], WARP):
+        column = start + _lane()
+        if column < pl.minimum(slab.shape[-1], output.shape[-1] - left):
+            for row in pl.static_range(SLAB_ROWS):
+                value = slab[hopper.swizzled(slab, row, column)]
+                store_vector(
+                    output, (*batch, top + row, left + column), [value], top + row < output.shape[-2]
+                )
