@@ -21,7 +21,7 @@ from pentad.targets.cuda.codegen import to_ptx
 H100 = cuda_target("sm_90a")
 LAYOUTS = ["".join(pair) for pair in itertools.product("rc", repeat=2)]  # Of a and b: by rows or by columns.
 every_config = pytest.mark.parametrize(
-    "config", candidates(H100, 1), ids=lambda c: f"{c.rows}x{c.columns}x{c.cluster}"
+    "config", candidates(H100, 1), ids=lambda c: f"{c.rows}x{c.columns}-cluster{c.cluster}-teams{c.teams}"
 )
 
 
@@ -57,7 +57,7 @@ def check_product(bench, rng, m, n, k, dtype=pl.float16, layouts="rr", config=No
 @pytest.mark.parametrize("layouts", LAYOUTS)
 @pytest.mark.parametrize("dtype", [pl.float16, pl.bfloat16], ids=str)
 def test_every_layout(bench, rng, dtype, layouts):
-    check_product(bench, rng, 328, 520, 200, dtype, layouts, candidates(H100, 1)[1])
+    check_product(bench, rng, 328, 520, 200, dtype, layouts, candidates(H100, 1)[0])
 
 
 @pytest.mark.gpu
@@ -122,13 +122,15 @@ def dense_layer(product, bias, residual):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("n", [2120, 203])
-def test_bias_residual_and_two_outputs(bench, rng, n):
+@pytest.mark.parametrize("teams", [1, 2])
+def test_bias_residual_and_two_outputs(bench, rng, teams, n):
     m, k = 2200, 72
     (a, x), (b, y) = put_random(bench, rng, (m, k)), put_random(bench, rng, (k, n))
     (bias, z), (residual, r) = put_random(bench, rng, (n,), pl.float32), put_random(bench, rng, (m, n))
     before = bench.poisoned((m, n), pl.float32)
     epilogue = Fused(dense_layer, (bias.broadcast_to((m, n)), residual), (before, residual))
-    bench.run(gemm(bench.target, a, b, epilogue))
+    config = next(config for config in candidates(H100, 2) if config.teams == teams)
+    bench.run(hopper.schedule(bench.target, Product(a, b, epilogue), config))
     assert_close(bench.get(before), x @ y + z, k)
     assert_close(bench.get(residual), np.maximum(x @ y + z, 0) + r, k)
 

@@ -1,6 +1,6 @@
 """The shape of a block's work, and the choice of one for a product, by a model of its cycles."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from pentad.ir.instructions.hopper import WARPGROUP, WGMMA_ROWS
 from pentad.ir.instructions.thread import WARP
@@ -14,18 +14,34 @@ BOX_BYTES = 2 * BOX * BOX
 # Results move in slabs: the 16 rows that a warp holds, by at most one period.
 SLAB_ROWS = 16
 SLAB_BYTES = SLAB_ROWS * 128
+GROUP_WARPS = WARPGROUP // WARP
 
-_TILES = ((128, 256), (128, 192), (128, 128), (128, 64), (64, 128), (64, 64))
+# Rows, columns, blocks of a cluster, and teams.
+_SHAPES = (
+    (128, 256, 2, 1),
+    (128, 256, 1, 1),
+    (128, 192, 2, 1),
+    (128, 192, 1, 1),
+    (128, 128, 2, 2),
+    (128, 128, 1, 2),
+    (128, 128, 2, 1),
+    (128, 128, 1, 1),
+    (64, 192, 1, 1),
+    (64, 128, 1, 1),
+    (128, 64, 1, 1),
+    (64, 64, 1, 1),
+)
 _BARRIER_BYTES = 1024
 _MOST_STAGES = 8
 _FEWEST_STAGES = 3
 
-# What one multiprocessor does in a cycle.
+# What one multiprocessor does in a cycle. The first is the hardware's; the rest were fitted on an H100.
 _MULTIPLY_ADDS = 2048
-_SHARED_BYTES = 128
-_CACHE_BYTES = 40
-_RESULTS = 24
-_CYCLES_BETWEEN_TILES = 400
+_LOADED_BYTES = 64
+_EPILOGUE_BYTES_OF_CONSUMER = 32
+# Even loads that are hidden draw power, which lowers the clock: so many bytes cost a cycle.
+_HIDDEN_BYTES = 300
+_CYCLES_TO_START_CLUSTER = 500
 
 
 @dataclass(frozen=True)
@@ -33,17 +49,23 @@ class Config:
     rows: int  # Of a block's tile of the result.
     columns: int
     cluster: int  # How many blocks, one below the other, share their loads of `b`.
+    teams: int  # With 1, the consumers share each tile. With 2, each takes every other tile alone.
     stages: int  # How many steps along k fit in shared memory.
     slabs: int  # How many slabs each warp has for each output.
 
     @property
     def consumers(self) -> int:
         """The number of warpgroups that multiply."""
-        return self.rows // WGMMA_ROWS
+        return self.rows // WGMMA_ROWS if self.teams == 1 else self.teams
+
+    @property
+    def strips(self) -> int:
+        """How many strips of 64 rows a consumer has in a tile."""
+        return self.rows // WGMMA_ROWS * self.teams // self.consumers
 
     @property
     def consumer_warps(self) -> int:
-        return self.consumers * WARPGROUP // WARP
+        return self.consumers * GROUP_WARPS
 
     @property
     def threads(self) -> int:
@@ -57,13 +79,13 @@ class Config:
 def candidates(target: Target, outputs: int) -> list[Config]:
     """Every configuration that fits in shared memory, the larger tiles first."""
     found = []
-    for rows, columns in _TILES:
-        slabs = max(1, 2 // outputs)
-        room = target.near_bytes - _BARRIER_BYTES - outputs * slabs * rows // SLAB_ROWS * SLAB_BYTES
-        stages = min(room // ((rows + columns) // BOX * BOX_BYTES), _MOST_STAGES)
-        if stages >= _FEWEST_STAGES:
-            clusters = (1, 2) if columns > BOX else (1,)
-            found += [Config(rows, columns, cluster, stages, slabs) for cluster in clusters]
+    for shape in _SHAPES:
+        config = Config(*shape, stages=_MOST_STAGES, slabs=max(1, 2 // outputs))
+        room = (
+            target.near_bytes - _BARRIER_BYTES - outputs * config.slabs * config.consumer_warps * SLAB_BYTES
+        )
+        if (stages := min(room // config.stage_bytes, _MOST_STAGES)) >= _FEWEST_STAGES:
+            found.append(replace(config, stages=stages))
     return found
 
 
@@ -77,8 +99,12 @@ def _cycles(target: Target, product: Product, config: Config) -> float:
     (m, n, k), rows, columns = product.sizes, config.rows, config.columns
     tiles = product.batches * cdiv(m, rows * config.cluster) * cdiv(n, columns)
     waves = cdiv(tiles, target.units // config.cluster)
-    multiplying = rows * columns * BOX / _MULTIPLY_ADDS
-    reading = config.consumers * (WGMMA_ROWS + columns) * BOX * 2 / _SHARED_BYTES  # Each reads all of `b`.
-    loading = (rows + columns / config.cluster) * BOX * 2 / _CACHE_BYTES
-    step = max(multiplying, reading, loading)
-    return waves * (cdiv(k, BOX) * step + rows * columns / _RESULTS + _CYCLES_BETWEEN_TILES)
+    loaded = (rows + columns / config.cluster) / BOX * BOX_BYTES
+    step = max(rows * columns * BOX / _MULTIPLY_ADDS, loaded / _LOADED_BYTES) + loaded / _HIDDEN_BYTES
+    multiplying = cdiv(k, BOX) * step
+    matrices = [view for view in product.epilogue.views if view.in_memory and all(view.strides[-2:])]
+    moved = sum(view.dtype.itemsize for view in matrices)
+    finishing = config.strips * WGMMA_ROWS * columns * moved / _EPILOGUE_BYTES_OF_CONSUMER
+    # The Tensor Cores take every tile in turn, and a team takes its own from start to finish.
+    cycles = max(waves * multiplying + finishing, cdiv(waves, config.teams) * (multiplying + finishing))
+    return cycles + (config.cluster > 1) * _CYCLES_TO_START_CLUSTER

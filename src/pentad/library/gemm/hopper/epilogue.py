@@ -10,6 +10,7 @@ Stored from there, each instruction would write scraps of eight rows. So results
 shared memory, which the copy engine writes out while the warp goes on to its next tile.
 """
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -29,6 +30,7 @@ from pentad.library.gemm.hopper.tiles import Corner
 from pentad.library.operands import Ramp, Work
 from pentad.runtime.view import ALIGNMENT, View
 
+Sums = Sequence[Sequence[pl.Value]]  # A thread's, for each of its strips.
 _LINE = 128  # Bytes of the caches.
 
 
@@ -70,32 +72,37 @@ class Epilogue:
         slabs = [hopper.swizzled_shared((*shape, _slab_columns(x.dtype)), x.dtype) for x in work.outputs]
         return Epilogue(work, maps, tuple(of_block[warp] for of_block in slabs), config)
 
-    def prefetch(self, corner: Corner) -> None:
+    def prefetch(self, corners: Sequence[Corner]) -> None:
         """Asks for the inputs early. Otherwise all blocks would stand waiting for memory at once."""
-        for x in self.work.inputs:
+        for x, (batch, top, left) in itertools.product(self.work.inputs, corners):
             if isinstance(x, pl.Array) and _is(x.strides[-1], 1):
-                row, step = pl.minimum(corner.row + _lane() // 2, x.shape[-2] - 1), _LINE // x.dtype.itemsize
+                row, step = pl.minimum(top + _lane() // 2, x.shape[-2] - 1), _LINE // x.dtype.itemsize
                 for start in range(0, self.config.columns, 2 * step):
-                    column = pl.minimum(corner.column + start + _lane() % 2 * step, x.shape[-1] - 1)
-                    prefetch(x, (*corner.batch, row, column))
+                    column = pl.minimum(left + start + _lane() % 2 * step, x.shape[-1] - 1)
+                    prefetch(x, (*batch, row, column))
 
-    def finish(self, sums: Sequence[pl.Value], corner: Corner) -> None:
-        """Works through the warp's rows from `corner`, a box's width at a time to spare registers."""
-        first = Corner(corner.batch, corner.row + _lane() // 4, corner.column + _lane() % 4 * 2)
+    def finish(self, sums: Sums, corners: Sequence[Corner]) -> None:
+        """Works through the warp's rows of each strip, a box's width at a time to spare registers."""
         used: list[tuple[int, int]] = []  # The output and slab of each store so far.
-        for start in range(0, self.config.columns, BOX):
-            inputs = [_read(x, first, _pairs(start, start + BOX)) for x in self.work.inputs]
-            elements = zip(sums[start // 2 : (start + BOX) // 2], *inputs, strict=True)
-            results = [self.work.function(*element) for element in elements]
-            for output, values in enumerate(zip(*results, strict=True)):
-                width = self.slabs[output].shape[-1]
-                for offset in range(0, BOX, width):
-                    slab = self._free_slab(output, (start + offset) // width % self.config.slabs, used)
-                    _fill(slab, values[offset // 2 : (offset + width) // 2])
-                    self._write(output, slab, corner._replace(column=corner.column + start + offset))
+        for of_strip, corner in zip(sums, corners, strict=True):
+            for start in range(0, self.config.columns, BOX):
+                for output, values in enumerate(self._apply(of_strip, corner, start)):
+                    width = self.slabs[output].shape[-1]
+                    for offset in range(0, BOX, width):
+                        slab = self._free_slab(output, used)
+                        _fill(slab, values[offset // 2 : (offset + width) // 2])
+                        self._write(output, slab, corner._replace(column=corner.column + start + offset))
 
-    def _free_slab(self, output: int, number: int, used: list[tuple[int, int]]) -> pl.Array:
-        """Waits until the slab's last store has read it, and no longer."""
+    def _apply(self, sums: Sequence[pl.Value], corner: Corner, start: int) -> list[Sequence[pl.Value]]:
+        """Each output's values in a box's width of columns from `start`."""
+        first = Corner(corner.batch, corner.row + _lane() // 4, corner.column + _lane() % 4 * 2)
+        inputs = [_read(x, first, _pairs(start, start + BOX)) for x in self.work.inputs]
+        elements = zip(sums[start // 2 : (start + BOX) // 2], *inputs, strict=True)
+        return list(zip(*(self.work.function(*element) for element in elements), strict=True))
+
+    def _free_slab(self, output: int, used: list[tuple[int, int]]) -> pl.Array:
+        """The output's next slab, once its last store has read it. Later stores may still be under way."""
+        number = sum(earlier == output for earlier, _ in used) % self.config.slabs
         if not used:
             hopper.tma_wait(pending=0)  # For the tile before.
         elif (output, number) in used:

@@ -1,26 +1,29 @@
 """The kernel. Its warpgroups have different jobs, and meet only at the ring's barriers.
 
     producer    one thread has the copy engine fill stages, as far ahead as the ring allows
-    consumers   each multiplies 64 rows of every stage by all its columns, and then runs the epilogue
+    consumers   multiply the stages of a tile, in strips of 64 rows, and then run its epilogue
+
+The consumers either share a large tile, which loads the fewest bytes, or form two teams that take smaller
+tiles in turns, so that one team's epilogue runs while the other keeps the Tensor Cores busy.
 
 No thread touches a factor: boxes go from memory to the ring, and from there to the Tensor Cores. The copy
 engine fills what lies outside an array with zeros, so ragged edges need no code.
 """
 
-from collections.abc import Sequence
 from typing import Any
 
 from pentad import lang as pl
-from pentad.ir.instructions.hopper import WARPGROUP, WGMMA_DEPTH
+from pentad.ir.builder import Number
+from pentad.ir.instructions.hopper import WGMMA_DEPTH, WGMMA_ROWS
 from pentad.ir.instructions.thread import WARP
 from pentad.lang import hopper
 from pentad.lang.specialize import thread_template
 from pentad.lang.threads import shuffle
-from pentad.library.gemm.hopper.config import BOX, SLAB_ROWS
-from pentad.library.gemm.hopper.epilogue import Epilogue
+from pentad.library.gemm.hopper.config import BOX, GROUP_WARPS, SLAB_ROWS
+from pentad.library.gemm.hopper.epilogue import Epilogue, Sums
 from pentad.library.gemm.hopper.factors import Factor
-from pentad.library.gemm.hopper.ring import Ring, Turn
-from pentad.library.gemm.hopper.tiles import Tiles
+from pentad.library.gemm.hopper.ring import Place, Ring
+from pentad.library.gemm.hopper.tiles import Corner, Tiles
 from pentad.library.operands import Work
 
 # Three warpgroups start with 168 registers a thread. The consumers need 128 for their sums alone.
@@ -53,57 +56,66 @@ def hopper_gemm(
 
 @pl.function
 def _produce(a: Factor, b: Factor, tiles: Tiles, ring: Ring) -> None:
-    config, turn = ring.config, Turn()
+    config, place = ring.config, Place()
     for number in range(*tiles.share(config)):
         batch, row, column = tiles.corner(number, config)
         for step in range(tiles.steps):
-            ring.wait_until_empty(turn)
-            ring.full.arrive(turn.stage, expect=config.stage_bytes)
-            full, k = ring.full.address(turn.stage), step * BOX
+            ring.wait_until_empty(place)
+            ring.full.arrive(place.stage, expect=config.stage_bytes)
+            full, k = ring.full.address(place.stage), step * BOX
             for i in pl.static_range(config.rows // BOX):
-                hopper.tma_load(a.tensor, a.corner(batch, row + i * BOX, k), ring.a[turn.stage, i], full)
+                hopper.tma_load(a.tensor, a.corner(batch, row + i * BOX, k), ring.a[place.stage, i], full)
             for j in pl.static_range(config.columns // BOX):
-                corner, box = b.corner(batch, column + j * BOX, k), ring.b[turn.stage, j]
+                corner, box = b.corner(batch, column + j * BOX, k), ring.b[place.stage, j]
                 if config.cluster == 1:
                     hopper.tma_load(b.tensor, corner, box, full)
                 elif j % config.cluster == hopper.cluster_rank():  # The blocks take turns to load for all.
                     hopper.tma_load(b.tensor, corner, box, full, multicast=2**config.cluster - 1)
-            turn = ring.after(turn)
+            place = ring.after(place)
     if config.cluster > 1:  # This block must live until the others have stopped arriving at its barriers.
         for _ in range(config.stages):
-            ring.wait_until_empty(turn)
-            turn = ring.after(turn)
+            ring.wait_until_empty(place)
+            place = ring.after(place)
 
 
 @pl.function
 def _consume(a: Factor, b: Factor, tiles: Tiles, ring: Ring, epilogue: Epilogue, warp: pl.Value) -> None:
-    config, turn, group = ring.config, Turn(), warp // (WARPGROUP // WARP)
-    for number in range(*tiles.share(config)):
-        sums = _multiply(a, b, ring, turn, group, ())
-        corner = tiles.corner(number, config)
-        corner = corner._replace(row=corner.row + warp * SLAB_ROWS)
-        epilogue.prefetch(corner)
+    config, group = ring.config, warp // GROUP_WARPS
+    team, strip = (group, 0) if config.teams > 1 else (0, group)
+    start, stop, stride = tiles.share(config)
+    place, done = ring.skip(Place(), team * tiles.steps), 0
+    for number in range(start + team * stride, stop, config.teams * stride):
+        ring.take_baton(team, done)
+        sums = _multiply(a, b, ring, place, strip, [()] * config.strips)
+        batch, row, column = tiles.corner(number, config)
+        row += strip * WGMMA_ROWS + warp % GROUP_WARPS * SLAB_ROWS
+        corners = [Corner(batch, row + i * WGMMA_ROWS, column) for i in range(config.strips)]
+        epilogue.prefetch(corners)
         for _ in range(1, tiles.steps):
             # The next step is queued before waiting for the last, so the Tensor Cores never run dry.
-            sums = _multiply(a, b, ring, ring.after(turn), group, sums)
+            sums = _multiply(a, b, ring, ring.after(place), strip, sums)
             hopper.wgmma_wait(pending=1)
-            ring.release(turn)
-            turn = ring.after(turn)
-        sums = hopper.wgmma_wait(pending=0, sums=sums)
-        ring.release(turn)
-        turn = ring.after(turn)
-        epilogue.finish(sums, corner)
+            ring.release(place)
+            place = ring.after(place)
+        ring.pass_baton(team)
+        sums = [hopper.wgmma_wait(pending=0, sums=of_strip) for of_strip in sums]
+        ring.release(place)
+        epilogue.finish(sums, corners)
+        place, done = ring.skip(place, 1 + (config.teams - 1) * tiles.steps), done + 1
     hopper.tma_wait(pending=0)  # Shared memory must outlive the stores that read it.
 
 
-def _multiply(
-    a: Factor, b: Factor, ring: Ring, turn: Turn, group: pl.Value, sums: Sequence[pl.Value]
-) -> Sequence[pl.Value]:
+def _multiply(a: Factor, b: Factor, ring: Ring, place: Place, first_strip: Number, sums: Sums) -> Sums:
     """Starts to add one stage's product to the sums."""
-    ring.wait_until_full(turn)
+    sums, layouts = list(sums), (a.k_major, b.k_major)
+    ring.wait_until_full(place)
     hopper.wgmma_fence()
     for i in range(BOX // WGMMA_DEPTH):
-        left, right = a.slice(ring.a[turn.stage, group], i), b.slice(ring.b[turn.stage, 0], i)
-        sums = hopper.wgmma(left, right, sums, ring.config.columns, (a.k_major, b.k_major), panel=BOX * BOX)
+        right = b.slice(ring.b[place.stage, 0], i)
+        for strip in range(len(sums)):
+            left = a.slice(ring.a[place.stage, first_strip + strip], i)
+            sums[strip] = hopper.wgmma(
+                left, right, sums[strip], ring.config.columns, layouts, panel=BOX * BOX
+            )
     hopper.wgmma_commit()
     return sums
