@@ -67,6 +67,13 @@ def test_every_config_over_several_waves_and_bands(bench, rng, config):
 
 
 @pytest.mark.gpu
+@pytest.mark.parametrize("k", [8, 1096])
+def test_teams_keep_their_turns_with_fewer_or_more_steps_than_stages(bench, rng, k):
+    config = next(config for config in candidates(H100, 1) if config.teams == 2)
+    check_product(bench, rng, 2344, 3000, k, config=config)
+
+
+@pytest.mark.gpu
 @pytest.mark.parametrize(
     "sizes", [(3, 1, 1), (5, 8, 8), (131, 257, 67), (127, 509, 1031), (257, 61, 1)], ids=str
 )
@@ -195,6 +202,10 @@ def test_a_fused_epilogue_assembles_without_spills():
 
 def test_an_unaligned_output_assembles_without_spills():
     assert_assembles(described(4096, 4097, 512, layouts="rc"))
+
+
+def test_offsets_of_64_bits_assemble_without_spills():
+    assert_assembles(described(32768, 50257, 768, layouts="rc"))
 
 
 @pytest.mark.parametrize("layouts", LAYOUTS)

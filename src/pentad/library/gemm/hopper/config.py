@@ -38,7 +38,7 @@ _FEWEST_STAGES = 3
 # What one multiprocessor does in a cycle. The first is the hardware's; the rest were fitted on an H100.
 _MULTIPLY_ADDS = 2048
 _LOADED_BYTES = 64
-_EPILOGUE_BYTES_OF_CONSUMER = 32
+_EPILOGUE_BYTES = 64
 # Even loads that are hidden draw power, which lowers the clock: so many bytes cost a cycle.
 _HIDDEN_BYTES = 300
 _CYCLES_TO_START_CLUSTER = 500
@@ -104,7 +104,7 @@ def _cycles(target: Target, product: Product, config: Config) -> float:
     multiplying = cdiv(k, BOX) * step
     matrices = [view for view in product.epilogue.views if view.in_memory and all(view.strides[-2:])]
     moved = sum(view.dtype.itemsize for view in matrices)
-    finishing = config.strips * WGMMA_ROWS * columns * moved / _EPILOGUE_BYTES_OF_CONSUMER
+    finishing = rows * columns * moved * config.teams / _EPILOGUE_BYTES
     # The Tensor Cores take every tile in turn, and a team takes its own from start to finish.
     cycles = max(waves * multiplying + finishing, cdiv(waves, config.teams) * (multiplying + finishing))
     return cycles + (config.cluster > 1) * _CYCLES_TO_START_CLUSTER

@@ -170,8 +170,10 @@ def _copy_rows(slab: pl.Array, output: pl.Array, corner: Corner) -> None:
     for start in pl.static_range(0, slab.shape[-1], WARP):
         column = start + _lane()
         if column < pl.minimum(slab.shape[-1], output.shape[-1] - left):
-            for row in pl.static_range(SLAB_ROWS):
-                value = slab[hopper.swizzled(slab, row, column)]
-                store_vector(
-                    output, (*batch, top + row, left + column), [value], top + row < output.shape[-2]
-                )
+            if top + SLAB_ROWS <= output.shape[-2]:  # With no check between them, the loads overlap.
+                values = [slab[hopper.swizzled(slab, row, column)] for row in range(SLAB_ROWS)]
+                for row, value in enumerate(values):
+                    output[*batch, top + row, left + column] = value
+            else:
+                for row in range(output.shape[-2] - top):
+                    output[*batch, top + row, left + column] = slab[hopper.swizzled(slab, row, column)]
