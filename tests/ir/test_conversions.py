@@ -2,12 +2,12 @@
 
 import numpy as np
 import pytest
-from support.launching import Bench
 
 import pentad.lang as pl
 from pentad.ir.math import conversions
 from pentad.ir.types import bfloat16, float16, float32, float64
 from pentad.lang.specialize import DEFAULT_THREADS, tile_template
+from support.launching import Bench
 
 pytestmark = [
     pytest.mark.filterwarnings("ignore::RuntimeWarning"),

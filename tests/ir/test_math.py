@@ -4,12 +4,12 @@ import math
 
 import numpy as np
 import pytest
-from support.launching import Bench
 
 import pentad.lang as pl
 from pentad.ir.math import FUNCTIONS, floats
 from pentad.ir.types import as_dtype
 from pentad.lang.specialize import DEFAULT_THREADS, tile_template
+from support.launching import Bench
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 

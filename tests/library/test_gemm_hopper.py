@@ -4,8 +4,6 @@ import itertools
 
 import numpy as np
 import pytest
-from support.launching import Bench
-from support.ptxas import assemble
 
 from pentad import lang as pl
 from pentad.ir import TensorMap
@@ -17,6 +15,8 @@ from pentad.library.operands import Fused
 from pentad.runtime.view import Positions, Scalar, View
 from pentad.targets.cuda.architectures import cuda_target
 from pentad.targets.cuda.codegen import to_ptx
+from support.launching import Bench
+from support.ptxas import assemble
 
 H100 = cuda_target("sm_90a")
 LAYOUTS = ["".join(pair) for pair in itertools.product("rc", repeat=2)]  # Of a and b: by rows or by columns.

@@ -132,6 +132,12 @@ def subarray(x: Array, indices: Sequence[Number], check: bool = False) -> Array:
     return Array(emit("advance", x._pointer, offset), x.shape[rank:], x.strides[rank:], exists)
 
 
+def restride(x: Array, starts: Sequence[Number], shape: Sequence[Any], steps: Sequence[Number]) -> Array:
+    """The view whose element i is x[starts + i × steps]."""
+    strides = tuple(stride * step for stride, step in zip(x.strides, steps, strict=True))
+    return Array(subarray(x, starts)._pointer, tuple(shape), strides, x._exists)
+
+
 def _all_indices(x: Array, indices: Sequence[Number], mask: Any) -> tuple[Value, Value]:
     if len(indices) != x.ndim:
         raise KernelError(

@@ -144,7 +144,7 @@ class _Frame:
             case ast.Break() | ast.Continue():
                 self.variables[_EXIT] = _BROKE if isinstance(node, ast.Break) else _CONTINUED
             case ast.Assert():
-                self.assert_(node)
+                self.assertTrue(node)
             case ast.Raise() if len(cursor.open) > self.depth:
                 raise KernelError("`raise` cannot depend on a run-time value. Use `assert`.")
             case ast.Raise():

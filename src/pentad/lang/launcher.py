@@ -18,7 +18,7 @@ import numpy as np
 from pentad.errors import KernelError
 from pentad.ir.instructions.thread import WARP
 from pentad.ir.program import Level
-from pentad.ir.types import DType, Shape, as_dtype, float64, int32, int64
+from pentad.ir.types import DType, as_dtype, float64, int32, int64
 from pentad.lang import signature
 from pentad.lang.captures import Captures
 from pentad.lang.context import current
@@ -26,7 +26,7 @@ from pentad.lang.specialize import DEFAULT_THREADS, Template, Triple
 from pentad.runtime.device import Device, Plan
 from pentad.runtime.launch import Launch, Schedule
 from pentad.runtime.target import Target
-from pentad.runtime.view import Form, Memory, Scalar, View
+from pentad.runtime.view import Form, Scalar, View
 from pentad.targets import get_device
 
 const: TypeAlias = Annotated[Any, "const"]

@@ -54,8 +54,9 @@ def cdiv(a: Any, b: Any) -> Any:
     return (a + b - 1) // b
 
 
-def unravel(index: Value, shape: Sequence[Any]) -> list[Value]:
+def unravel(position: Number, shape: Sequence[Any]) -> list[Value]:
     """Internal: the coordinates of a row-major position. The first is not wrapped, and no size may be 0."""
+    index = as_value(position)
     coordinates, rest = [], index.to(unsigned(index.dtype.itemsize))
     for size in reversed(shape[1:]):
         quotient = elementwise("quot", rest, divisor := as_value(size, rest.dtype))

@@ -47,7 +47,7 @@ class Fused:
         return self.with_views([change(view) for view in self.views])
 
     def argument(self) -> Work:
-        return Work(self.function, tuple(map(_as_argument, self.inputs)), self.outputs)
+        return Work(self.function, tuple(map(as_argument, self.inputs)), self.outputs)
 
 
 class Ramp(NamedTuple):
@@ -65,7 +65,7 @@ class Ramp(NamedTuple):
         return sum(moved, self.start)
 
 
-def _as_argument(view: View) -> Any:
+def as_argument(view: View) -> Any:
     if isinstance(view.source, Memory | Scalar):
         return view if view.in_memory else view.source
     return Ramp(
@@ -110,11 +110,3 @@ def _read(operand: Any, at: Sequence[Number], shape: Shape, ragged: Any) -> Valu
             [*starts[:leading], *(positions(shape, i, s) for i, s in enumerate(starts[leading:]))]
         )
     return operand
-
-
-def size_class(size: int, largest: int, smallest: int = 1) -> int:
-    """A tile's size for `size` elements: one of a few powers of four below `largest`, so that few get compiled."""
-    tile = largest
-    while tile // 4 >= max(size, smallest):
-        tile //= 4
-    return tile

@@ -14,7 +14,7 @@ from pentad import lang as pl
 from pentad.ir.types import DType, accumulator
 from pentad.lang.scalars import unravel
 from pentad.lang.specialize import tile_template
-from pentad.lang.tiles import load_window, prefetch, scratch, store_window
+from pentad.lang.tiles import load_window, scratch, store_window
 from pentad.library.gemm.problem import Product
 from pentad.library.operands import Work
 from pentad.runtime.launch import Launch

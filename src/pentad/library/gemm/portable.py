@@ -5,7 +5,8 @@ from pentad.ir.types import accumulator
 from pentad.lang.scalars import unravel
 from pentad.lang.specialize import tile_template
 from pentad.library.gemm.problem import Product
-from pentad.library.operands import Work, size_class
+from pentad.library.operands import Work
+from pentad.library.sizes import covering
 from pentad.runtime.launch import Launch
 from pentad.runtime.target import Target
 
@@ -17,7 +18,7 @@ def suits(target: Target, product: Product) -> bool:
 def schedule(target: Target, product: Product) -> list[Launch]:
     m, n, _ = product.sizes
     tile = tuple(
-        size_class(size, largest, 8) for size, largest in zip(product.sizes, target.dot_tile, strict=True)
+        covering(size, largest, 8) for size, largest in zip(product.sizes, target.dot_tile, strict=True)
     )
     programs = product.batches * pl.cdiv(m, tile[0]) * pl.cdiv(n, tile[1])
     return [gemm.bind(target, programs, product.a, product.b, product.epilogue.argument(), tile)]

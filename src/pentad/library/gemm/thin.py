@@ -10,7 +10,8 @@ from pentad.lang.scalars import unravel
 from pentad.lang.specialize import tile_template
 from pentad.lang.tiles import load_window
 from pentad.library.gemm.problem import Product
-from pentad.library.operands import Work, size_class
+from pentad.library.operands import Work
+from pentad.library.sizes import covering
 from pentad.runtime.launch import Launch
 from pentad.runtime.target import Target
 
@@ -28,11 +29,11 @@ def schedule(target: Target, product: Product) -> list[Launch]:
         columns, depth = (
             (min(4, 8 // rows), 2 * target.lanes if rows == 1 else target.lanes) if vectors else (4, 512)
         )
-        depth = depth if vectors else size_class(k, depth, 32)
+        depth = depth if vectors else covering(k, depth, 32)
     else:
         kernel = scaled_rows
         wide = max(n * product.batches // (2 * target.units), 4 * target.lanes)
-        columns, depth = (size_class(min(n, wide), 1024, 16), 8) if vectors else (16, 128)
+        columns, depth = (covering(min(n, wide), 1024, 16), 8) if vectors else (16, 128)
     programs = product.batches * pl.cdiv(m, rows) * pl.cdiv(n, columns)
     return [
         kernel.bind(

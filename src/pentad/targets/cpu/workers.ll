@@ -181,7 +181,13 @@ advance:
   %following = getelementptr [2 x i64], ptr %pairs, i64 %count
   %next.function = load ptr, ptr %following
   %last = icmp eq ptr %next.function, null
-  br i1 %last, label %out, label %clock
+  ; After a failed check nothing more runs, so a training step with a bad label leaves the weights alone.
+  %status.word = getelementptr i64, ptr %words, i64 3
+  %status.at = load ptr, ptr %status.word
+  %status = load i32, ptr %status.at
+  %failed = icmp ne i32 %status, 0
+  %stop = or i1 %last, %failed
+  br i1 %stop, label %out, label %clock
 clock:
   %now = call i64 @microseconds()
   %elapsed = sub i64 %now, %began

@@ -1,0 +1,5 @@
+"""`python -m pentad` is the `pentad` command."""
+
+from pentad.cli import main
+
+main()

@@ -1,0 +1,60 @@
+"""Times contenders in turns, so that a machine's changing speed falls on all of them alike."""
+
+import importlib
+import importlib.util
+import statistics
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from pentad.runtime.device import Device
+
+_ROUNDS = 9
+_TURN_SECONDS = 0.1
+_REST_SECONDS = (
+    0.15  # Thread pools spin for a while after their work, and would take cores from the next turn.
+)
+
+
+@dataclass(frozen=True)
+class Contender:
+    name: str
+    run: Callable[[], Any]
+    wait: Callable[[], Any] = tuple  # Until the device has finished.
+
+
+def _seconds(contender: Contender, repeats: int) -> float:
+    start = time.perf_counter()
+    for _ in range(repeats):
+        contender.run()
+    contender.wait()
+    return (time.perf_counter() - start) / repeats
+
+
+def median_seconds(contenders: Sequence[Contender], rounds: int = _ROUNDS) -> list[float]:
+    """Each contender's time for one call, as a caller sees it: the median of its turns, after warming up."""
+    fastest = min(min(_seconds(contender, 1) for _ in range(2)) for contender in contenders)
+    repeats = max(1, min(1000, round(_TURN_SECONDS / fastest)))
+    turns: list[list[float]] = [[] for _ in contenders]
+    for number in range(rounds):
+        for i in range(len(contenders)):
+            place = (i + number) % len(contenders)
+            time.sleep(_REST_SECONDS)
+            turns[place].append(_seconds(contenders[place], repeats))
+    return [statistics.median(times) for times in turns]
+
+
+def installed(name: str) -> Any:
+    """A peer's module, or None."""
+    return importlib.import_module(name) if importlib.util.find_spec(name) else None
+
+
+def torch_for(device: Device) -> Any:
+    """PyTorch with as many threads as we have, if it is installed and has this device."""
+    torch = installed("torch")
+    if torch is None or not (device.shares_host_memory or torch.cuda.is_available()):
+        return None
+    if device.shares_host_memory:
+        torch.set_num_threads(device.target.units)
+    return torch

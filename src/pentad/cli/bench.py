@@ -1,0 +1,72 @@
+"""`pentad bench`."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Annotated, Any
+
+import typer
+
+from pentad.bench import gemm as gemm_benchmark
+from pentad.cli.options import DeviceOption, JsonOption, print_json, print_table, summary
+from pentad.errors import ArgumentError, DTypeError
+from pentad.ir.types import as_dtype
+from pentad.runtime.device import Device
+from pentad.targets import get_device
+
+app = typer.Typer(
+    help="Measure speed beside each peer that is installed, taking turns.", no_args_is_help=True
+)
+
+
+def _report(device: Device, rows: Sequence[Any], formats: dict[str, str], as_json: bool) -> None:
+    """`formats` gives each field's heading and format."""
+    if as_json:
+        return print_json(
+            {"device": device.name, "hardware": summary(device), "rows": list(map(asdict, rows))}
+        )
+    print(f"Device {summary(device)}")
+    return print_table(
+        list(formats), ([text.format(**asdict(row)) for text in formats.values()] for row in rows)
+    )
+
+
+@app.command()
+def gemm(
+    size: Annotated[
+        list[int] | None, typer.Option(help="A side of the square matrices. May be repeated.")
+    ] = None,
+    dtype: Annotated[list[str] | None, typer.Option(help="A float dtype. May be repeated.")] = None,
+    device: DeviceOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Square matrix products on random data, with each one's error against float64."""
+    chosen = get_device(device)
+    sizes, dtypes = gemm_benchmark.defaults(chosen)
+    sizes, dtypes = size or sizes, [as_dtype(name) for name in dtype or dtypes]
+    if not 1 <= min(sizes) <= max(sizes) <= 1 << 15:
+        raise ArgumentError(
+            f"A size is from 1 to 32,768, not {min(sizes) if min(sizes) < 1 else max(sizes)}."
+        )
+    if others := [each for each in dtypes if not each.is_float]:
+        raise DTypeError(f"This benchmark takes floats, not {others[0]}.")
+    formats = {"n": "{n}", "dtype": "{dtype}", "Library": "{library}", "GFLOP/s": "{gflops:,.1f}"}
+    formats |= {"Error": "{error:.1e}", "Pentad ÷ it": "{ratio:.2f}"}
+    _report(chosen, list(gemm_benchmark.measure(chosen, sizes, dtypes)), formats, as_json)
+
+
+@app.command()
+def generate(
+    model: Annotated[
+        str, typer.Argument(help="A model's name on Hugging Face, or a folder.")
+    ] = "openai-community/gpt2",
+    max_tokens: Annotated[int, typer.Option(min=2, help="The new tokens of each turn.")] = 32,
+    device: DeviceOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Greedy decoding in float32, and whether the tokens agree."""
+    from pentad.bench.generate import measure  # The hub would slow the start of every other command.
+
+    chosen = get_device(device)
+    formats = {"Library": "{library}", "Tokens/s": "{tokens_per_second:.1f}"}
+    formats |= {"Same tokens": "{same_tokens}", "Pentad ÷ it": "{ratio:.2f}"}
+    _report(chosen, measure(chosen, model, max_tokens), formats, as_json)

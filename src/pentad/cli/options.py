@@ -1,0 +1,42 @@
+"""The options and the output that the commands share."""
+
+import json
+from collections.abc import Iterable, Sequence
+from typing import Annotated, Any
+
+import typer
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from pentad.runtime.device import Device
+
+DeviceOption = Annotated[
+    str | None,
+    typer.Option(
+        "--device", help="cpu, cuda or cuda:N.", show_default="PENTAD_DEVICE, else cuda if present, else cpu"
+    ),
+]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+
+
+def summary(device: Device) -> str:
+    return f"{device.name}: {device.description}, {device.target.instruction_set}, {units(device)}"
+
+
+def units(device: Device) -> str:
+    count = device.target.units
+    return f"{count} {'multiprocessor' if device.target.has('threads') else 'worker'}{'s' * (count > 1)}"
+
+
+def print_json(result: Any) -> None:
+    print(json.dumps(result))
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    table = Table(*header, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for row in rows:
+        table.add_row(*row)
+    console = Console(markup=False, highlight=False)
+    console.width = console.width if console.is_terminal else 160  # A log has no reason to wrap.
+    console.print(table)

@@ -1,0 +1,89 @@
+"""A graph compiled for one device and for inputs of known forms."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from pentad.compiler.fuse import fuse
+from pentad.compiler.lower import Lowering
+from pentad.compiler.simplify import simplify
+from pentad.graph.node import Node, ancestors
+from pentad.graph.sources import encode
+from pentad.runtime.array import Array
+from pentad.runtime.device import Device
+from pentad.runtime.launch import Schedule
+from pentad.runtime.target import Target
+from pentad.runtime.view import Form, Memory, View
+
+
+class Program:
+    """The launches of a graph, and where its outputs lie. It needs a target, and no live device.
+
+    `assigns` pairs an output's position with that of the input whose new value it is.
+    """
+
+    def __init__(
+        self,
+        target: Target,
+        inputs: Sequence[Node],
+        forms: Sequence[Form],
+        outputs: Sequence[Node],
+        assigns: Sequence[tuple[int, int]] = (),
+    ) -> None:
+        outputs = simplify(outputs)
+        nodes, given = ancestors(outputs), [form.view() for form in forms]
+        replaces = [(outputs[new], inputs[old]) for new, old in assigns]
+        steps = fuse(nodes, set(outputs), {new for new, _ in replaces}, target.row_elements)
+        lowering = Lowering(target, nodes, steps, dict(zip(inputs, given, strict=True)), outputs, replaces)
+
+        self.outputs = [lowering.in_memory(node) for node in outputs]
+        for new, old in assigns:  # State keeps its form, so that the next call finds the same plan.
+            view = self.outputs[new]
+            if view != given[old] and not (view.is_row_major and view.starts_aligned):
+                self.outputs[new] = lowering.copy(view)
+        self.memories = list(dict.fromkeys(_memory(view) for view in [*given, *self.outputs]))
+        self.overwritten = [i for i, view in enumerate(given) if view.source in lowering.overwritten]
+        self.numbers = list(lowering.numbers)
+        self.schedule = Schedule(lowering.launches, [*self.memories, *lowering.numbers.values()])
+
+
+def _memory(view: View) -> Memory:
+    assert isinstance(view.source, Memory)
+    return view.source
+
+
+class Executable:
+    def __init__(
+        self,
+        device: Device,
+        inputs: Sequence[Node],
+        forms: Sequence[Form],
+        outputs: Sequence[Node],
+        assigns: Sequence[tuple[int, int]] = (),
+    ) -> None:
+        program = Program(device.target, inputs, forms, outputs, assigns)
+        self.device, self.schedule = device, program.schedule
+        self.overwritten = program.overwritten  # The caller must be the only holder of these inputs.
+        self._plan = device.plan(program.schedule) if program.schedule.launches else None
+        self._sizes = [memory.nbytes for memory in program.memories[len(inputs) :]]
+        self._numbers = [(number.position, number.dtype) for number in program.numbers]
+        places = {memory: i for i, memory in enumerate(program.memories)}
+        self._outputs = [
+            (
+                places[_memory(v)],
+                v.offset * v.dtype.itemsize,
+                Form(v.dtype, v.shape, v.strides, v.starts_aligned),
+            )
+            for v in program.outputs
+        ]
+
+    def run(self, arrays: Sequence[Array], numbers: Sequence[float] = ()) -> list[Array]:
+        device = self.device
+        buffers = [array.buffer for array in arrays]
+        addresses = [array.address for array in arrays]
+        for size in self._sizes:
+            buffers.append(buffer := device.pool.allocate(size))
+            addresses.append(buffer.address)
+        if self._plan:
+            self._plan.run(addresses + [encode(numbers[i], dtype) for i, dtype in self._numbers])
+        return [Array(device, buffers[i], addresses[i] + offset, form) for i, offset, form in self._outputs]

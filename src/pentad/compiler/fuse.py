@@ -1,0 +1,122 @@
+"""Groups nodes into steps, so that values pass between the nodes of a step without going through memory.
+
+The graph is walked from its outputs. A node joins the earliest step that uses it, if that step can compute
+it, and is also stored if anything else uses it. A step runs where its last node stood, which is after all of
+its inputs and before all of its other users, so no cycle can form.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+
+from pentad.graph.node import Elementwise, LibraryOp, Node, Update
+from pentad.graph.reductions import Reduce
+from pentad.graph.views import Broadcast
+from pentad.ir.types import Shape
+
+_MOST_NODES = 96  # In a step. Beyond this, compiling takes longer than the traffic that it saves.
+
+
+@dataclass(eq=False)
+class Step:
+    """Elementwise nodes of one `shape`, and at most one of the following.
+
+    head       an op of the library, whose epilogue they are, or an update
+    reduction  a reduction of any axes, which they feed
+    by_rows    any number of reductions of a short last axis, and elementwise nodes on their results
+    """
+
+    position: int
+    shape: Shape
+    nodes: list[Node] = field(default_factory=list)
+    outputs: list[Node] = field(default_factory=list)
+    head: Node | None = None
+    reduction: Node | None = None
+    by_rows: bool = False
+    assigns: bool = False  # Whether it computes the new value of some state.
+
+    @property
+    def is_plain(self) -> bool:
+        return self.head is None and self.reduction is None and not self.by_rows
+
+    def inputs(self) -> list[Node]:
+        """What the step reads from outside, apart from its head's operands."""
+        inside = set(self.nodes)
+        used = (self.operand(x, inside) for node in self.nodes if node is not self.head for x in node.inputs)
+        return list(dict.fromkeys(x for x in used if x not in inside))
+
+    @staticmethod
+    def operand(x: Node, inside: Collection[Node]) -> Node:
+        """A row's result needs no broadcast inside its step: tiles broadcast by themselves."""
+        return x.inputs[0] if isinstance(x.op, Broadcast) and x.inputs[0] in inside else x
+
+
+def _per_row(shape: Shape) -> Shape:
+    return (*shape[:-1], 1)
+
+
+def fuse(
+    nodes: Sequence[Node], outputs: Collection[Node], assigned: Collection[Node], longest_row: int
+) -> list[Step]:
+    """`nodes` is the whole graph, oldest first. Views and inputs belong to no step."""
+
+    def reduces_rows(node: Node) -> bool:
+        axes = node.op.axes if isinstance(node.op, Reduce) else ()
+        return axes == (node.ndim - 1,) and 0 < node.inputs[0].shape[-1] <= longest_row
+
+    from_rows: set[Node] = set()
+    for node in nodes:
+        if reduces_rows(node) or (isinstance(node.op, Elementwise) and not from_rows.isdisjoint(node.inputs)):
+            from_rows.add(node)
+
+    def can_join(node: Node, step: Step, stored: bool) -> bool:
+        if len(step.nodes) >= _MOST_NODES:
+            return False
+        if isinstance(node.op, LibraryOp):
+            # A weight's gradient would wait for the optimizer's step, and keep its operands alive until then.
+            return node.op.takes_epilogue and step.is_plain and node.shape == step.shape and not step.assigns
+        if isinstance(node.op, Elementwise) and node.shape == step.shape:
+            return not (step.reduction and stored)
+        if node not in from_rows or step.head or step.reduction or node.shape != _per_row(step.shape):
+            return False
+        return isinstance(node.op, Elementwise) or step.shape in (node.inputs[0].shape, node.shape)
+
+    # For each node: the steps that could take it from registers, and the first that needs it in memory.
+    users: defaultdict[Node, set[Step]] = defaultdict(set)
+    needed: dict[Node, int] = dict.fromkeys(outputs, len(nodes))
+
+    def need(node: Node, position: int) -> None:
+        needed[node] = min(position, needed.get(node, position))
+
+    steps = []
+    for position, node in reversed(list(enumerate(nodes))):
+        if not isinstance(node.op, Elementwise | Reduce | LibraryOp | Update):
+            for x in node.inputs:
+                spreads_rows = isinstance(node.op, Broadcast) and x.shape == _per_row(node.shape)
+                users[x] |= users[node] if spreads_rows else set()
+                for at in [*(() if spreads_rows else (s.position for s in users[node])), needed.get(node)]:
+                    if at is not None:
+                        need(x, at)
+            continue
+        step = min(users[node], key=lambda user: user.position, default=None)
+        stored = node in needed or len(users[node]) > 1
+        if step is None or step.position >= needed.get(node, len(nodes)) or not can_join(node, step, stored):
+            steps.append(step := Step(position, node.shape))
+            stored = True
+        step.nodes.insert(0, node)
+        step.outputs += [node] * stored
+        step.assigns |= node in assigned
+        if isinstance(node.op, LibraryOp | Update):
+            step.head = node
+        elif isinstance(node.op, Reduce):
+            step.shape = node.inputs[0].shape
+            step.reduction = None if reduces_rows(node) else node
+        step.by_rows |= reduces_rows(node) or (isinstance(node.op, Elementwise) and node.shape != step.shape)
+        for x in node.inputs:
+            if step.head is node:
+                need(x, step.position)
+            else:
+                users[x].add(step)
+    return sorted(steps, key=lambda step: step.position)

@@ -1,0 +1,163 @@
+"""Turns steps into launches: gives each stored node its memory and layout, and reuses memory for updates."""
+
+from collections.abc import Mapping, Sequence
+
+from pentad.compiler.fuse import Step
+from pentad.compiler.recipe import Recipe
+from pentad.graph.kernels import Part
+from pentad.graph.node import LibraryOp, Node, Update, ViewOp
+from pentad.graph.reductions import Reduce
+from pentad.graph.sources import NumberInput
+from pentad.graph.views import Reshape
+from pentad.library import fused
+from pentad.library.operands import Fused
+from pentad.runtime.launch import Launch
+from pentad.runtime.target import Target
+from pentad.runtime.view import Memory, Scalar, View
+
+
+class Lowering:
+    """`inputs` gives the views of the graph's inputs. `replaces` maps each output that is the new value of
+    some state to the input that held the old one, whose memory may then be overwritten.
+    """
+
+    def __init__(
+        self,
+        target: Target,
+        nodes: Sequence[Node],
+        steps: Sequence[Step],
+        inputs: Mapping[Node, View],
+        outputs: Sequence[Node],
+        replaces: Sequence[tuple[Node, Node]],
+    ) -> None:
+        self.launches: list[Launch] = []
+        self.numbers: dict[NumberInput, Scalar] = {}
+        self._target, self._views, self._parts = target, dict(inputs), dict[Node, list[View]]()
+        self._old_state = dict(replaces)
+        self.overwritten: set[object] = set()  # The memories that took a second value.
+        self._read_only = {view.source for node, view in inputs.items()} - {
+            inputs[old].source for _, old in replaces
+        }
+        # A node that is returned, or that a reshape would have to copy otherwise, is stored row-major.
+        self._row_major = {*outputs, *(node.inputs[0] for node in nodes if _merges_axes(node))}
+
+        # A view reads the memory of its base. That memory's value is dead after the last step that reads it.
+        self._base: dict[Node, Node] = {}
+        for node in nodes:
+            self._base[node] = (
+                self._base[node.inputs[0]] if isinstance(node.op, ViewOp) and node.inputs else node
+            )
+        self._last_read = {
+            self._base[x]: step.position
+            for step in steps
+            for x in (*step.inputs(), *(step.head.inputs if step.head else ()))
+        } | {self._base[node]: len(nodes) for node in outputs}
+
+        for step in steps:
+            if step.head and isinstance(step.head.op, Update):
+                self._update(step, step.head, step.head.op)
+            else:
+                self._compute(step)
+
+    def view(self, node: Node) -> View:
+        chain = []
+        while node not in self._views and isinstance(node.op, ViewOp) and node.inputs:
+            chain.append(node)
+            node = node.inputs[0]
+        if node not in self._views:
+            self._views[node] = self._source(node)
+        view = self._views[node]
+        for link in reversed(chain):
+            assert isinstance(link.op, ViewOp)
+            found = link.op.view(view) or link.op.view(self.copy(view))
+            assert found is not None
+            view = self._views[link] = found
+        return view
+
+    def _source(self, node: Node) -> View:
+        if isinstance(node.op, NumberInput):
+            return View.repeat(self.numbers.setdefault(node.op, Scalar(node.dtype)), ())
+        if isinstance(node.op, Part):
+            return self._parts[node.inputs[0]][node.op.position]
+        view = node.op.view() if isinstance(node.op, ViewOp) else None
+        assert view is not None, f"no step computes {node}"
+        return view
+
+    def copy(self, view: View) -> View:
+        """The same elements in new, row-major memory."""
+        new = View.empty(view.shape, view.dtype)
+        self.launches += fused.copy(self._target, view, new)
+        return new
+
+    def in_memory(self, node: Node) -> View:
+        if not self.view(node).in_memory:
+            return self.copy(self.view(node))
+        return self.view(node)
+
+    def _is_dead_after(self, step: Step, node: Node) -> bool:
+        view = self.view(node)
+        writable = isinstance(view.source, Memory) and view.source not in self._read_only and view.is_dense
+        return writable and self._last_read.get(self._base.get(node, node), -1) <= step.position
+
+    def _update(self, step: Step, node: Node, op: Update) -> None:
+        views = [self.view(x) if i in op.updated() else self.in_memory(x) for i, x in enumerate(node.inputs)]
+        for i in op.updated():
+            # As in x[1:] = x[:-1], another operand may read the memory that is about to change.
+            shared = any(view.source is views[i].source for j, view in enumerate(views) if j != i)
+            if shared or not self._is_dead_after(step, node.inputs[i]):
+                views[i] = self.copy(views[i])
+            self.overwritten.add(views[i].source)
+        self.launches += op.launches(self._target, views)
+        self._views[node], self._parts[node] = views[0], views
+
+    def _compute(self, step: Step) -> None:
+        nodes = step.inputs()
+        inputs = [self.view(x).broadcast_to(step.shape) for x in nodes]
+        head = step.head.op if step.head else None
+        order = (
+            head.order(len(step.shape))
+            if isinstance(head, LibraryOp)
+            else _leading_order(inputs, len(step.shape))
+        )
+        for node in step.outputs:
+            self._views[node] = self._old_memory(step, node, inputs) or View.empty(
+                node.shape, node.dtype, None if node in self._row_major else order
+            )
+        work = Fused(Recipe.of(step, nodes), tuple(inputs), tuple(self._views[node] for node in step.outputs))
+        if step.head and isinstance(head, LibraryOp):
+            operands = [self.in_memory(x) for x in step.head.inputs]
+            launches = head.launches(self._target, operands, work)
+        elif step.reduction and isinstance(step.reduction.op, Reduce):
+            launches = fused.reduce(self._target, work, step.reduction.op.axes, step.reduction.op.combine)
+        elif step.by_rows:
+            launches = fused.rows(self._target, work, step.shape[-1])
+        else:
+            launches = fused.elementwise(self._target, work)
+        self.launches += launches
+
+    def _old_memory(self, step: Step, node: Node, inputs: Sequence[View]) -> View | None:
+        """Where the old value of the state lies, if each element can be overwritten right after it is read."""
+        old = self._old_state.get(node)
+        if old is None or not step.is_plain or not self._is_dead_after(step, old):
+            return None
+        view = self.view(old)
+        if view.source in self.overwritten or any(x.source is view.source and x != view for x in inputs):
+            return None
+        self.overwritten.add(view.source)
+        return view
+
+
+def _merges_axes(node: Node) -> bool:
+    if not isinstance(node.op, Reshape):
+        return False
+    return sum(size > 1 for size in node.shape) < sum(size > 1 for size in node.inputs[0].shape)
+
+
+def _leading_order(inputs: Sequence[View], rank: int) -> Sequence[int]:
+    """Results follow the layout of the first input that has all its elements in memory, so channels stay last."""
+    whole = (
+        view
+        for view in inputs
+        if view.in_memory and all(s or n == 1 for n, s in zip(view.shape, view.strides, strict=True))
+    )
+    return next((view.order for view in whole), range(rank))

@@ -1,0 +1,8 @@
+"""The graph: nodes, and the ops that make them. Internal.
+
+An op says everything about itself in one place: the shape of its result, its derivative, and how it runs.
+Beside each family of ops stand the functions that check arguments, promote and broadcast, so that an op's
+operands always fit it exactly.
+"""
+
+from pentad.graph import elementwise, products, reductions  # noqa: F401  (They give nodes their operators.)

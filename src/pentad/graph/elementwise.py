@@ -1,0 +1,268 @@
+"""Elementwise ops, each with its kernel code and its derivative, and the functions that apply them."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from pentad import lang as pl
+from pentad.errors import DTypeError
+from pentad.graph.node import OPERATORS, Elementwise, Gradients, Node, Result, op
+from pentad.graph.promotion import broadcast_shapes, floating, result_dtype
+from pentad.graph.sources import Operand, scalar
+from pentad.graph.views import broadcast_to
+from pentad.ir.builder import Value
+from pentad.ir.types import DType, bool_, float64
+
+
+@op
+class Cast(Elementwise):
+    dtype: DType
+
+    def infer(self, x: Node) -> Result:
+        return x.shape, self.dtype
+
+    def emit(self, x: Value) -> Value:
+        return x.to(self.dtype)
+
+    def backward(self, node: Node, gradient: Node) -> Gradients:
+        return [astype(gradient, node.inputs[0].dtype)]
+
+
+def astype(x: Operand, dtype: DType) -> Node:
+    return scalar(x, dtype) if not isinstance(x, Node) else x if x.dtype is dtype else Cast(dtype)(x)
+
+
+def _shapes(*operands: Operand) -> list[tuple[int, ...]]:
+    return [x.shape if isinstance(x, Node) else () for x in operands]
+
+
+def _register(name: str, instance: Elementwise, kinds: str) -> None:
+    """Offers an op as the function `name`, which promotes and broadcasts operands of these `kinds`."""
+
+    def promoted(*operands: Operand) -> Node:
+        dtype = floating(result_dtype(*operands)) if kinds == "float" else result_dtype(*operands)
+        if dtype.kind not in kinds.split():
+            raise DTypeError(f"{name} is not defined for {dtype}. Convert with astype first.")
+        shape = broadcast_shapes(name, _shapes(*operands))
+        return instance(*(broadcast_to(astype(x, dtype), shape) for x in operands))
+
+    OPERATORS[name] = promoted
+
+
+def function(name: str, kinds: str = "int uint float") -> Callable[[type[Elementwise]], type[Elementwise]]:
+    def register(cls: type[Elementwise]) -> type[Elementwise]:
+        _register(name, op(cls)(), kinds)
+        return cls
+
+    return register
+
+
+def apply(name: str, *operands: Operand) -> Node:
+    return OPERATORS[name](*operands)
+
+
+ANY, BITS, INTEGERS = "bool int uint float", "bool int uint", "int uint"
+
+
+@function("add", ANY)
+class Add(Elementwise):
+    def emit(self, a: Value, b: Value) -> Value:
+        return a + b
+
+    def derivative(self, a: Node, b: Node, result: Node) -> Any:
+        return 1, 1
+
+
+@function("subtract")
+class Subtract(Elementwise):
+    def emit(self, a: Value, b: Value) -> Value:
+        return a - b
+
+    def derivative(self, a: Node, b: Node, result: Node) -> Any:
+        return 1, -1
+
+
+@function("multiply", ANY)
+class Multiply(Elementwise):
+    def emit(self, a: Value, b: Value) -> Value:
+        return a * b
+
+    def derivative(self, a: Node, b: Node, result: Node) -> Any:
+        return b, a
+
+
+@function("divide", "float")
+class Divide(Elementwise):
+    def emit(self, a: Value, b: Value) -> Value:
+        return a / b
+
+    def backward(self, node: Node, gradient: Node) -> Gradients:
+        share = gradient / node.inputs[1]
+        return [share, -share * node]
+
+
+def divide(a: Operand, b: Operand, of_floats: Callable[..., Node] = OPERATORS["divide"]) -> Node:
+    return (
+        of_floats(a, b) if result_dtype(a, b).is_float else of_floats(astype(a, float64), astype(b, float64))
+    )
+
+
+@function("floor_divide", INTEGERS)
+class FloorDivide(Elementwise):
+    def emit(self, a: Value, b: Value) -> Value:
+        return a // b
+
+
+@function("remainder", INTEGERS)
+class Remainder(Elementwise):
+    def emit(self, a: Value, b: Value) -> Value:
+        return a % b
+
+
+@function("pow", "float")
+class Power(Elementwise):
+    def emit(self, a: Value, b: Value) -> Value:
+        return a**b
+
+    def derivative(self, a: Node, b: Node, result: Node) -> Any:
+        # The guards give the limits at a zero exponent and at a zero base, where the formulas give NaN.
+        return b * a ** where(equal(b, 0), 1, b - 1), result * log(where(equal(a, 0), 1, a))
+
+
+@op
+class WholePower(Elementwise):
+    """An exponent that is known, so that `x ** 2` is one product."""
+
+    exponent: int
+
+    def emit(self, x: Value) -> Value:
+        return x**self.exponent
+
+    def derivative(self, x: Node, result: Node) -> Any:
+        return self.exponent * x ** (self.exponent - 1) if self.exponent else None
+
+
+def power(a: Operand, b: Operand, of_floats: Callable[..., Node] = OPERATORS["pow"]) -> Node:
+    dtype = result_dtype(a, b)
+    if isinstance(b, int | float) and b >= 0 and (b in (0, 1, 2, 3) or dtype.is_integer):
+        return WholePower(int(b))(astype(a, dtype))
+    if not dtype.is_float:
+        raise DTypeError(f"A power of {dtype} needs a Python integer that is not negative as its exponent.")
+    return of_floats(a, b)
+
+
+@function("negative")
+class Negative(Elementwise):
+    def emit(self, x: Value) -> Value:
+        return -x
+
+    def derivative(self, x: Node, result: Node) -> Any:
+        return -1
+
+
+@function("abs", ANY)
+class Abs(Elementwise):
+    def emit(self, x: Value) -> Value:
+        return abs(x)
+
+    def derivative(self, x: Node, result: Node) -> Any:
+        return astype(x > 0, x.dtype) - astype(x < 0, x.dtype)
+
+
+class _Extreme(Elementwise):
+    def derivative(self, a: Node, b: Node, result: Node) -> Any:
+        # A tie splits the gradient, as in PyTorch.
+        share = where(equal(a, b), 0.5, astype(equal(a, result), a.dtype))
+        return share, 1 - share
+
+
+@function("maximum", ANY)
+class Maximum(_Extreme):
+    def emit(self, a: Value, b: Value) -> Value:
+        return pl.maximum(a, b)
+
+
+@function("minimum", ANY)
+class Minimum(_Extreme):
+    def emit(self, a: Value, b: Value) -> Value:
+        return pl.minimum(a, b)
+
+
+@op
+class Where(Elementwise):
+    def infer(self, condition: Node, a: Node, b: Node) -> Result:
+        return a.shape, a.dtype
+
+    def emit(self, condition: Value, a: Value, b: Value) -> Value:
+        return pl.where(condition, a, b)
+
+    def backward(self, node: Node, gradient: Node) -> Gradients:
+        condition = node.inputs[0]
+        return [None, where(condition, gradient, 0), where(condition, 0, gradient)]
+
+
+def where(condition: Operand, a: Operand, b: Operand) -> Node:
+    dtype, shape = result_dtype(a, b), broadcast_shapes("where", _shapes(condition, a, b))
+    return Where()(
+        *(broadcast_to(x, shape) for x in (astype(condition, bool_), astype(a, dtype), astype(b, dtype)))
+    )
+
+
+# Functions of one float: the kernel code, and the derivative from x and the result y.
+_SMOOTH: dict[str, tuple[Callable[[Value], Value], Callable[[Node, Node], Node]]] = {
+    "exp": (pl.exp, lambda x, y: y),
+    "expm1": (pl.expm1, lambda x, y: apply("exp", x)),
+    "log": (pl.log, lambda x, y: 1 / x),
+    "log1p": (pl.log1p, lambda x, y: 1 / (1 + x)),
+    "sqrt": (pl.sqrt, lambda x, y: 0.5 / y),
+    "tanh": (pl.tanh, lambda x, y: 1 - y * y),
+    "erf": (pl.erf, lambda x, y: 2 / math.sqrt(math.pi) * exp(-x * x)),
+    "sin": (pl.sin, lambda x, y: apply("cos", x)),
+    "cos": (pl.cos, lambda x, y: -apply("sin", x)),
+}
+
+
+@op
+class Smooth(Elementwise):
+    name: str
+
+    def emit(self, x: Value) -> Value:
+        return _SMOOTH[self.name][0](x)
+
+    def derivative(self, x: Node, result: Node) -> Any:
+        return _SMOOTH[self.name][1](x, result)
+
+
+# Functions without a derivative: the kernel code, the kinds of operand, and whether the result is a bool.
+_DISCRETE: dict[str, tuple[Callable[..., Value], str, bool]] = {
+    "less": (lambda a, b: a < b, ANY, True),
+    "less_equal": (lambda a, b: a <= b, ANY, True),
+    "equal": (lambda a, b: a == b, ANY, True),
+    "not_equal": (lambda a, b: a != b, ANY, True),
+    "bitwise_and": (lambda a, b: a & b, BITS, False),
+    "bitwise_or": (lambda a, b: a | b, BITS, False),
+    "bitwise_xor": (lambda a, b: a ^ b, BITS, False),
+    "bitwise_invert": (lambda x: ~x, BITS, False),
+    "bitwise_left_shift": (lambda a, b: a << b, INTEGERS, False),
+    "bitwise_right_shift": (lambda a, b: a >> b, INTEGERS, False),
+}
+
+
+@op
+class Discrete(Elementwise):
+    name: str
+
+    def infer(self, *inputs: Node) -> Result:
+        return inputs[0].shape, bool_ if _DISCRETE[self.name][2] else inputs[0].dtype
+
+    def emit(self, *operands: Value) -> Value:
+        return _DISCRETE[self.name][0](*operands)
+
+
+for _name in _SMOOTH:
+    _register(_name, Smooth(_name), "float")
+for _name, (_, _kinds, _) in _DISCRETE.items():
+    _register(_name, Discrete(_name), _kinds)
+OPERATORS.update(divide=divide, pow=power, where=where)
+exp, log, sqrt, tanh, erf = (OPERATORS[name] for name in ("exp", "log", "sqrt", "tanh", "erf"))
+equal, not_equal, maximum = (OPERATORS[name] for name in ("equal", "not_equal", "maximum"))

@@ -1,0 +1,43 @@
+"""A user's kernel as an op. Each array that it writes is a result."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from pentad.errors import TraceError
+from pentad.graph.node import Gradients, Node, Op, Result, Update, op
+from pentad.lang.launcher import Call
+from pentad.runtime.launch import Launch
+from pentad.runtime.target import Target
+from pentad.runtime.view import View
+
+
+@dataclass(frozen=True, eq=False)
+class KernelCall(Update):
+    call: Call
+    numbers: tuple[float, ...]
+    arrays: tuple[
+        int, ...
+    ]  # For each of the kernel's arrays, which input it is. One tensor may be passed twice.
+    written: tuple[int, ...]
+    has_parts = True
+
+    def updated(self) -> Sequence[int]:
+        return self.written
+
+    def launches(self, target: Target, inputs: Sequence[View]) -> list[Launch]:
+        return [self.call.bind(target, [inputs[i] for i in self.arrays], self.numbers, False)[0]]
+
+
+@op
+class Part(Op):
+    """The new value of input `position` of an `Update`."""
+
+    position: int
+
+    def infer(self, update: Node) -> Result:
+        return update.inputs[self.position].shape, update.inputs[self.position].dtype
+
+    def backward(self, node: Node, gradient: Node) -> Gradients:
+        update = node.inputs[0].op
+        assert isinstance(update, KernelCall)
+        raise TraceError(f"grad cannot differentiate the kernel {update.call.template.function.__name__}.")

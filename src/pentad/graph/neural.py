@@ -1,0 +1,267 @@
+"""The named ops of neural networks, each with its definition in simpler ops.
+
+The compiler fuses a definition over short rows into one kernel. 16-bit inputs are computed in float32.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from pentad import lang as pl
+from pentad.errors import ArgumentError, DTypeError, ShapeError
+from pentad.graph.elementwise import astype, equal, erf, exp, log, not_equal, sqrt, tanh, where
+from pentad.graph.indexing import take, take_along_axis
+from pentad.graph.node import Composite, Elementwise, Gradients, Node, op
+from pentad.graph.products import matmul
+from pentad.graph.promotion import resolve_axis
+from pentad.graph.reductions import max_, mean, sum_, var, widened
+from pentad.graph.sources import Iota, Number, Operand
+from pentad.graph.views import matrix_transpose, move_axis, reshape, stop_gradient
+from pentad.ir.builder import Value
+from pentad.ir.types import Shape, bool_, int32, int64
+
+
+def require_float(name: str, x: Node) -> Node:
+    if not x.dtype.is_float:
+        raise DTypeError(f"{name} is not defined for {x.dtype}. Convert with astype first.")
+    return x
+
+
+@op
+class Relu(Elementwise):
+    def emit(self, x: Value) -> Value:
+        return pl.maximum(0, x)
+
+    def backward(self, node: Node, gradient: Node) -> Gradients:
+        return [where(node <= 0, 0, gradient)]  # By the result, so that the input need not be kept.
+
+
+@op
+class Gelu(Composite):
+    approximate: bool
+
+    def define(self, x: Node) -> Node:
+        y = widened(require_float("gelu", x))
+        curve = (
+            tanh(math.sqrt(2 / math.pi) * (y + 0.044715 * y**3))
+            if self.approximate
+            else erf(y * math.sqrt(0.5))
+        )
+        return astype(0.5 * y * (1 + curve), x.dtype)
+
+
+def _shifted(x: Node) -> Node:
+    """Each row less its maximum, so that `exp` cannot overflow."""
+    return widened(x) - widened(stop_gradient(max_(x, -1, True)))
+
+
+@op
+class Softmax(Composite):
+    """Along the last axis."""
+
+    zero_if_masked: bool = False  # A row of only -inf gives zeros, and not NaN.
+
+    def define(self, x: Node) -> Node:
+        powers = exp(_shifted(x))
+        result = powers * (1 / sum_(powers, -1, True))
+        return astype(
+            where(equal(max_(x, -1, True), -math.inf), 0, result) if self.zero_if_masked else result, x.dtype
+        )
+
+    def backward(self, node: Node, gradient: Node) -> Gradients:
+        y, g = widened(node), widened(gradient)
+        return [astype(y * (g - sum_(g * y, -1, True)), node.dtype)]
+
+
+@op
+class LogSoftmax(Composite):
+    def define(self, x: Node) -> Node:
+        shifted = _shifted(x)
+        return astype(shifted - log(sum_(exp(shifted), -1, True)), x.dtype)
+
+    def backward(self, node: Node, gradient: Node) -> Gradients:
+        g = widened(gradient)
+        return [astype(g - exp(widened(node)) * sum_(g, -1, True), node.dtype)]
+
+
+def along(x: Node, name: str, of_rows: Callable[[Node], Node], axis: int) -> Node:
+    """Applies an op of the last axis along any."""
+    axis = resolve_axis(name, axis, require_float(name, x).shape)
+    return move_axis(of_rows(move_axis(x, axis, x.ndim - 1)), x.ndim - 1, axis) if x.size else x
+
+
+@op
+class Standardize(Composite):
+    """Mean 0 and variance 1 over `axes`: the core of layer norm and batch norm."""
+
+    axes: tuple[int, ...]
+    eps: float
+
+    def _centred_and_scale(self, x: Node) -> tuple[Node, Node]:
+        centred = x - mean(x, self.axes, True)  # First, because the mean of squares would cancel.
+        return centred, 1 / sqrt(mean(centred**2, self.axes, True) + self.eps)
+
+    def define(self, x: Node) -> Node:
+        centred, scale = self._centred_and_scale(x)
+        return centred * scale
+
+    def backward(self, node: Node, gradient: Node) -> Gradients:
+        _, scale = self._centred_and_scale(node.inputs[0])
+        return [
+            scale
+            * (gradient - mean(gradient, self.axes, True) - node * mean(gradient * node, self.axes, True))
+        ]
+
+
+def scale_and_shift(
+    name: str, x: Node, weight: Node | None, bias: Node | None, given: Shape, shape: Shape
+) -> Node:
+    for what, y in (("weight", weight), ("bias", bias)):
+        if y is not None and y.shape != given:
+            raise ShapeError(f"{name} needs a {what} of shape {given}, not {y.shape}.")
+    x = x if weight is None else x * reshape(astype(weight, x.dtype), shape)
+    return x if bias is None else x + reshape(astype(bias, x.dtype), shape)
+
+
+def layer_norm(x: Node, weight: Node | None, bias: Node | None, shape: Shape, eps: float) -> Node:
+    if not shape or require_float("layer_norm", x).shape[-len(shape) :] != shape:
+        raise ShapeError(f"layer_norm over {shape} needs a tensor whose shape ends with that, not {x.shape}.")
+    rows = reshape(widened(x), (*x.shape[: -len(shape)], math.prod(shape)))
+    result = scale_and_shift(
+        "layer_norm", Standardize((rows.ndim - 1,), eps)(rows), weight, bias, shape, rows.shape[-1:]
+    )
+    return reshape(astype(result, x.dtype), x.shape)
+
+
+def _beside_channels(x: Node) -> tuple[int, ...]:
+    return (0, *range(2, x.ndim))
+
+
+def batch_norm(
+    x: Node, centre: Node | None, variance: Node | None, weight: Node | None, bias: Node | None, eps: float
+) -> Node:
+    """Without a centre and a variance, by those of the batch."""
+    if require_float("batch_norm", x).ndim < 2:
+        raise ShapeError(f"batch_norm takes (batch, channels, ...), not the shape {x.shape}.")
+    channels, column = x.shape[1:2], (x.shape[1], *[1] * (x.ndim - 2))
+    if centre is None or variance is None:
+        if x.size == x.shape[1]:
+            raise ShapeError(
+                f"In training, batch_norm needs more than one value a channel, not the shape {x.shape}."
+            )
+        standard = Standardize(_beside_channels(x), eps)(widened(x))
+    else:
+        centred = scale_and_shift("batch_norm", widened(x), None, -centre, channels, column)
+        standard = scale_and_shift(
+            "batch_norm", centred, 1 / sqrt(widened(variance) + eps), None, channels, column
+        )
+    return astype(scale_and_shift("batch_norm", standard, weight, bias, channels, column), x.dtype)
+
+
+def running_statistic(old: Node, x: Node, momentum: Number, variance: bool) -> Node:
+    if old.shape != x.shape[1:2]:
+        raise ShapeError(f"batch_norm needs running statistics of shape {x.shape[1:2]}, not {old.shape}.")
+    axes = _beside_channels(x)
+    new = stop_gradient(var(widened(x), axes, correction=1) if variance else mean(widened(x), axes))
+    return old + (new - old) * momentum
+
+
+def _numbers(name: str, x: Operand, count: int) -> Node:
+    """Numbers of `count` things, as indices. A negative one is out of range, and does not count from the end."""
+    if not isinstance(x, Node) or not x.dtype.is_integer:
+        raise DTypeError(
+            f"{name} takes a tensor of integers, not {x.dtype if isinstance(x, Node) else 'a number'}."
+        )
+    return where(x < 0, count, astype(x, int64))
+
+
+def embedding(numbers: Node, weight: Node) -> Node:
+    if weight.ndim != 2:
+        raise ShapeError(f"embedding needs weights with two axes, not the shape {weight.shape}.")
+    return take(weight, _numbers("embedding", numbers, weight.shape[0]), 0)
+
+
+def mse_loss(x: Node, target: Node, reduction: str) -> Node:
+    if x.shape != target.shape:
+        raise ShapeError(f"mse_loss takes tensors of one shape, not {x.shape} and {target.shape}.")
+    difference = require_float("mse_loss", x) - target
+    return astype(reduce_loss(widened(difference) ** 2, reduction, x.size), difference.dtype)
+
+
+def linear(x: Node, weight: Node, bias: Node | None) -> Node:
+    if weight.ndim != 2 or x.shape[-1:] != weight.shape[1:]:
+        raise ShapeError(
+            f"linear cannot apply weights of shape {weight.shape} to {x.shape}: "
+            "weights are (outputs, inputs), and the last axis must hold the inputs."
+        )
+    if x.dtype is not weight.dtype:
+        raise DTypeError(
+            f"linear got an input of {x.dtype} and weights of {weight.dtype}. Convert one with astype."
+        )
+    return scale_and_shift(
+        "linear", matmul(x, matrix_transpose(weight)), None, bias, weight.shape[:1], weight.shape[:1]
+    )
+
+
+def cross_entropy(logits: Node, target: Node, ignore_index: int, reduction: str) -> Node:
+    axis = int(logits.ndim > 1)
+    if not logits.ndim or target.shape != logits.shape[:axis] + logits.shape[axis + 1 :]:
+        raise ShapeError(
+            f"cross_entropy takes logits of (batch, classes, ...) and labels of (batch, ...), "
+            f"not {logits.shape} and {target.shape}."
+        )
+    labels = _numbers("cross_entropy", target, logits.shape[axis])
+    counted = not_equal(astype(target, int64), ignore_index)
+    labels = where(counted, labels, 0)
+    rows = move_axis(widened(require_float("cross_entropy", logits)), axis, logits.ndim - 1)
+    picked = take_along_axis(
+        along(rows, "cross_entropy", LogSoftmax(), -1), reshape(labels, (*labels.shape, 1)), -1
+    )
+    losses = where(counted, -reshape(picked, labels.shape), 0)
+    return astype(reduce_loss(losses, reduction, sum_(astype(counted, losses.dtype))), logits.dtype)
+
+
+def reduce_loss(losses: Node, reduction: str, count: Any) -> Node:
+    if reduction not in ("mean", "sum", "none"):
+        raise ArgumentError(f"reduction is 'mean', 'sum' or 'none', not {reduction!r}.")
+    return losses if reduction == "none" else sum_(losses) if reduction == "sum" else sum_(losses) / count
+
+
+@op
+class Attention(Composite):
+    """softmax(q kᵀ × scale + mask) v. A bool mask says which keys a query may see.
+
+    With `drops`, the last input multiplies the softmax's result, which is how dropout comes in.
+    """
+
+    scale: float
+    causal: bool
+    drops: bool
+
+    def define(self, q: Node, k: Node, v: Node, *more: Node) -> Node:
+        mask = more[0] if len(more) > self.drops else None
+        scores = widened(matmul(q * self.scale, matrix_transpose(k)))
+        if self.causal:
+            scores = where(
+                Iota((q.shape[-2], 1), int32)() >= Iota((k.shape[-2],), int32)(), scores, -math.inf
+            )
+        if mask is not None:
+            scores = (
+                where(mask, scores, -math.inf) if mask.dtype is bool_ else scores + astype(mask, scores.dtype)
+            )
+        weights = along(scores, "attention", Softmax(zero_if_masked=mask is not None), -1)
+        return matmul(astype(weights * more[-1] if self.drops else weights, v.dtype), v)
+
+
+def attention(
+    q: Node, k: Node, v: Node, mask: Node | None, kept: Node | None, causal: bool, scale: float | None
+) -> Node:
+    if min(q.ndim, k.ndim, v.ndim) < 2 or q.shape[-1] != k.shape[-1] or k.shape[-2] != v.shape[-2]:
+        raise ShapeError(
+            "Attention takes queries of (..., L, E), keys of (..., S, E) and values of (..., S, F), "
+            f"not {q.shape}, {k.shape} and {v.shape}."
+        )
+    if not require_float("attention", q).dtype is k.dtype is v.dtype:
+        raise DTypeError(f"Attention takes one dtype, not {q.dtype}, {k.dtype} and {v.dtype}.")
+    scale = 1 / math.sqrt(max(q.shape[-1], 1)) if scale is None else scale
+    return Attention(scale, causal, kept is not None)(q, k, v, *(x for x in (mask, kept) if x is not None))

@@ -1,0 +1,144 @@
+"""Nodes, and the kinds of op that the compiler tells apart."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, TypeAlias, TypeVar, dataclass_transform
+
+from pentad.graph.operators import Operators
+from pentad.ir.builder import Value
+from pentad.ir.types import DType, Shape
+from pentad.library.operands import Fused
+from pentad.runtime.launch import Launch
+from pentad.runtime.target import Target
+from pentad.runtime.view import View
+
+Result: TypeAlias = tuple[Shape, DType]
+Gradients: TypeAlias = "Sequence[Node | None]"
+OPERATORS: dict[str, Callable[..., Node]] = {}
+_serials = itertools.count()
+
+
+class Node(Operators):
+    """An op applied to other nodes. It never changes, and `==` compares identity."""
+
+    __slots__ = ("dtype", "inputs", "op", "serial", "shape", "value")
+
+    def __init__(self, op: Op, inputs: tuple[Node, ...], shape: Shape, dtype: DType) -> None:
+        self.op, self.inputs, self.shape, self.dtype = op, inputs, shape, dtype
+        self.serial = next(_serials)  # A node is younger than its inputs, so this orders any graph.
+        self.value: Any = None  # Outside `jit`, where `grad` keeps the node's elements once it has them.
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def _operate(self, name: str, *operands: Any) -> Any:
+        return OPERATORS[name](*operands)
+
+    def __repr__(self) -> str:
+        return f"{self.op}: {self.dtype}{list(self.shape)}"
+
+
+def ancestors(outputs: Iterable[Node], stop: Callable[[Node], bool] = lambda _: False) -> list[Node]:
+    """`outputs` and all that they depend on, oldest first. It does not look past nodes that `stop` accepts."""
+    found, pending = set(), list(outputs)
+    while pending:
+        if (node := pending.pop()) not in found:
+            found.add(node)
+            pending += () if stop(node) else node.inputs
+    return sorted(found, key=lambda node: node.serial)
+
+
+class Op:
+    has_parts: ClassVar[bool] = False  # Whether it has several results, which `Part` picks from.
+
+    def __call__(self, *inputs: Node) -> Node:
+        return Node(self, inputs, *self.infer(*inputs))
+
+    def infer(self, *inputs: Any) -> Result:
+        """The result's shape and dtype. Most ops keep their first operand's."""
+        return inputs[0].shape, inputs[0].dtype
+
+    def backward(self, node: Node, gradient: Node) -> Gradients:
+        """Each input's share of the result's gradient, or None for zero. Written in ops, so it nests."""
+        raise NotImplementedError(self)
+
+
+OpType = TypeVar("OpType", bound=type[Op])
+
+
+@dataclass_transform(frozen_default=True)
+def op(cls: OpType) -> OpType:
+    """Makes an op a value, so that equal ops on the same inputs are computed once."""
+    return dataclass(frozen=True)(cls)  # type: ignore[return-value]
+
+
+class ViewOp(Op):
+    """Finds its result's elements where they already are, and launches nothing."""
+
+    def view(self, *sources: Any) -> View | None:
+        """None if strides cannot express it. Then it is tried again on a row-major copy."""
+        raise NotImplementedError
+
+
+class Elementwise(Op):
+    """Each element of the result comes from the same element of each input. All have one shape."""
+
+    def emit(self, *operands: Any) -> Value:
+        """The op in the kernel language."""
+        raise NotImplementedError
+
+    def derivative(self, *inputs_and_result: Any) -> Any:
+        """The partial derivative by each input: a node, a number, or None for zero."""
+        return [None] * (len(inputs_and_result) - 1)
+
+    def backward(self, node: Node, gradient: Node) -> Gradients:
+        partials = self.derivative(*node.inputs, node)
+        partials = partials if isinstance(partials, Sequence) else [partials]
+        return [
+            None if d is None else gradient if isinstance(d, int) and d == 1 else gradient * d
+            for d in partials
+        ]
+
+
+class LibraryOp(Op):
+    """Runs as launches of the library. Elementwise ops on its result may become their epilogue."""
+
+    takes_epilogue: ClassVar[bool] = True
+
+    def order(self, rank: int) -> Sequence[int]:
+        """The result's axes in the order in memory that suits the kernel."""
+        return range(rank)
+
+    def launches(self, target: Target, inputs: Sequence[View], epilogue: Fused) -> list[Launch]:
+        raise NotImplementedError
+
+
+class Update(Op):
+    """Changes parts of some inputs. It runs in place, on a copy where the old elements are still needed."""
+
+    def updated(self) -> Sequence[int]:
+        """The positions of the inputs that it changes."""
+        return (0,)
+
+    def launches(self, target: Target, inputs: Sequence[View]) -> list[Launch]:
+        raise NotImplementedError
+
+
+class Composite(Op):
+    """A named op that carries its definition in simpler ops. That gives its shape and its default derivative."""
+
+    def define(self, *inputs: Any) -> Node:
+        raise NotImplementedError
+
+    def infer(self, *inputs: Node) -> Result:
+        result = self.define(*inputs)
+        return result.shape, result.dtype

@@ -1,0 +1,73 @@
+"""Which dtype and shape operands meet in: the array API's rules and, where it is silent, NumPy's."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from pentad.errors import ShapeError
+from pentad.graph.node import Node
+from pentad.graph.sources import LateNumber, Operand
+from pentad.ir.types import DType, Shape, as_dtype, bfloat16, bool_, float16, float32, int64
+
+
+def promote(a: DType, b: DType) -> DType:
+    if a is b:
+        return a
+    if bfloat16 not in (a, b):
+        return as_dtype(np.promote_types(a.numpy, b.numpy))
+    other = b if a is bfloat16 else a  # NumPy lacks bfloat16, which holds the same small integers as float16.
+    return float32 if other is float16 else bfloat16 if other.itemsize == 1 else promote(float32, other)
+
+
+def result_dtype(*operands: Operand) -> DType:
+    """A Python number takes the other operands' dtype, unless it is of a higher kind: then int64 or float32."""
+    dtype = bool_
+    for x in operands:
+        dtype = promote(dtype, x.dtype) if isinstance(x, Node) else dtype
+    for kind in (
+        x.kind if isinstance(x, LateNumber) else type(x) for x in operands if not isinstance(x, Node)
+    ):
+        if kind is float and not dtype.is_float:
+            dtype = float32
+        elif kind is int and dtype is bool_:
+            dtype = int64
+    return dtype
+
+
+def floating(dtype: DType) -> DType:
+    """The float that a function such as `exp` gives for `dtype`."""
+    return dtype if dtype.is_float else promote(dtype, float16)
+
+
+def broadcast_shapes(name: str, shapes: Sequence[Shape]) -> Shape:
+    rank = max(map(len, shapes), default=0)
+    result = []
+    for sizes in zip(*((1,) * (rank - len(shape)) + shape for shape in shapes), strict=True):
+        if len(distinct := set(sizes) - {1}) > 1:
+            listed, clash = (
+                " and ".join(map(str, filter(None, shapes))),
+                " and ".join(map(str, sorted(distinct))),
+            )
+            raise ShapeError(f"{name} cannot broadcast the shapes {listed}: {clash} must match, or be 1.")
+        result.append(distinct.pop() if distinct else 1)
+    return tuple(result)
+
+
+def resolve_axis(name: str, axis: Any, shape: Shape, extra: int = 0) -> int:
+    """`extra` counts axes that the result has beyond `shape`."""
+    rank = len(shape) + extra
+    if not isinstance(axis, int | np.integer) or isinstance(axis, bool) or not -rank <= axis < rank:
+        raise ShapeError(f"{name}: a tensor of shape {shape} has no axis {axis}.")
+    return int(axis) % rank
+
+
+def resolve_axes(name: str, axes: Any, shape: Shape, extra: int = 0) -> tuple[int, ...]:
+    if axes is None:
+        return tuple(range(len(shape)))
+    found = tuple(
+        resolve_axis(name, axis, shape, extra) for axis in (axes if isinstance(axes, tuple) else [axes])
+    )
+    if len(set(found)) < len(found):
+        raise ShapeError(f"{name}: the axes {axes} name one axis twice.")
+    return found

@@ -1,0 +1,116 @@
+"""Reductions. One op does them all, and keeps the reduced axes; the rest is defined on it."""
+
+import math
+from typing import Any
+
+from pentad.errors import DTypeError, ShapeError
+from pentad.graph.elementwise import astype, equal, not_equal, where
+from pentad.graph.node import OPERATORS, Composite, Gradients, Node, Op, Result, op
+from pentad.graph.promotion import resolve_axes, resolve_axis
+from pentad.graph.sources import Iota
+from pentad.graph.views import broadcast_to, reshape
+from pentad.ir.types import DType, accumulator, bool_, float64, int32, int64, uint64
+
+
+@op
+class Reduce(Op):
+    combine: str  # add, min or max.
+    axes: tuple[int, ...]
+
+    def infer(self, x: Node) -> Result:
+        return tuple(1 if axis in self.axes else size for axis, size in enumerate(x.shape)), x.dtype
+
+    def backward(self, node: Node, gradient: Node) -> Gradients:
+        (x,) = node.inputs
+        if self.combine == "add":
+            return [broadcast_to(gradient, x.shape)]
+        winners = equal(x, node) | not_equal(x, x)  # Ties share the gradient.
+        ties = Reduce("add", self.axes)(astype(winners, accumulator(x.dtype)))
+        return [where(winners, astype(gradient / ties, x.dtype), 0)]
+
+
+def _reduce(name: str, combine: str, x: Node, axis: Any, keepdims: bool) -> Node:
+    axes = resolve_axes(name, axis, x.shape)
+    if combine != "add" and any(x.shape[i] == 0 for i in axes):
+        raise ShapeError(f"{name} of no elements is undefined, and the shape is {x.shape}.")
+    real = tuple(sorted(i for i in axes if x.shape[i] != 1))
+    result = Reduce(combine, real)(x) if real else x
+    return result if keepdims else _without(result, axes)
+
+
+def _without(x: Node, axes: tuple[int, ...]) -> Node:
+    return reshape(x, tuple(size for i, size in enumerate(x.shape) if i not in axes))
+
+
+def sum_(x: Node, axis: Any = None, keepdims: bool = False, dtype: DType | None = None) -> Node:
+    dtype = dtype or (x.dtype if x.dtype.is_float else uint64 if x.dtype.kind == "uint" else int64)
+    if dtype is bool_:
+        raise DTypeError("sum cannot add in bool. Use any.")
+    return _reduce("sum", "add", astype(x, dtype), axis, keepdims)
+
+
+def max_(x: Node, axis: Any = None, keepdims: bool = False) -> Node:
+    return _reduce("max", "max", x, axis, keepdims)
+
+
+def min_(x: Node, axis: Any = None, keepdims: bool = False) -> Node:
+    return _reduce("min", "min", x, axis, keepdims)
+
+
+def any_(x: Node, axis: Any = None, keepdims: bool = False) -> Node:
+    return sum_(astype(x, bool_), axis, keepdims) > 0
+
+
+def all_(x: Node, axis: Any = None, keepdims: bool = False) -> Node:
+    return ~any_(~astype(x, bool_), axis, keepdims)
+
+
+def widened(x: Node) -> Node:
+    """`x` in a float of at least 32 bits, in which statistics are computed."""
+    return astype(x, accumulator(x.dtype) if x.dtype.is_float else float64)
+
+
+def _like(result: Node, x: Node) -> Node:
+    return astype(result, x.dtype) if x.dtype.is_float else result
+
+
+def mean(x: Node, axis: Any = None, keepdims: bool = False) -> Node:
+    axes = resolve_axes("mean", axis, x.shape)
+    result = _like(sum_(widened(x), axes, True) / math.prod(x.shape[i] for i in axes), x)
+    return result if keepdims else _without(result, axes)
+
+
+def var(x: Node, axis: Any = None, keepdims: bool = False, correction: float = 0) -> Node:
+    """In two passes, because the mean of squares less the square of the mean cancels."""
+    axes = resolve_axes("var", axis, x.shape)
+    wide = widened(x)
+    count = max(math.prod(x.shape[i] for i in axes) - correction, 0)
+    result = _like(sum_((wide - mean(wide, axes, True)) ** 2, axes, True) / count, x)
+    return result if keepdims else _without(result, axes)
+
+
+@op
+class ArgExtreme(Composite):
+    """The first place along `axis` of the minimum or maximum, or of a NaN."""
+
+    combine: str
+    axis: int
+
+    def define(self, x: Node) -> Node:
+        size = x.shape[self.axis]
+        places = Iota(
+            tuple(size if i == self.axis else 1 for i in range(x.ndim)), int32 if size < 1 << 30 else int64
+        )()
+        found = equal(x, _reduce(f"arg{self.combine}", self.combine, x, self.axis, True)) | not_equal(x, x)
+        return astype(min_(where(found, places, size), self.axis, True), int64)
+
+
+def arg_extreme(x: Node, combine: str, axis: Any, keepdims: bool) -> Node:
+    if axis is None:
+        return reshape(ArgExtreme(combine, 0)(reshape(x, (x.size,))), (1,) * x.ndim * keepdims)
+    axis = resolve_axis(f"arg{combine}", axis, x.shape)
+    result = ArgExtreme(combine, axis)(x)
+    return result if keepdims else _without(result, (axis,))
+
+
+OPERATORS["sum"] = sum_

@@ -1,0 +1,20 @@
+"""Convolution and pooling in any number of dimensions, with their gradients.
+
+Views have PyTorch's axes: (batch, channels, *positions), and weights (outputs, inputs a group, *taps). Any
+strides work, and channels last is the fastest.
+"""
+
+from pentad.library.conv.pool import max_pool, spread_pool, sum_pool
+from pentad.library.conv.portable import conv, conv_input_gradient, conv_weight_gradient
+from pentad.library.conv.windows import Windows, channels_last
+
+__all__ = [
+    "Windows",
+    "channels_last",
+    "conv",
+    "conv_input_gradient",
+    "conv_weight_gradient",
+    "max_pool",
+    "spread_pool",
+    "sum_pool",
+]

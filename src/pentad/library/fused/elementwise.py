@@ -1,0 +1,66 @@
+"""An elementwise function over views of any strides."""
+
+import math
+
+from pentad import lang as pl
+from pentad.ir.builder import broadcast_to
+from pentad.ir.types import Shape
+from pentad.lang.scalars import unravel
+from pentad.lang.specialize import tile_template
+from pentad.library.operands import Fused, Work, unchanged
+from pentad.library.sizes import dividing
+from pentad.runtime.launch import Launch
+from pentad.runtime.target import Target
+from pentad.runtime.view import View, merge_axes
+
+_SQUARE = 32  # The side of a tile that is read along one axis and written along the other.
+
+
+def elementwise(target: Target, work: Fused) -> list[Launch]:
+    if work.outputs[0].size == 0:
+        return []
+    work = work.with_views(merge_axes([view.permute(work.outputs[0].order) for view in work.views]))
+    shape, budget = work.outputs[0].shape, target.tile_elements
+    last = len(shape) - 1
+    crossing = [
+        v.strides.index(1) for v in work.views if v.in_memory and 1 in v.strides[:-1] and v.strides[-1]
+    ]
+    tile: Shape
+    if not shape:
+        work, tile = work.map(lambda view: view.reshape((1,))), (1,)
+    elif last == 0:
+        tile = (budget,)
+    elif crossing:
+        order = [*(axis for axis in range(last) if axis != crossing[0]), crossing[0], last]
+        work, tile = work.map(lambda view: view.permute(order)), (budget // _SQUARE, _SQUARE)
+    else:
+        columns = dividing(shape[-1], budget, 8)
+        tile = (budget // columns, columns)
+    programs = math.prod(tile_grid(work.outputs[0].shape, tile))
+    return [apply.bind(target, programs, work.argument(), tile)]
+
+
+def copy(target: Target, source: View, destination: View) -> list[Launch]:
+    return elementwise(target, Fused(unchanged, (source,), (destination,)))
+
+
+def tile_grid(shape: tuple[int, ...], tile: Shape) -> tuple[int, ...]:
+    """How many tiles cover each axis. The tile's axes are the last ones."""
+    leading = len(shape) - len(tile)
+    return (
+        *shape[:leading],
+        *(pl.cdiv(size, step) for size, step in zip(shape[leading:], tile, strict=True)),
+    )
+
+
+def tile_corner(number: pl.Value, shape: tuple[int, ...], tile: Shape) -> list[pl.Value]:
+    """The index of the first element of a tile, counted in row-major order."""
+    steps = (1,) * (len(shape) - len(tile)) + tile
+    return [place * step for place, step in zip(unravel(number, tile_grid(shape, tile)), steps, strict=True)]
+
+
+@tile_template
+def apply(work: Work, TILE: pl.const) -> None:
+    at = tile_corner(pl.program_id(0), work.outputs[0].shape, TILE)
+    for output, tile in zip(work.outputs, work.function(*work.read(at, TILE)), strict=True):
+        pl.store(output, at, broadcast_to(tile, TILE))

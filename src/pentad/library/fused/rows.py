@@ -1,0 +1,51 @@
+"""Elementwise work and any number of reductions over rows that fit on the chip, in one pass over memory.
+
+Softmax, the norms and their gradients are this kernel, with their definitions as its function.
+"""
+
+import math
+
+from pentad import lang as pl
+from pentad.ir.builder import as_value, broadcast_to
+from pentad.lang.specialize import tile_template
+from pentad.lang.tiles import reduce
+from pentad.library.fused.elementwise import tile_corner, tile_grid
+from pentad.library.fused.reduce import neutral
+from pentad.library.operands import Fused, Work, positions
+from pentad.library.sizes import holding
+from pentad.runtime.launch import Launch
+from pentad.runtime.target import Target
+from pentad.runtime.view import merge_axes
+
+
+def rows(target: Target, work: Fused, length: int) -> list[Launch]:
+    """Each view's last axis has `length` elements, at most `target.row_elements`, or one for a row's result.
+
+    The function takes `reduce_row(combine, tile)` before its inputs.
+    """
+    if work.outputs[0].size == 0:
+        return []
+    views = merge_axes(work.views, 0, work.outputs[0].ndim - 1)
+    width = holding(length)
+    height = 1 << (max(2048 // width, 1).bit_length() - 1)
+    tile = (width,) if views[0].ndim == 1 else (height, width)
+    programs = math.prod(tile_grid((*views[0].shape[:-1], length), tile))
+    threads = 128 if width <= 2048 else 256
+    return [
+        whole_rows.bind(target, programs, work.with_views(views).argument(), length, tile, threads=threads)
+    ]
+
+
+@tile_template
+def whole_rows(work: Work, length: int, TILE: pl.const) -> None:
+    axis = len(TILE) - 1
+    at = [*tile_corner(pl.program_id(0), (*work.outputs[0].shape[:-1], 1), (*TILE[:-1], 1))[:-1], 0]
+    in_row = positions(TILE, axis, as_value(0)) < length
+
+    def reduce_row(combine: str, tile: pl.Value) -> pl.Value:
+        padded = pl.where(in_row, tile, as_value(neutral(combine, tile.dtype), tile.dtype))
+        return reduce(combine, broadcast_to(padded, TILE), axis, keepdims=True)
+
+    for output, tile in zip(work.outputs, work.function(reduce_row, *work.read(at, TILE)), strict=True):
+        per_row = isinstance(output.strides[-1], int) and output.strides[-1] == 0
+        pl.store(output, at, broadcast_to(tile, (*TILE[:-1], 1) if per_row else TILE))

@@ -1,0 +1,82 @@
+"""Reading and writing rows that an array of indices picks.
+
+In both, `table` is (batches, rows, columns), `indices` is (batches, count), and the rows that are read or
+written are (batches, count, columns). A negative index counts from the end. One that is out of range touches
+no memory, and raises on the host.
+"""
+
+from typing import Literal
+
+from pentad import lang as pl
+from pentad.ir.builder import common_dtype
+from pentad.lang.scalars import check, unravel
+from pentad.lang.specialize import tile_template
+from pentad.library.operands import positions
+from pentad.library.sizes import covering, dividing
+from pentad.runtime.launch import Launch
+from pentad.runtime.target import Target
+from pentad.runtime.view import View
+
+
+def gather(target: Target, table: View, indices: View, out: View) -> list[Launch]:
+    batches, count, columns = out.shape
+    width = dividing(columns, target.tile_elements)
+    tile = (covering(count, target.tile_elements // width), width)
+    programs = batches * pl.cdiv(count, tile[0]) * pl.cdiv(columns, width)
+    return [gather_rows.bind(target, programs, table, indices, out, tile)]
+
+
+def scatter(target: Target, table: View, indices: View, rows: View, add: bool) -> list[Launch]:
+    """Adds `rows` to the table in place, or overwrites with them, in the order of the indices.
+
+    Every program goes through all the indices, and acts on the table's rows that it owns. So no two touch one
+    element, and no atomics make the order of additions a matter of chance.
+    """
+    batches, count, columns = rows.shape
+    width = dividing(columns, target.tile_elements // 2)
+    tiles = batches * pl.cdiv(columns, width)
+    wanted = target.units * (8 if target.has("threads") else 1)
+    owners = max(1, min(wanted // max(tiles, 1), count // 8))
+    return [scatter_rows.bind(target, tiles * owners, table, indices, rows, owners, width, add)]
+
+
+def _checked(index: pl.Value, size: pl.Value, counts: pl.Value | Literal[False]) -> pl.Value:
+    """The row that `index` means, or -1. Being out of range is an error where `counts` holds."""
+    row = index.to(pl.int64 if index.dtype.itemsize == 8 else common_dtype(size))
+    if index.dtype.kind == "int":
+        row = pl.where(row < 0, row + size, row)
+    valid = (row >= 0) & (row < size)
+    if counts is not False:
+        check(valid | ~counts, "An index is out of range for the axis that it indexes.", "IndexingError")
+    return pl.where(valid, row, -1).to(size.dtype)
+
+
+@tile_template
+def gather_rows(table: pl.Array, indices: pl.Array, out: pl.Array, TILE: pl.const) -> None:
+    count, width = TILE
+    batch, i, j = unravel(
+        pl.program_id(0), (out.shape[0], pl.cdiv(out.shape[1], count), pl.cdiv(out.shape[2], width))
+    )
+    i, j = i * count, j * width
+    picked = pl.load(indices, (batch, i), (count,))[:, None]
+    rows = _checked(picked, table.shape[1], positions(TILE, 0, i) < out.shape[1])
+    pl.store(out, (batch, i, j), pl.gather(table, (batch, rows, positions(TILE, 1, j))))
+
+
+@tile_template
+def scatter_rows(
+    table: pl.Array, indices: pl.Array, rows: pl.Array, owners: int, WIDTH: pl.const, ADD: bool
+) -> None:
+    batch, owner, j = unravel(pl.program_id(0), (rows.shape[0], owners, pl.cdiv(rows.shape[2], WIDTH)))
+    lowest = 0  # A bad index is found before anything is written, so that the table stays as it was.
+    for i in range(0, rows.shape[1], 256):
+        exist = positions((256,), 0, i) < rows.shape[1]
+        checked = _checked(pl.load(indices, (batch, i), (256,)), table.shape[1], exist)
+        lowest = min(lowest, pl.min(pl.where(exist, checked, 0)))
+    for i in range(rows.shape[1] if lowest == 0 else 0):
+        row = _checked(indices[batch, i], table.shape[1], False)
+        if row % owners == owner:
+            tile = pl.load(rows, (batch, i, j * WIDTH), (WIDTH,))
+            if ADD:
+                tile += pl.load(table, (batch, row, j * WIDTH), (WIDTH,))
+            pl.store(table, (batch, row, j * WIDTH), tile)

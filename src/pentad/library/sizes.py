@@ -1,0 +1,23 @@
+"""Tile sizes. Each is one of a few classes, so that a new shape rarely needs a new kernel."""
+
+
+def covering(size: int, largest: int, smallest: int = 1) -> int:
+    """The smallest of `largest`, a quarter of it, a sixteenth and so on that holds `size` elements."""
+    tile = largest
+    while tile // 4 >= max(size, smallest):
+        tile //= 4
+    return tile
+
+
+def dividing(size: int, largest: int, smallest: int = 1) -> int:
+    """The largest of `largest`, half of it and so on whose tiles overhang `size` by at most a third."""
+    tile = largest
+    while tile // 2 >= smallest and 3 * (-size % tile) > size:
+        tile //= 2
+    return tile
+
+
+def holding(size: int) -> int:
+    """The smallest power of two, or three quarters of one, that is at least `size`."""
+    power = 1 << max(size - 1, 1).bit_length()
+    return power * 3 // 4 if 96 <= power * 3 // 4 >= size else power

@@ -1,0 +1,29 @@
+"""Builds a model from its configuration, and fills in its weights."""
+
+import os
+
+from pentad.errors import ArgumentError, ModelError, ShapeError
+from pentad.models import files
+from pentad.models.gpt2 import GPT2, Config
+from pentad.nn import init
+from pentad.targets import get_device
+from pentad.tensor.creation import DeviceLike
+
+
+def load(name_or_folder: str | os.PathLike[str], /, *, device: DeviceLike = None) -> GPT2:
+    """A GPT-2 in float32, as an `nn.Module` in `eval()` mode that maps token ids to logits.
+
+    Its `state_dict` has the names and layouts of `transformers`.
+    """
+    device, settings = get_device(device), files.read_config(name_or_folder)
+    if settings.get("model_type") != "gpt2":
+        raise ModelError(
+            f"{name_or_folder} is a model of type {settings.get('model_type')!r}. Pentad loads 'gpt2'."
+        )
+    with init.skipped():
+        model = GPT2(Config.of(settings), device)
+    try:
+        model.load_state_dict(model._renamed(files.read_weights(name_or_folder)))
+    except (ArgumentError, ShapeError) as error:
+        raise ModelError(f"The weights of {name_or_folder} do not match its config.json. {error}") from None
+    return model.eval()

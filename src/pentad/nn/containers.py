@@ -1,0 +1,57 @@
+"""Modules that hold others in order, under the names 0, 1, 2 and so on."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any, Self
+
+from pentad.errors import ArgumentError
+from pentad.nn.module import Module
+
+
+class ModuleList(Module):
+    """A list of modules."""
+
+    def __init__(self, modules: Iterable[Module] = ()) -> None:
+        for module in modules:
+            self.append(module)
+
+    def __len__(self) -> int:
+        return sum(map(str.isdecimal, vars(self)))
+
+    def __iter__(self) -> Iterator[Any]:
+        return (getattr(self, str(i)) for i in range(len(self)))
+
+    def __getitem__(self, index: int | slice) -> Any:
+        if isinstance(index, slice):
+            return self._of(list(self)[index])
+        return getattr(self, str(range(len(self))[index]))
+
+    def __setitem__(self, index: int, module: Module) -> None:
+        self._put(range(len(self))[index], module)
+
+    def append(self, module: Module) -> Self:
+        """Adds a module at the end."""
+        self._put(len(self), module)
+        return self
+
+    def _put(self, position: int, module: Module) -> None:
+        if not isinstance(module, Module):
+            raise ArgumentError(f"{type(self).__name__} holds modules, not {module!r}.")
+        setattr(self, str(position), module)
+
+    def _of(self, modules: list[Module]) -> "ModuleList":
+        return ModuleList(modules)
+
+
+class Sequential(ModuleList):
+    """Applies modules one after another."""
+
+    def __init__(self, *modules: Module) -> None:
+        super().__init__(modules)
+
+    def _of(self, modules: list[Module]) -> ModuleList:
+        return Sequential(*modules)
+
+    def forward(self, input: Any) -> Any:
+        for module in self:
+            input = module(input)
+        return input

@@ -1,0 +1,191 @@
+"""`Module`, which holds parameters and other modules as attributes, and `Parameter`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import Any, Self
+
+from pentad.errors import ArgumentError, ShapeError, TraceError
+from pentad.ir.types import DType
+from pentad.targets import get_device
+from pentad.tensor.creation import DeviceLike, asarray
+from pentad.tensor.handle import Tensor
+from pentad.tensor.trace import Traced, active
+from pentad.tensor.watch import Watched
+
+
+class _Switch(Watched):
+    on: bool
+
+
+class Parameter(Tensor):
+    """A tensor that a module trains. Give one object to two modules to tie their weights."""
+
+    __slots__ = ("_trains",)
+
+    def __init__(self, data: Any, requires_grad: bool = True) -> None:
+        super().__init__(asarray(data)._data)
+        self._trains = _Switch()
+        self.requires_grad = requires_grad
+
+    @property
+    def requires_grad(self) -> bool:
+        """Set it to False to freeze the parameter: `grad` then leaves it out."""
+        return self._trains.on
+
+    @requires_grad.setter
+    def requires_grad(self, value: bool) -> None:
+        self._trains.on = bool(value)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Parameter:
+        return Parameter(self, self.requires_grad)
+
+
+class Module(Watched):
+    """The base of layers and models. Define `forward`, and keep parameters and layers as attributes.
+
+    Lists, tuples and dictionaries of them count too, under their indices or keys.
+    """
+
+    training: bool = True
+    _buffers: tuple[str, ...] = ()
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        raise NotImplementedError(f"{type(self).__name__} has no forward method.")
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.forward(*args, **kwargs)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        old = vars(self).get(name)
+        if old is value and name in vars(self):
+            return  # As after `self.count += 1`, which has already changed the tensor.
+        if isinstance(old, Parameter) and isinstance(value, Tensor) and not isinstance(value, Parameter):
+            raise ArgumentError(f"`{name}` is a parameter. Write {name}[...] = value, or assign a Parameter.")
+        is_traced = isinstance(value, Tensor) and isinstance(value._data, Traced)
+        if is_traced and active.trace and active.trace.compiling and isinstance(old, Tensor):
+            raise TraceError(f"Under jit, state is updated in place: write self.{name}[...] = value.")
+        super().__setattr__(name, value)
+
+    def register_buffer(self, name: str, tensor: Tensor | None) -> None:
+        """Keeps a tensor that is saved with the parameters but not trained, such as a running mean."""
+        self._buffers = (*self._buffers, name)
+        setattr(self, name, None if tensor is None else asarray(tensor))
+
+    def _members(self) -> Iterator[tuple[str, Any]]:
+        def expand(name: str, value: Any) -> Iterator[tuple[str, Any]]:
+            if isinstance(value, list | tuple | dict):
+                for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+                    yield from expand(f"{name}.{key}", item)
+            elif isinstance(value, Module | Parameter) or (name in self._buffers and value is not None):
+                yield name, value
+
+        for name, value in list(vars(self).items()):
+            yield from expand(name, value)
+
+    def _walk(self, prefix: str = "", above: tuple[int, ...] = ()) -> Iterator[tuple[str, Any]]:
+        """Every tensor and module under each of its names, in PyTorch's order."""
+        members, above = list(self._members()), (*above, id(self))
+        for name, member in sorted(
+            members, key=lambda pair: (isinstance(pair[1], Module), not isinstance(pair[1], Parameter))
+        ):
+            if id(member) not in above:  # A layer may refer back to its owner.
+                yield prefix + name, member
+                if isinstance(member, Module):
+                    yield from member._walk(f"{prefix}{name}.", above)
+
+    def _distinct(self, kind: type) -> dict[str, Any]:
+        found: dict[int, tuple[str, Any]] = {}
+        for name, member in self._walk():
+            if isinstance(member, kind):
+                found.setdefault(id(member), (name, member))
+        return dict(found.values())
+
+    def _trainable(self) -> dict[str, Tensor]:
+        return {name: parameter for name, parameter in self.named_parameters() if parameter.requires_grad}
+
+    def modules(self) -> Iterator[Module]:
+        """This module and every one inside it."""
+        return iter([self, *self._distinct(Module).values()])
+
+    def named_parameters(self) -> Iterator[tuple[str, Parameter]]:
+        """Each parameter once, under the first of its names."""
+        return iter(self._distinct(Parameter).items())
+
+    def parameters(self) -> Iterator[Parameter]:
+        """Each parameter once."""
+        return iter(self._distinct(Parameter).values())
+
+    def state_dict(self) -> dict[str, Tensor]:
+        """The parameters and buffers as they are now, by PyTorch's names. Later training does not change it."""
+        return {name: asarray(member) for name, member in self._walk() if isinstance(member, Tensor)}
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """Copies in tensors or NumPy arrays, keeping this module's dtypes and device. On an error nothing changes.
+
+        A tied parameter may be given under any of its names.
+        """
+        own = {name: member for name, member in self._walk() if isinstance(member, Tensor)}
+        given = {id(own[name]) for name in state_dict if name in own}
+        missing, unknown = (
+            [name for name in own if id(own[name]) not in given],
+            sorted(state_dict.keys() - own.keys()),
+        )
+        if missing or unknown:
+            faults = [
+                f"{what}: {_some(names)}"
+                for what, names in (("Missing", missing), ("Unknown", unknown))
+                if names
+            ]
+            raise ArgumentError(f"The state does not fit {type(self).__name__}. {'. '.join(faults)}.")
+        new = {}
+        for name, value in state_dict.items():
+            new[name] = asarray(value, dtype=own[name].dtype, device=own[name].device)
+            if new[name].shape != own[name].shape:
+                raise ShapeError(
+                    f"`{name}` has the shape {own[name].shape}, but the state's has {new[name].shape}."
+                )
+        for name, value in new.items():
+            own[name][...] = value
+
+    def train(self, mode: bool = True) -> Self:
+        """Switches dropout and batch statistics on, here and in every module inside."""
+        for module in self.modules():
+            module.training = mode
+        return self
+
+    def eval(self) -> Self:
+        """The same as `train(False)`."""
+        return self.train(False)
+
+    def requires_grad_(self, requires_grad: bool = True) -> Self:
+        """Freezes or thaws every parameter."""
+        for parameter in self.parameters():
+            parameter.requires_grad = requires_grad
+        return self
+
+    def to(self, device: DeviceLike | DType = None, dtype: DType | None = None) -> Self:
+        """Moves the parameters and buffers to `device`, and converts those that are floats to `dtype`."""
+        if isinstance(device, DType):
+            device, dtype = None, device
+        if active.trace:
+            raise TraceError(
+                "A module cannot be moved or converted under `jit` or `grad`. Do it before the call."
+            )
+        device = device and get_device(device)
+        for tensor in self._distinct(Tensor).values():
+            tensor._data = asarray(
+                tensor, dtype=dtype if tensor.dtype.is_float else None, device=device
+            )._data
+        return self
+
+    def __repr__(self) -> str:
+        lines = [
+            f"{name}: " + (f"{x.dtype}{list(x.shape)}" if isinstance(x, Tensor) else type(x).__name__)
+            for name, x in self._walk()
+        ]
+        return "\n  ".join([type(self).__name__, *lines])
+
+
+def _some(names: list[str]) -> str:
+    return ", ".join(names[:5]) + (f" and {len(names) - 5} more" if len(names) > 5 else "")

@@ -1,0 +1,404 @@
+"""`Tensor`: a handle to elements on a device, which can be given new ones.
+
+Tensors are values. Several may share a buffer, as a view does with its source, but a write never shows through
+another: it reuses the buffer only when nothing else holds it, and otherwise copies first.
+"""
+
+from __future__ import annotations
+
+import math
+import operator
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from pentad.errors import ArgumentError, DTypeError, IndexingError, ShapeError, TraceError
+from pentad.graph import indexing, views
+from pentad.graph.elementwise import astype
+from pentad.graph.node import OPERATORS, Node
+from pentad.graph.operators import Operators
+from pentad.ir.types import DType, Shape, as_dtype, float32, int64
+from pentad.lang.launcher import Call
+from pentad.runtime import dlpack
+from pentad.runtime.array import Array
+from pentad.runtime.device import Device
+from pentad.runtime.view import Form
+from pentad.targets import get_device
+from pentad.tensor import eager, kernels
+from pentad.tensor.trace import Traced, active, different_devices
+
+_NUMBERS = (bool, int, float)
+
+
+def _in_place(name: str) -> Callable[[Tensor, Any], Tensor]:
+    def update(self: Tensor, other: Any) -> Tensor:
+        return assign(_updated, (self, other), name)
+
+    return update
+
+
+def _updated(x: Node, other: Any, name: str) -> Node:
+    return _stored(x, OPERATORS[name](x, other), name)
+
+
+def _stored(x: Node, result: Node, name: str) -> Node:
+    if result.shape != x.shape:
+        raise ShapeError(
+            f"An in-place {name} cannot change a tensor's shape from {x.shape} to {result.shape}."
+        )
+    if result.dtype.kind != x.dtype.kind:
+        raise DTypeError(f"An in-place {name} cannot store {result.dtype} in a tensor of {x.dtype}.")
+    return astype(result, x.dtype)
+
+
+class Tensor(Operators):
+    """An array on a device. Make one with `pentad.asarray`."""
+
+    __slots__ = ("__weakref__", "_data")
+    __array_ufunc__ = None  # Makes NumPy arrays defer to the reflected operators.
+
+    def __init__(self, data: Array | Traced) -> None:
+        if not isinstance(data, Array | Traced):
+            raise ArgumentError("Make a tensor with pentad.asarray.")
+        self._data = data
+
+    @property
+    def shape(self) -> Shape:
+        return self._data.form.shape
+
+    @property
+    def dtype(self) -> DType:
+        return self._data.form.dtype
+
+    @property
+    def device(self) -> Device:
+        """Prints as its name, and equals it."""
+        return self._data.device
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def mT(self) -> Tensor:
+        """The last two axes exchanged."""
+        return apply(views.matrix_transpose, (self,))
+
+    @property
+    def T(self) -> Tensor:
+        """The transpose of a matrix."""
+        if self.ndim != 2:
+            raise ShapeError(f".T needs two axes, but the shape is {self.shape}. Use .mT or permute_dims.")
+        return self.mT
+
+    # Operators
+
+    def _operate(self, name: str, *operands: Any) -> Any:
+        if (
+            name == "pow"
+            and type(exponent := operands[1]) in (int, float)
+            and (type(exponent) is int or exponent == 2)
+        ):
+            return apply(_power, operands[:1], exponent, type(exponent))  # Known, it becomes products.
+        return apply(OPERATORS[name], operands)
+
+    def __eq__(self, other: Any) -> Tensor:  # type: ignore[override]
+        return self._operate("equal", self, other) if _is_operand(other) else NotImplemented
+
+    def __ne__(self, other: Any) -> Tensor:  # type: ignore[override]
+        return self._operate("not_equal", self, other) if _is_operand(other) else NotImplemented
+
+    __hash__ = object.__hash__
+    __iadd__, __isub__, __imul__, __itruediv__ = map(_in_place, ("add", "subtract", "multiply", "divide"))
+    __ifloordiv__, __imod__, __imatmul__ = map(_in_place, ("floor_divide", "remainder", "matmul"))
+    __iand__, __ior__, __ixor__ = map(_in_place, ("bitwise_and", "bitwise_or", "bitwise_xor"))
+    __ilshift__, __irshift__ = map(_in_place, ("bitwise_left_shift", "bitwise_right_shift"))
+
+    def __ipow__(self, exponent: Any) -> Tensor:
+        return assign(_stored, (self, self**exponent), "pow")
+
+    def __getitem__(self, key: Any) -> Tensor:
+        indices, basic = _split_key(key, self.device)
+        return apply(indexing.get_item, (self, indices), basic)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        indices, basic = _split_key(key, self.device)
+        if not isinstance(value, (Tensor, *_NUMBERS)):
+            value = from_host(value, self.dtype, self.device)
+        assign(indexing.set_item, (self, indices, value), basic)
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("A tensor without axes has no length.")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Tensor]:
+        return (self[i] for i in range(len(self)))
+
+    # Elements on the host
+
+    def _settled(self) -> Array:
+        """The array that this handle has outside any trace."""
+        if isinstance(data := self._data, Traced):
+            if data.trace.compiling:
+                raise TraceError(
+                    "This tensor was made while `jit` traced a function, and has no elements. "
+                    "Return it from that function, or assign it there to an existing tensor: old[...] = new."
+                )
+            data = self._data = eager.evaluate(data.device, [data.node], keep=True)[0]
+        return data
+
+    def _elements(self) -> Array:
+        trace = active.trace
+        if trace is None:
+            return self._settled()
+        if trace.compiling:
+            raise TraceError(
+                "Python asked for a tensor's elements inside `jit`, where they are not known yet. "
+                "Choose with pentad.where in place of `if`, or return the tensor and look at it outside."
+            )
+        return eager.evaluate(self.device, [trace.read(self)], keep=True)[0]
+
+    def numpy(self) -> np.ndarray[Any, Any]:
+        """A copy of the elements, on the host."""
+        array = self._elements()
+        return (array if array.form.view().is_row_major else eager.row_major_copy(array)).download()
+
+    def item(self) -> Any:
+        """The one element, as a Python number."""
+        if self.size != 1:
+            raise ShapeError(
+                f"A tensor of shape {self.shape} is not one number. Reduce it first, as with any or all."
+            )
+        element = self.numpy().reshape(())
+        return float(element) if self.dtype.is_float else element.item()
+
+    def __bool__(self) -> bool:
+        return bool(self.item())
+
+    def __float__(self) -> float:
+        return float(self.item())
+
+    def __int__(self) -> int:
+        return int(self.item())
+
+    def __index__(self) -> int:
+        if not self.dtype.is_integer or self.shape:
+            raise DTypeError(
+                f"Only an integer without axes can serve as a Python index, not {self.dtype}{list(self.shape)}."
+            )
+        return int(self)
+
+    def __format__(self, specification: str) -> str:
+        return format(self.item() if specification else str(self), specification)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
+        if copy is False:
+            raise ArgumentError(
+                "A tensor reaches NumPy as a copy. To share its memory, use numpy.from_dlpack."
+            )
+        return self.numpy() if dtype is None else self.numpy().astype(dtype, copy=False)
+
+    def __dlpack__(
+        self, *, stream: Any = None, max_version: Any = None, dl_device: Any = None, copy: Any = None
+    ) -> Any:
+        """Shares the elements, marked read-only. They stay as they are when this tensor is written."""
+        if dl_device not in (None, self.device.dlpack):
+            raise BufferError(f"This tensor is on {self.device}. Move it with to_device first.")
+        array = self._elements()
+        versioned = max_version is not None and max_version[0] >= 1
+        # The older protocol cannot say read-only, and some importers cannot take negative strides.
+        private = bool(copy) or not versioned or min(array.form.strides, default=0) < 0
+        if private and copy is False:
+            raise BufferError("This tensor can only be exported as a copy.")
+        array = eager.row_major_copy(array) if private else array
+        self.device.queue.synchronize()
+        return dlpack.export(array, versioned, read_only=not private)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return self.device.dlpack
+
+    def to_device(self, device: str | Device, /) -> Tensor:
+        """The same elements on `device`."""
+        destination = get_device(device)
+        if destination is self.device:
+            return self.__copy__()
+        if active.trace:
+            raise TraceError(
+                "A function under `jit` or `grad` runs on one device. Move the tensor before the call."
+            )
+        return from_host(self.numpy(), self.dtype, destination)
+
+    def __copy__(self) -> Tensor:
+        trace = active.trace
+        return Tensor(Traced(trace, trace.read(self), self.device) if trace else self._data)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Tensor:
+        return self.__copy__()
+
+    def __repr__(self) -> str:
+        data = self._data
+        if (active.trace and active.trace.compiling) or (isinstance(data, Traced) and data.trace.compiling):
+            return f"Tensor(traced, shape={self.shape}, dtype={self.dtype}, device={self.device})"
+        elements = self.numpy().astype(np.float32) if self.dtype.is_half else self.numpy()
+        text = np.array2string(elements, separator=", ", prefix="Tensor(")
+        return f"Tensor({text}, dtype={self.dtype}, device={self.device})"
+
+    # Writing
+
+    def _is_only_holder(self) -> bool:
+        """Whether no other tensor, export or trace can see this one's buffer."""
+        return self._settled().buffer.pool is not None and _references(self) == _ALONE
+
+    def _make_only_holder(self) -> None:
+        if not self._is_only_holder():
+            self._data = eager.exact_copy(self._settled())
+
+    def _run_kernel(self, call: Call, arrays: Sequence[Any], numbers: Sequence[float]) -> None:
+        kernels.run(call, arrays, numbers)
+
+
+def _references(tensor: Any) -> tuple[int, int]:
+    return sys.getrefcount(tensor._data), sys.getrefcount(tensor._data.buffer)
+
+
+# What the counts are when nothing else holds on, measured so that it holds for every version of Python.
+_ALONE = _references(Tensor(Array(None, object(), 0, None)))  # type: ignore[arg-type]
+
+
+def _power(x: Node, exponent: float, kind: type) -> Node:
+    return OPERATORS["pow"](x, exponent)
+
+
+def _is_operand(x: Any) -> bool:
+    return isinstance(x, (Tensor, np.ndarray, np.generic, list, tuple, *_NUMBERS))
+
+
+def _split_key(key: Any, device: Device) -> tuple[Tensor | None, tuple[Any, ...]]:
+    """The index array, if there is one, and the rest of the key in a form that can be hashed."""
+    arrays, basic = [], list[Any]()
+    for item in key if isinstance(key, tuple) else (key,):
+        if isinstance(item, Tensor | np.ndarray | list):
+            empty = isinstance(item, list) and not item
+            arrays.append(
+                item if isinstance(item, Tensor) else from_host(item, int64 if empty else None, device)
+            )
+            basic.append(indexing.ARRAY)
+        elif isinstance(item, slice) and item.step != 0:
+            basic.append(
+                tuple(None if n is None else operator.index(n) for n in (item.start, item.stop, item.step))
+            )
+        elif item is None or item is Ellipsis:
+            basic.append(item)
+        elif isinstance(item, int | np.integer) and not isinstance(item, bool):
+            basic.append(int(item))
+        else:
+            raise IndexingError(
+                f"{item!r} cannot index a tensor. Use integers, slices, None, ... and one integer array."
+            )
+    if len(arrays) > 1:
+        raise IndexingError(
+            "A tensor takes one index array at a time. For one index a row, use take_along_axis."
+        )
+    return arrays[0] if arrays else None, tuple(basic)
+
+
+def from_host(data: Any, dtype: DType | None, device: Device) -> Tensor:
+    """A tensor with a copy of NumPy or Python data."""
+    try:
+        if dtype is None and not isinstance(data, np.ndarray | np.generic):
+            inferred = np.asarray(data)
+            dtype = (
+                float32
+                if inferred.dtype == np.float64 and not hasattr(data, "dtype")
+                else as_dtype(inferred.dtype)
+            )
+        dtype = dtype or as_dtype(data.dtype)
+        host = np.asarray(data, dtype.numpy, order="C")
+    except (ValueError, OverflowError) as error:
+        raise ArgumentError(f"This cannot become a tensor: {error}") from None
+    return wrap(Array.upload(device, host, Form.dense(host.shape, dtype)))
+
+
+def wrap(array: Array) -> Tensor:
+    """Inside a trace, the result is a value of the function, and not state that outlives the call."""
+    tensor = Tensor(array)
+    return tensor.__copy__() if active.trace else tensor
+
+
+def _normalized(operands: Sequence[Any], device: Device | None) -> list[Any]:
+    """Tensors, plain Python numbers and None."""
+    device = device or next((x.device for x in operands if isinstance(x, Tensor)), None)
+    result = []
+    for x in operands:
+        if isinstance(x, np.generic) and not isinstance(x, np.str_):
+            x = float(x) if x.dtype.kind in "fV" else x.item()
+        elif isinstance(x, np.ndarray | list | tuple):
+            x = from_host(x, None, device or get_device())
+        elif not (x is None or isinstance(x, Tensor) or type(x) in _NUMBERS):
+            raise DTypeError(
+                f"Expected a tensor or a number, but got {type(x).__name__}. Convert it with pentad.asarray."
+            )
+        result.append(x)
+    return result
+
+
+def apply(
+    function: Callable[..., Node], operands: Sequence[Any], *options: Any, device: Device | None = None
+) -> Tensor:
+    """`function(*nodes, *options)` on the operands: recorded inside a trace, and otherwise run now.
+
+    Operands are tensors, numbers or None. Options must be hashable, and each new one plans again.
+    """
+    if trace := active.trace:
+        operands = _normalized(operands, device)
+        node = function(*[trace.read(x) if isinstance(x, Tensor) else x for x in operands], *options)
+        on_device = any(isinstance(x, Tensor) for x in operands)
+        return Tensor(
+            Traced(
+                trace, node, trace.device if on_device and trace.device else trace.use(device or get_device())
+            )
+        )
+    arrays, numbers, kinds = [], [], list[Any]()
+    for x in operands:
+        if isinstance(x, Tensor):
+            arrays.append(array := x._settled())
+            kinds.append(array.form)
+            if array.device is not (device := device or array.device):
+                raise different_devices(device, array.device)
+        elif type(x) in _NUMBERS:
+            numbers.append(x)
+            kinds.append(type(x))
+        elif x is None:
+            kinds.append(None)
+        else:
+            return apply(function, _normalized(operands, device), *options, device=device)
+    return Tensor(
+        eager.compiled(function, device or get_device(), tuple(kinds), options).run(arrays, numbers)[0]
+    )
+
+
+def assign(function: Callable[..., Node], operands: Sequence[Any], *options: Any) -> Any:
+    """Like `apply`, but the result becomes the first operand's elements."""
+    target, *others = operands = _normalized(operands, None)
+    if trace := active.trace:
+        trace.write(target, trace.read(apply(function, operands, *options)))
+        return target
+    tensors = [target, *(x for x in others if isinstance(x, Tensor))]
+    if strangers := [x.device for x in tensors if x.device is not target.device]:
+        raise different_devices(target.device, strangers[0])
+    kinds = tuple(
+        x._settled().form if isinstance(x, Tensor) else None if x is None else type(x) for x in operands
+    )
+    executable = eager.compiled(function, target.device, kinds, options, assigns=True)
+    held = [x._settled() for x in tensors[1:]]  # In x[::-1] = x, holding the source makes the target copy.
+    if executable.overwritten:
+        target._make_only_holder()
+    (target._data,) = executable.run([target._settled(), *held], [x for x in others if type(x) in _NUMBERS])
+    return target
