@@ -74,9 +74,7 @@ def test_teams_keep_their_turns_with_fewer_or_more_steps_than_stages(bench, rng,
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize(
-    "sizes", [(3, 1, 1), (5, 8, 8), (131, 257, 67), (127, 509, 1031), (257, 61, 1)], ids=str
-)
+@pytest.mark.parametrize("sizes", [(3, 1, 1), (5, 8, 8), (131, 257, 67), (127, 509, 1031), (257, 61, 1)], ids=str)
 @pytest.mark.parametrize("layouts", ["rr", "cc"])
 def test_sizes_that_the_copy_engine_cannot_address(bench, rng, sizes, layouts):
     check_product(bench, rng, *sizes, layouts=layouts)

@@ -8,8 +8,6 @@ import tempfile
 from functools import cache
 from pathlib import Path
 
-import pytest
-
 
 @cache
 def _find():
@@ -22,8 +20,8 @@ def _find():
 
 def assemble(ptx, arch):
     """What `ptxas -v` reports. An error or a warning fails the test."""
-    if not (ptxas := _find()):
-        pytest.skip("needs ptxas, from the package nvidia-cuda-nvcc")
+    ptxas = _find()
+    assert ptxas, "These tests need ptxas, from the package nvidia-cuda-nvcc."
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "kernel.ptx").write_text(ptx)
         command = [ptxas, "-v", f"-arch={arch}", "kernel.ptx", "-o", "kernel.cubin"]

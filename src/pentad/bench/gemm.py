@@ -46,9 +46,7 @@ def _contenders(device: Device, a: Any, b: Any, dtype: DType) -> list[Contender]
     if device.shares_host_memory and not dtype.is_half:
         found.append(Contender(_numpy_name(device.target.units), lambda: a @ b))
     if torch := torch_for(device):
-        p, q = (
-            torch.from_numpy(m.astype(np.float64)).to(device.name, getattr(torch, dtype.name)) for m in (a, b)
-        )
+        p, q = (torch.from_numpy(m.astype(np.float64)).to(device.name, getattr(torch, dtype.name)) for m in (a, b))
         on_gpu = not device.shares_host_memory
         wait = (lambda: torch.cuda.synchronize(device.name)) if on_gpu else tuple
         found.append(Contender("PyTorch (cuBLAS)" if on_gpu else "PyTorch", lambda: p @ q, wait))
@@ -67,11 +65,7 @@ def measure(device: Device, sizes: Sequence[int], dtypes: Sequence[DType]) -> It
             rows = slice(None, None, max(1, n // _CHECKED_ROWS))
             exact = _as_float64(a[rows]) @ _as_float64(b)
             contenders = _contenders(device, a, b, dtype)
-            errors = [
-                np.linalg.norm(_as_float64(c.run()[rows]) - exact) / np.linalg.norm(exact) for c in contenders
-            ]
+            errors = [np.linalg.norm(_as_float64(c.run()[rows]) - exact) / np.linalg.norm(exact) for c in contenders]
             times = median_seconds(contenders)
             for contender, seconds, error in zip(contenders, times, errors, strict=True):
-                yield Row(
-                    n, dtype.name, contender.name, 2 * n**3 / seconds / 1e9, float(error), seconds / times[0]
-                )
+                yield Row(n, dtype.name, contender.name, 2 * n**3 / seconds / 1e9, float(error), seconds / times[0])

@@ -25,12 +25,8 @@ class Row:
     ratio: float  # Pentad's speed over this library's.
 
 
-def _peer(
-    torch: Any, transformers: Any, name: str, device: Device, prompt: list[int]
-) -> Callable[[], Iterator[int]]:
-    model = (
-        transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32).to(device.name).eval()
-    )
+def _peer(torch: Any, transformers: Any, name: str, device: Device, prompt: list[int]) -> Callable[[], Iterator[int]]:
+    model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32).to(device.name).eval()
 
     def tokens() -> Iterator[int]:
         # A bare loop over the model, which is quicker than the library's own `generate`.

@@ -12,9 +12,7 @@ from pentad.runtime.device import Device
 
 _ROUNDS = 9
 _TURN_SECONDS = 0.1
-_REST_SECONDS = (
-    0.15  # Thread pools spin for a while after their work, and would take cores from the next turn.
-)
+_REST_SECONDS = 0.15  # Thread pools spin for a while after their work, and would take cores from the next turn.
 
 
 @dataclass(frozen=True)

@@ -13,28 +13,20 @@ from pentad.ir.types import as_dtype
 from pentad.runtime.device import Device
 from pentad.targets import get_device
 
-app = typer.Typer(
-    help="Measure speed beside each peer that is installed, taking turns.", no_args_is_help=True
-)
+app = typer.Typer(help="Measure speed beside each peer that is installed, taking turns.", no_args_is_help=True)
 
 
 def _report(device: Device, rows: Sequence[Any], formats: dict[str, str], as_json: bool) -> None:
     """`formats` gives each field's heading and format."""
     if as_json:
-        return print_json(
-            {"device": device.name, "hardware": summary(device), "rows": list(map(asdict, rows))}
-        )
+        return print_json({"device": device.name, "hardware": summary(device), "rows": list(map(asdict, rows))})
     print(f"Device {summary(device)}")
-    return print_table(
-        list(formats), ([text.format(**asdict(row)) for text in formats.values()] for row in rows)
-    )
+    return print_table(list(formats), ([text.format(**asdict(row)) for text in formats.values()] for row in rows))
 
 
 @app.command()
 def gemm(
-    size: Annotated[
-        list[int] | None, typer.Option(help="A side of the square matrices. May be repeated.")
-    ] = None,
+    size: Annotated[list[int] | None, typer.Option(help="A side of the square matrices. May be repeated.")] = None,
     dtype: Annotated[list[str] | None, typer.Option(help="A float dtype. May be repeated.")] = None,
     device: DeviceOption = None,
     as_json: JsonOption = False,
@@ -44,9 +36,7 @@ def gemm(
     sizes, dtypes = gemm_benchmark.defaults(chosen)
     sizes, dtypes = size or sizes, [as_dtype(name) for name in dtype or dtypes]
     if not 1 <= min(sizes) <= max(sizes) <= 1 << 15:
-        raise ArgumentError(
-            f"A size is from 1 to 32,768, not {min(sizes) if min(sizes) < 1 else max(sizes)}."
-        )
+        raise ArgumentError(f"A size is from 1 to 32,768, not {min(sizes) if min(sizes) < 1 else max(sizes)}.")
     if others := [each for each in dtypes if not each.is_float]:
         raise DTypeError(f"This benchmark takes floats, not {others[0]}.")
     formats = {"n": "{n}", "dtype": "{dtype}", "Library": "{library}", "GFLOP/s": "{gflops:,.1f}"}

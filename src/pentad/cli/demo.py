@@ -21,14 +21,10 @@ def demo(device: DeviceOption = None, as_json: JsonOption = False) -> None:
         digits = Digits(chosen)
         for done, loss in enumerate(digits.train(), start=1):
             if done % 10 == 1 or done == digits.steps:
-                progress.update(
-                    task, description=f"Training, loss {loss:.3f}", completed=done, total=digits.steps
-                )
+                progress.update(task, description=f"Training, loss {loss:.3f}", completed=done, total=digits.steps)
     correct, seconds = digits.count_correct(), time.perf_counter() - started
     if as_json:
         described = {"device": chosen.name, "instruction_set": chosen.target.instruction_set}
         print_json(described | {"accuracy": correct / HELD_OUT, "seconds": seconds})
     else:
-        print(
-            f"Held-out accuracy: {correct / HELD_OUT:.1%} ({correct} of {HELD_OUT} digits), in {seconds:.1f} s"
-        )
+        print(f"Held-out accuracy: {correct / HELD_OUT:.1%} ({correct} of {HELD_OUT} digits), in {seconds:.1f} s")

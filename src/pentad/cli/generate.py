@@ -31,13 +31,11 @@ def generate(
         files.read_config(model),
     )
     try:
-        ids = tokenizer.encode(prompt).ids or [settings.get("bos_token_id")]
+        ids = tokenizer.encode(prompt).ids or [settings.get("bos_token_id", -1)]
     except TypeError:
         raise ArgumentError("The prompt is not valid UTF-8.") from None
-    if not all(isinstance(token, int) and token < network.lm_head.out_features for token in ids):
-        raise ModelError(
-            f"The tokenizer of {model} gives the prompt no tokens, or ones that the model lacks."
-        )
+    if not all(isinstance(token, int) and 0 <= token < network.lm_head.out_features for token in ids):
+        raise ModelError(f"The tokenizer of {model} gives the prompt no tokens, or ones that the model lacks.")
     ends = settings.get("eos_token_id")
     if seed is not None:
         random.seed(seed)
@@ -61,6 +59,4 @@ def generate(
     if as_json:
         print_json({"text": text, "tokens": tokens, "tokens_per_second": speed})
     elif speed:
-        print(
-            f"{len(tokens)} tokens, {speed:.1f} tokens/s on {network.lm_head.weight.device}", file=sys.stderr
-        )
+        print(f"{len(tokens)} tokens, {speed:.1f} tokens/s on {network.lm_head.weight.device}", file=sys.stderr)

@@ -57,9 +57,7 @@ def _per_row(shape: Shape) -> Shape:
     return (*shape[:-1], 1)
 
 
-def fuse(
-    nodes: Sequence[Node], outputs: Collection[Node], assigned: Collection[Node], longest_row: int
-) -> list[Step]:
+def fuse(nodes: Sequence[Node], outputs: Collection[Node], assigned: Collection[Node], longest_row: int) -> list[Step]:
     """`nodes` is the whole graph, oldest first. Views and inputs belong to no step."""
 
     def reduces_rows(node: Node) -> bool:

@@ -35,18 +35,14 @@ class Lowering:
         self._target, self._views, self._parts = target, dict(inputs), dict[Node, list[View]]()
         self._old_state = dict(replaces)
         self.overwritten: set[object] = set()  # The memories that took a second value.
-        self._read_only = {view.source for node, view in inputs.items()} - {
-            inputs[old].source for _, old in replaces
-        }
+        self._read_only = {view.source for node, view in inputs.items()} - {inputs[old].source for _, old in replaces}
         # A node that is returned, or that a reshape would have to copy otherwise, is stored row-major.
         self._row_major = {*outputs, *(node.inputs[0] for node in nodes if _merges_axes(node))}
 
         # A view reads the memory of its base. That memory's value is dead after the last step that reads it.
         self._base: dict[Node, Node] = {}
         for node in nodes:
-            self._base[node] = (
-                self._base[node.inputs[0]] if isinstance(node.op, ViewOp) and node.inputs else node
-            )
+            self._base[node] = self._base[node.inputs[0]] if isinstance(node.op, ViewOp) and node.inputs else node
         self._last_read = {
             self._base[x]: step.position
             for step in steps
@@ -114,11 +110,7 @@ class Lowering:
         nodes = step.inputs()
         inputs = [self.view(x).broadcast_to(step.shape) for x in nodes]
         head = step.head.op if step.head else None
-        order = (
-            head.order(len(step.shape))
-            if isinstance(head, LibraryOp)
-            else _leading_order(inputs, len(step.shape))
-        )
+        order = head.order(len(step.shape)) if isinstance(head, LibraryOp) else _leading_order(inputs, len(step.shape))
         for node in step.outputs:
             self._views[node] = self._old_memory(step, node, inputs) or View.empty(
                 node.shape, node.dtype, None if node in self._row_major else order

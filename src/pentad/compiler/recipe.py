@@ -27,9 +27,7 @@ class Recipe:
 
     @staticmethod
     def of(step: Step, inputs: Sequence[Node]) -> Recipe:
-        first = int(
-            step.by_rows or step.head is not None
-        )  # The kernel's own argument comes before the inputs.
+        first = int(step.by_rows or step.head is not None)  # The kernel's own argument comes before the inputs.
         numbers = {node: first + i for i, node in enumerate(inputs)}
         lines: list[tuple[Elementwise | str, tuple[int, ...], DType]] = []
         inside = set(step.nodes)
@@ -41,9 +39,7 @@ class Recipe:
                 if node is step.reduction:
                     return Recipe(tuple(lines), operands)
                 assert isinstance(node.op, Reduce | Elementwise)
-                lines.append(
-                    (node.op.combine if isinstance(node.op, Reduce) else node.op, operands, node.dtype)
-                )
+                lines.append((node.op.combine if isinstance(node.op, Reduce) else node.op, operands, node.dtype))
             numbers[node] = first + len(inputs) + len(lines) - 1
         return Recipe(tuple(lines), tuple(numbers[node] for node in step.outputs))
 
@@ -51,7 +47,5 @@ class Recipe:
         values = list(arguments)
         for op, numbers, dtype in self.lines:
             operands = [values[i] for i in numbers]
-            values.append(
-                (arguments[0](op, *operands) if isinstance(op, str) else op.emit(*operands)).to(dtype)
-            )
+            values.append((arguments[0](op, *operands) if isinstance(op, str) else op.emit(*operands)).to(dtype))
         return [values[i] for i in self.results]

@@ -17,9 +17,10 @@ def simplify(outputs: Sequence[Node]) -> list[Node]:
             return rebuild([op.define(*inputs)], {x: x for x in inputs})[0]
         if isinstance(op, Alias):
             return inputs[0]
-        if isinstance(op, Reshape | Permute) and type(op) is type(inner := inputs[0].op):
-            merged = Permute(tuple(inner.order[i] for i in op.order)) if isinstance(op, Permute) else op  # type: ignore[attr-defined]
-            return make(merged, *inputs[0].inputs)
+        if isinstance(op, Reshape) and isinstance(inputs[0].op, Reshape):
+            return make(op, *inputs[0].inputs)
+        if isinstance(op, Permute) and isinstance(inner := inputs[0].op, Permute):
+            return make(Permute(tuple(inner.order[i] for i in op.order)), *inputs[0].inputs)
         if isinstance(op, Reshape) and op.shape == inputs[0].shape:
             return inputs[0]
         if isinstance(op, Permute) and op.order == tuple(range(len(op.order))):
@@ -31,9 +32,7 @@ def simplify(outputs: Sequence[Node]) -> list[Node]:
     def rebuild(results: Sequence[Node], new: dict[Node, Node]) -> list[Node]:
         for node in ancestors(results, stop=new.__contains__):
             if node not in new:
-                new[node] = (
-                    node if isinstance(node.op, Input) else make(node.op, *(new[x] for x in node.inputs))
-                )
+                new[node] = node if isinstance(node.op, Input) else make(node.op, *(new[x] for x in node.inputs))
         return [new[node] for node in results]
 
     return rebuild(outputs, {})

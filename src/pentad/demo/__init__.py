@@ -47,9 +47,7 @@ class Digits:
             optimizer.update(gradients)
             return loss
 
-        batches = (
-            batch for _ in range(EPOCHS) for batch in self.rng.permutation(len(labels)).reshape(-1, BATCH)
-        )
+        batches = (batch for _ in range(EPOCHS) for batch in self.rng.permutation(len(labels)).reshape(-1, BATCH))
         for done, batch in enumerate(batches):
             optimizer.lr = 4e-3 * (1 - done / self.steps)
             yield step(pt.asarray(batch, device=self.device))

@@ -9,9 +9,7 @@ from pentad.graph.views import Alias, zeros_like
 def gradients(output: Node, seed: Node, inputs: Sequence[Node]) -> list[Node]:
     """The gradient of sum(output × seed) by each of `inputs`, which are taken as independent."""
     found = _backward(output, seed, inputs)
-    return [
-        zeros_like(x) if gradient is None else gradient for x, gradient in zip(inputs, found, strict=True)
-    ]
+    return [zeros_like(x) if gradient is None else gradient for x, gradient in zip(inputs, found, strict=True)]
 
 
 def _backward(output: Node, seed: Node, inputs: Sequence[Node]) -> Gradients:

@@ -52,9 +52,7 @@ class ConvInputGradient(_Sliding):
         return self.shape, gradient.dtype
 
     def launches(self, target: Target, inputs: Sequence[View], epilogue: Fused) -> list[Launch]:
-        return library.conv_input_gradient(
-            target, inputs[0], inputs[1], self.conv.windows, self.conv.groups, epilogue
-        )
+        return library.conv_input_gradient(target, inputs[0], inputs[1], self.conv.windows, self.conv.groups, epilogue)
 
     def backward(self, node: Node, gradient: Node) -> Gradients:
         y, weight = node.inputs
@@ -134,9 +132,7 @@ class SpreadPool(_Sliding):
 def for_each_axis(name: str, what: str, value: Any, rank: int, lowest: int) -> Shape:
     values = value if isinstance(value, tuple) else (value,) * rank
     if len(values) != rank or not all(hasattr(v, "__index__") and v >= lowest for v in values):
-        raise ArgumentError(
-            f"{name}: {what} is one integer of at least {lowest}, or {rank} of them, not {value!r}."
-        )
+        raise ArgumentError(f"{name}: {what} is one integer of at least {lowest}, or {rank} of them, not {value!r}.")
     return tuple(map(int, values))
 
 
@@ -145,9 +141,7 @@ def _windows(
 ) -> tuple[Node, Windows]:
     """`x` with a batch axis, and the windows over it."""
     if x.ndim not in (rank + 1, rank + 2):
-        raise ShapeError(
-            f"{name} takes (batch, channels, {', '.join(['size'] * rank)}), not the shape {x.shape}."
-        )
+        raise ShapeError(f"{name} takes (batch, channels, {', '.join(['size'] * rank)}), not the shape {x.shape}.")
     if not x.dtype.is_float:
         raise DTypeError(f"{name} is not defined for {x.dtype}. Convert with astype first.")
     given = (
@@ -158,9 +152,7 @@ def _windows(
     )
     windows = Windows(*(for_each_axis(name, what, value, rank, lowest) for what, value, lowest in given))
     if min(windows.output_shape(x.shape[-rank:])) < 1:
-        raise ShapeError(
-            f"{name}: a window of {windows.taps} does not fit in {x.shape[-rank:]} and its padding."
-        )
+        raise ShapeError(f"{name}: a window of {windows.taps} does not fit in {x.shape[-rank:]} and its padding.")
     return reshape(x, (1, *x.shape)[-rank - 2 :]), windows
 
 
@@ -180,9 +172,7 @@ def conv(
     if bias is not None and bias.shape != weight.shape[:1]:
         raise ShapeError(f"{name} needs a bias of shape {weight.shape[:1]}, not {bias.shape}.")
     if others := {y.dtype for y in (weight, bias) if y is not None} - {x.dtype}:
-        raise DTypeError(
-            f"{name} got an input of {x.dtype} and weights of {others.pop()}. Convert one with astype."
-        )
+        raise DTypeError(f"{name} got an input of {x.dtype} and weights of {others.pop()}. Convert one with astype.")
     result = Conv(windows, groups)(images, weight)
     if bias is not None:
         result = result + reshape(bias, (*bias.shape, *[1] * rank))
@@ -193,9 +183,7 @@ def pool(x: Node, kind: str, rank: int, taps: Any, stride: Any, padding: Any, di
     name = f"{kind}_pool{rank}d"
     images, windows = _windows(name, x, rank, taps, taps if stride is None else stride, padding, dilation)
     if any(2 * pad > size for pad, size in zip(windows.padding, windows.taps, strict=True)):
-        raise ArgumentError(
-            f"{name}: the padding {windows.padding} is over half of the window {windows.taps}."
-        )
+        raise ArgumentError(f"{name}: the padding {windows.padding} is over half of the window {windows.taps}.")
     if kind == "max":
         result = MaxPool(windows)(images)
     else:

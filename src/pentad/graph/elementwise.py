@@ -102,9 +102,7 @@ class Divide(Elementwise):
 
 
 def divide(a: Operand, b: Operand, of_floats: Callable[..., Node] = OPERATORS["divide"]) -> Node:
-    return (
-        of_floats(a, b) if result_dtype(a, b).is_float else of_floats(astype(a, float64), astype(b, float64))
-    )
+    return of_floats(a, b) if result_dtype(a, b).is_float else of_floats(astype(a, float64), astype(b, float64))
 
 
 @function("floor_divide", INTEGERS)
@@ -203,9 +201,7 @@ class Where(Elementwise):
 
 def where(condition: Operand, a: Operand, b: Operand) -> Node:
     dtype, shape = result_dtype(a, b), broadcast_shapes("where", _shapes(condition, a, b))
-    return Where()(
-        *(broadcast_to(x, shape) for x in (astype(condition, bool_), astype(a, dtype), astype(b, dtype)))
-    )
+    return Where()(*(broadcast_to(x, shape) for x in (astype(condition, bool_), astype(a, dtype), astype(b, dtype))))
 
 
 # Functions of one float: the kernel code, and the derivative from x and the result y.
@@ -216,7 +212,7 @@ _SMOOTH: dict[str, tuple[Callable[[Value], Value], Callable[[Node, Node], Node]]
     "log1p": (pl.log1p, lambda x, y: 1 / (1 + x)),
     "sqrt": (pl.sqrt, lambda x, y: 0.5 / y),
     "tanh": (pl.tanh, lambda x, y: 1 - y * y),
-    "erf": (pl.erf, lambda x, y: 2 / math.sqrt(math.pi) * exp(-x * x)),
+    "erf": (pl.erf, lambda x, y: 2 / math.sqrt(math.pi) * apply("exp", -x * x)),
     "sin": (pl.sin, lambda x, y: apply("cos", x)),
     "cos": (pl.cos, lambda x, y: -apply("sin", x)),
 }
@@ -261,8 +257,8 @@ class Discrete(Elementwise):
 
 for _name in _SMOOTH:
     _register(_name, Smooth(_name), "float")
-for _name, (_, _kinds, _) in _DISCRETE.items():
-    _register(_name, Discrete(_name), _kinds)
+for _name, _entry in _DISCRETE.items():
+    _register(_name, Discrete(_name), _entry[1])
 OPERATORS.update(divide=divide, pow=power, where=where)
 exp, log, sqrt, tanh, erf = (OPERATORS[name] for name in ("exp", "log", "sqrt", "tanh", "erf"))
 equal, not_equal, maximum = (OPERATORS[name] for name in ("equal", "not_equal", "maximum"))

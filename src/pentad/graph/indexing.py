@@ -34,9 +34,7 @@ class Gather(LibraryOp):
         table, indices = node.inputs
         wide = accumulator(table.dtype)
         return [
-            astype(
-                Scatter(add=True)(full(table.shape, 0, wide), indices, astype(gradient, wide)), table.dtype
-            ),
+            astype(Scatter(add=True)(full(table.shape, 0, wide), indices, astype(gradient, wide)), table.dtype),
             None,
         ]
 
@@ -73,17 +71,13 @@ def take(x: Node, indices: Node, axis: Any) -> Node:
     if axis is None and x.ndim != 1:
         raise ShapeError(f"take needs an axis for a tensor of shape {x.shape}.")
     axis = resolve_axis("take", axis or 0, x.shape)
-    return reshape(
-        Gather()(*_as_table(x, indices, axis)), (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :])
-    )
+    return reshape(Gather()(*_as_table(x, indices, axis)), (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]))
 
 
 def take_along_axis(x: Node, indices: Node, axis: int) -> Node:
     axis, last = resolve_axis("take_along_axis", axis, x.shape), x.ndim - 1
     if indices.ndim != x.ndim:
-        raise ShapeError(
-            f"take_along_axis needs indices with as many axes as {x.shape}, not {indices.shape}."
-        )
+        raise ShapeError(f"take_along_axis needs indices with as many axes as {x.shape}, not {indices.shape}.")
     _as_table(x, indices, axis)
     x, indices = move_axis(x, axis, last), move_axis(indices, axis, last)
     batch = broadcast_shapes("take_along_axis", [x.shape[:-1], indices.shape[:-1]])
@@ -160,9 +154,7 @@ def set_item(x: Node, indices: Node | None, value: Operand, key: tuple[Any, ...]
     try:
         new = broadcast_to(new, shape)
     except ShapeError:
-        raise ShapeError(
-            f"A tensor of shape {new.shape} cannot be assigned to a part of shape {shape}."
-        ) from None
+        raise ShapeError(f"A tensor of shape {new.shape} cannot be assigned to a part of shape {shape}.") from None
     if indices is not None:
         part, axis = get_item(x, None, key), 0 if selection.to_front else selection.axis
         part = move_axis(part, selection.axis, axis)

@@ -15,9 +15,7 @@ from pentad.runtime.view import View
 class KernelCall(Update):
     call: Call
     numbers: tuple[float, ...]
-    arrays: tuple[
-        int, ...
-    ]  # For each of the kernel's arrays, which input it is. One tensor may be passed twice.
+    arrays: tuple[int, ...]  # For each of the kernel's arrays, which input it is. One tensor may be passed twice.
     written: tuple[int, ...]
     has_parts = True
 

@@ -42,11 +42,7 @@ class Gelu(Composite):
 
     def define(self, x: Node) -> Node:
         y = widened(require_float("gelu", x))
-        curve = (
-            tanh(math.sqrt(2 / math.pi) * (y + 0.044715 * y**3))
-            if self.approximate
-            else erf(y * math.sqrt(0.5))
-        )
+        curve = tanh(math.sqrt(2 / math.pi) * (y + 0.044715 * y**3)) if self.approximate else erf(y * math.sqrt(0.5))
         return astype(0.5 * y * (1 + curve), x.dtype)
 
 
@@ -64,9 +60,7 @@ class Softmax(Composite):
     def define(self, x: Node) -> Node:
         powers = exp(_shifted(x))
         result = powers * (1 / sum_(powers, -1, True))
-        return astype(
-            where(equal(max_(x, -1, True), -math.inf), 0, result) if self.zero_if_masked else result, x.dtype
-        )
+        return astype(where(equal(max_(x, -1, True), -math.inf), 0, result) if self.zero_if_masked else result, x.dtype)
 
     def backward(self, node: Node, gradient: Node) -> Gradients:
         y, g = widened(node), widened(gradient)
@@ -107,15 +101,10 @@ class Standardize(Composite):
 
     def backward(self, node: Node, gradient: Node) -> Gradients:
         _, scale = self._centred_and_scale(node.inputs[0])
-        return [
-            scale
-            * (gradient - mean(gradient, self.axes, True) - node * mean(gradient * node, self.axes, True))
-        ]
+        return [scale * (gradient - mean(gradient, self.axes, True) - node * mean(gradient * node, self.axes, True))]
 
 
-def scale_and_shift(
-    name: str, x: Node, weight: Node | None, bias: Node | None, given: Shape, shape: Shape
-) -> Node:
+def scale_and_shift(name: str, x: Node, weight: Node | None, bias: Node | None, given: Shape, shape: Shape) -> Node:
     for what, y in (("weight", weight), ("bias", bias)):
         if y is not None and y.shape != given:
             raise ShapeError(f"{name} needs a {what} of shape {given}, not {y.shape}.")
@@ -146,15 +135,11 @@ def batch_norm(
     channels, column = x.shape[1:2], (x.shape[1], *[1] * (x.ndim - 2))
     if centre is None or variance is None:
         if x.size == x.shape[1]:
-            raise ShapeError(
-                f"In training, batch_norm needs more than one value a channel, not the shape {x.shape}."
-            )
+            raise ShapeError(f"In training, batch_norm needs more than one value a channel, not the shape {x.shape}.")
         standard = Standardize(_beside_channels(x), eps)(widened(x))
     else:
         centred = scale_and_shift("batch_norm", widened(x), None, -centre, channels, column)
-        standard = scale_and_shift(
-            "batch_norm", centred, 1 / sqrt(widened(variance) + eps), None, channels, column
-        )
+        standard = scale_and_shift("batch_norm", centred, 1 / sqrt(widened(variance) + eps), None, channels, column)
     return astype(scale_and_shift("batch_norm", standard, weight, bias, channels, column), x.dtype)
 
 
@@ -169,9 +154,7 @@ def running_statistic(old: Node, x: Node, momentum: Number, variance: bool) -> N
 def _numbers(name: str, x: Operand, count: int) -> Node:
     """Numbers of `count` things, as indices. A negative one is out of range, and does not count from the end."""
     if not isinstance(x, Node) or not x.dtype.is_integer:
-        raise DTypeError(
-            f"{name} takes a tensor of integers, not {x.dtype if isinstance(x, Node) else 'a number'}."
-        )
+        raise DTypeError(f"{name} takes a tensor of integers, not {x.dtype if isinstance(x, Node) else 'a number'}.")
     return where(x < 0, count, astype(x, int64))
 
 
@@ -195,9 +178,7 @@ def linear(x: Node, weight: Node, bias: Node | None) -> Node:
             "weights are (outputs, inputs), and the last axis must hold the inputs."
         )
     if x.dtype is not weight.dtype:
-        raise DTypeError(
-            f"linear got an input of {x.dtype} and weights of {weight.dtype}. Convert one with astype."
-        )
+        raise DTypeError(f"linear got an input of {x.dtype} and weights of {weight.dtype}. Convert one with astype.")
     return scale_and_shift(
         "linear", matmul(x, matrix_transpose(weight)), None, bias, weight.shape[:1], weight.shape[:1]
     )
@@ -214,9 +195,7 @@ def cross_entropy(logits: Node, target: Node, ignore_index: int, reduction: str)
     counted = not_equal(astype(target, int64), ignore_index)
     labels = where(counted, labels, 0)
     rows = move_axis(widened(require_float("cross_entropy", logits)), axis, logits.ndim - 1)
-    picked = take_along_axis(
-        along(rows, "cross_entropy", LogSoftmax(), -1), reshape(labels, (*labels.shape, 1)), -1
-    )
+    picked = take_along_axis(along(rows, "cross_entropy", LogSoftmax(), -1), reshape(labels, (*labels.shape, 1)), -1)
     losses = where(counted, -reshape(picked, labels.shape), 0)
     return astype(reduce_loss(losses, reduction, sum_(astype(counted, losses.dtype))), logits.dtype)
 
@@ -242,13 +221,9 @@ class Attention(Composite):
         mask = more[0] if len(more) > self.drops else None
         scores = widened(matmul(q * self.scale, matrix_transpose(k)))
         if self.causal:
-            scores = where(
-                Iota((q.shape[-2], 1), int32)() >= Iota((k.shape[-2],), int32)(), scores, -math.inf
-            )
+            scores = where(Iota((q.shape[-2], 1), int32)() >= Iota((k.shape[-2],), int32)(), scores, -math.inf)
         if mask is not None:
-            scores = (
-                where(mask, scores, -math.inf) if mask.dtype is bool_ else scores + astype(mask, scores.dtype)
-            )
+            scores = where(mask, scores, -math.inf) if mask.dtype is bool_ else scores + astype(mask, scores.dtype)
         weights = along(scores, "attention", Softmax(zero_if_masked=mask is not None), -1)
         return matmul(astype(weights * more[-1] if self.drops else weights, v.dtype), v)
 

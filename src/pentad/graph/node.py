@@ -103,10 +103,7 @@ class Elementwise(Op):
     def backward(self, node: Node, gradient: Node) -> Gradients:
         partials = self.derivative(*node.inputs, node)
         partials = partials if isinstance(partials, Sequence) else [partials]
-        return [
-            None if d is None else gradient if isinstance(d, int) and d == 1 else gradient * d
-            for d in partials
-        ]
+        return [None if d is None else gradient if isinstance(d, int) and d == 1 else gradient * d for d in partials]
 
 
 class LibraryOp(Op):

@@ -25,9 +25,7 @@ def result_dtype(*operands: Operand) -> DType:
     dtype = bool_
     for x in operands:
         dtype = promote(dtype, x.dtype) if isinstance(x, Node) else dtype
-    for kind in (
-        x.kind if isinstance(x, LateNumber) else type(x) for x in operands if not isinstance(x, Node)
-    ):
+    for kind in (x.kind if isinstance(x, LateNumber) else type(x) for x in operands if not isinstance(x, Node)):
         if kind is float and not dtype.is_float:
             dtype = float32
         elif kind is int and dtype is bool_:
@@ -65,9 +63,7 @@ def resolve_axis(name: str, axis: Any, shape: Shape, extra: int = 0) -> int:
 def resolve_axes(name: str, axes: Any, shape: Shape, extra: int = 0) -> tuple[int, ...]:
     if axes is None:
         return tuple(range(len(shape)))
-    found = tuple(
-        resolve_axis(name, axis, shape, extra) for axis in (axes if isinstance(axes, tuple) else [axes])
-    )
+    found = tuple(resolve_axis(name, axis, shape, extra) for axis in (axes if isinstance(axes, tuple) else [axes]))
     if len(set(found)) < len(found):
         raise ShapeError(f"{name}: the axes {axes} name one axis twice.")
     return found

@@ -98,9 +98,7 @@ class ArgExtreme(Composite):
 
     def define(self, x: Node) -> Node:
         size = x.shape[self.axis]
-        places = Iota(
-            tuple(size if i == self.axis else 1 for i in range(x.ndim)), int32 if size < 1 << 30 else int64
-        )()
+        places = Iota(tuple(size if i == self.axis else 1 for i in range(x.ndim)), int32 if size < 1 << 30 else int64)()
         found = equal(x, _reduce(f"arg{self.combine}", self.combine, x, self.axis, True)) | not_equal(x, x)
         return astype(min_(where(found, places, size), self.axis, True), int64)
 

@@ -76,9 +76,7 @@ class Iota(ViewOp):
 def encode(number: Any, dtype: DType) -> int:
     """The bits of a Python number in `dtype`. Unlike a cast, it refuses to wrap."""
     if dtype.is_integer and not dtype.limits[0] - 1 < number < dtype.limits[1] + 1:
-        raise ArgumentError(
-            f"The number {number} does not fit in {dtype}. Convert the tensor with astype first."
-        )
+        raise ArgumentError(f"The number {number} does not fit in {dtype}. Convert the tensor with astype first.")
     return dtype.encode(number)
 
 

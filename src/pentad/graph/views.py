@@ -121,17 +121,9 @@ def reshape(x: Node, shape: Any) -> Node:
 
 def broadcast_to(x: Node, shape: Any) -> Node:
     shape = checked_shape("broadcast_to", shape)
-    if x.ndim > len(shape) or any(
-        old not in (1, new) for old, new in zip(x.shape[::-1], shape[::-1], strict=False)
-    ):
+    if x.ndim > len(shape) or any(old not in (1, new) for old, new in zip(x.shape[::-1], shape[::-1], strict=False)):
         raise ShapeError(f"A tensor of shape {x.shape} cannot be broadcast to {shape}.")
-    return (
-        reshape(x, shape)
-        if math.prod(shape) == x.size != 0
-        else x
-        if shape == x.shape
-        else Broadcast(shape)(x)
-    )
+    return reshape(x, shape) if math.prod(shape) == x.size != 0 else x if shape == x.shape else Broadcast(shape)(x)
 
 
 def full(shape: Any, value: Number, dtype: DType) -> Node:
@@ -178,8 +170,7 @@ def concatenate(pieces: Sequence[Node], axis: int) -> Node:
     first = pieces[0].shape
     axis = resolve_axis("concat", axis, first)
     if any(
-        x.ndim != len(first) or x.shape[:axis] + x.shape[axis + 1 :] != first[:axis] + first[axis + 1 :]
-        for x in pieces
+        x.ndim != len(first) or x.shape[:axis] + x.shape[axis + 1 :] != first[:axis] + first[axis + 1 :] for x in pieces
     ):
         raise ShapeError(
             f"concat: the shapes {', '.join(str(x.shape) for x in pieces)} may differ only along axis {axis}."

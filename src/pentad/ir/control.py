@@ -7,9 +7,7 @@ from pentad.ir.builder import Number, Value, as_value, common_dtype, emit_all, o
 Values = Sequence[Value]
 
 
-def loop(
-    start: Number, stop: Number, step: Number, initial: Values, body: Callable[[Value, Values], Values]
-) -> Values:
+def loop(start: Number, stop: Number, step: Number, initial: Values, body: Callable[[Value, Values], Values]) -> Values:
     """Carries `initial` through `body(index, carried)` for each index of range(start, stop, step)."""
     dtype = common_dtype(start, stop, step)
     bounds = [as_value(bound, dtype) for bound in (start, stop, step)]

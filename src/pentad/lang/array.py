@@ -69,9 +69,7 @@ class Array:
         for axis, (index, size) in enumerate(zip(indices, self.shape, strict=False)):
             if isinstance(index, int) and isinstance(size, int) and not -size <= index < size:
                 raise KernelError(f"Index {index} is out of range for axis {axis}, whose size is {size}.")
-        return [
-            i + n if isinstance(i, int) and i < 0 else i for i, n in zip(indices, self.shape, strict=False)
-        ]
+        return [i + n if isinstance(i, int) and i < 0 else i for i, n in zip(indices, self.shape, strict=False)]
 
     def __iter__(self) -> NoReturn:
         raise KernelError("An array cannot be iterated. Loop over range(x.shape[0]).")
@@ -90,9 +88,7 @@ def allocate(shape: Sequence[int], dtype: DType, space: str, alignment: int = 16
 def static_shape(shape: Any) -> tuple[int, ...]:
     sizes = tuple(shape) if isinstance(shape, tuple | list) else (shape,)
     if any(isinstance(size, Value) for size in sizes):
-        raise KernelError(
-            "A shape must be known at compile time. Mark the parameter that it comes from with pl.const."
-        )
+        raise KernelError("A shape must be known at compile time. Mark the parameter that it comes from with pl.const.")
     if not sizes or not all(hasattr(size, "__index__") and size > 0 for size in sizes):
         raise KernelError(f"A shape is one or more positive integers, not {shape}.")
     return tuple(map(int, sizes))
@@ -140,9 +136,7 @@ def restride(x: Array, starts: Sequence[Number], shape: Sequence[Any], steps: Se
 
 def _all_indices(x: Array, indices: Sequence[Number], mask: Any) -> tuple[Value, Value]:
     if len(indices) != x.ndim:
-        raise KernelError(
-            f"An element of an array with {x.ndim} axes needs {x.ndim} indices, not {len(indices)}."
-        )
+        raise KernelError(f"An element of an array with {x.ndim} axes needs {x.ndim} indices, not {len(indices)}.")
     return _locate(x, indices, mask, check=context().level == "tile")
 
 

@@ -73,9 +73,7 @@ class Captures:
             self._watch(x, range(len(x)) if isinstance(x, list) else list(x), names)
             if any(map(self._matters, x if isinstance(x, list) else x.values())):
                 self._lengths.append((x, len(x)))
-        elif hasattr(x, "__dict__") and _is_users(
-            x.__module__ if isinstance(x, type) else type(x).__module__
-        ):
+        elif hasattr(x, "__dict__") and _is_users(x.__module__ if isinstance(x, type) else type(x).__module__):
             self._watch(vars(x), names & vars(x).keys(), names)
         return None
 

@@ -20,9 +20,7 @@ ANYTHING: Any = type("Anything", (), {})()  # Stands for a variable on a path th
 
 def truth(condition: Value) -> Value:
     if condition.shape:
-        raise KernelError(
-            f"A tile of shape {condition.shape} is neither true nor false. Use pl.where, and &, | and ~."
-        )
+        raise KernelError(f"A tile of shape {condition.shape} is neither true nor false. Use pl.where, and &, | and ~.")
     return condition if condition.dtype is bool_ else condition != 0
 
 
@@ -98,9 +96,7 @@ def _fill(template: Any, values: Sequence[Value]) -> Any:
         return {name: _fill(item, values) for name, item in template.items()}
     if isinstance(template, tuple | list):
         items = [_fill(item, values) for item in template]
-        return (
-            template if all(a is b for a, b in zip(items, template, strict=True)) else _like(template, items)
-        )
+        return template if all(a is b for a, b in zip(items, template, strict=True)) else _like(template, items)
     return template
 
 
@@ -176,7 +172,7 @@ def loop(
 
 
 def _next_values(before: Variables, after: Variables, paths: list[tuple[Any, ...]]) -> list[Any]:
-    found = {}
+    found: dict[tuple[Any, ...], Any] = {}
     for name in before:
         if name not in after:
             raise KernelError(f"`{name}` has no value at the end of the loop's body, but had one before it.")

@@ -144,7 +144,7 @@ class _Frame:
             case ast.Break() | ast.Continue():
                 self.variables[_EXIT] = _BROKE if isinstance(node, ast.Break) else _CONTINUED
             case ast.Assert():
-                self.assertTrue(node)
+                self.assertion(node)
             case ast.Raise() if len(cursor.open) > self.depth:
                 raise KernelError("`raise` cannot depend on a run-time value. Use `assert`.")
             case ast.Raise():
@@ -155,12 +155,10 @@ class _Frame:
                 keyword = ast.unparse(node).split()[0].rstrip(":")
                 raise KernelError(f"`{keyword}` cannot be used in a kernel.")
 
-    def assert_(self, node: ast.Assert) -> None:
+    def assertion(self, node: ast.Assert) -> None:
         condition = self.evaluate(node.test)
         if isinstance(condition, Value) or not condition:
-            message = (
-                f"An assertion failed: {self.evaluate(node.msg)}" if node.msg else "An assertion failed."
-            )
+            message = f"An assertion failed: {self.evaluate(node.msg)}" if node.msg else "An assertion failed."
             if not isinstance(condition, Value) and len(cursor.open) == self.depth:
                 raise KernelError(message)
             check(condition if isinstance(condition, Value) else False, message)
@@ -168,9 +166,7 @@ class _Frame:
     def if_(self, node: ast.If) -> None:
         condition = self.evaluate(node.test)
         if isinstance(condition, Value):
-            self.branch(
-                truth(condition), [node], lambda: self.block(node.body), lambda: self.block(node.orelse)
-            )
+            self.branch(truth(condition), [node], lambda: self.block(node.body), lambda: self.block(node.orelse))
         else:
             self.block(node.body if condition else node.orelse)
 
@@ -300,9 +296,7 @@ class _Frame:
             with unchanged(self.current(self.locals)):
                 body(index)
             if self.variables.pop(_RESULT, None) is not None:
-                raise KernelError(
-                    "A value cannot be returned from inside a run-time loop. Assign it, and break."
-                )
+                raise KernelError("A value cannot be returned from inside a run-time loop. Assign it, and break.")
             cursor.location = location
             return self.current(names)
 

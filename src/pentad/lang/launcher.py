@@ -83,9 +83,7 @@ class Call:
             return next(arrays) if mark is _ArrayMark else mark.declare()
 
         arguments = list(map(rebuild, self.arguments))
-        return self.template.launch(
-            target, self.grid, self.threads, arguments, may_overlap=may_overlap
-        ), scalars
+        return self.template.launch(target, self.grid, self.threads, arguments, may_overlap=may_overlap), scalars
 
     def prepare(self, device: Device, forms: tuple[Form, ...], may_overlap: bool) -> Prepared:
         key = (self, device, forms, may_overlap)
@@ -111,9 +109,7 @@ class Prepared:
         return self._device.plan(self._schedule)
 
     def run(self, addresses: Sequence[int], numbers: Sequence[float]) -> None:
-        self._plan.run(
-            [*addresses, *(s.dtype.encode(n) for s, n in zip(self._scalars, numbers, strict=True))]
-        )
+        self._plan.run([*addresses, *(s.dtype.encode(n) for s, n in zip(self._scalars, numbers, strict=True))])
 
 
 def written_views(launch: Launch, views: Sequence[View]) -> list[int]:
@@ -134,17 +130,13 @@ class Kernel:
     def __call__(self, *args: Any, **kwargs: Any) -> None:
         name = self._template.function.__name__
         sizes = "(programs,)" if self._template.level == "tile" else "(blocks,), (threads,)"
-        raise KernelError(
-            f"A kernel is launched with a grid: {name}[{sizes}](...). Helpers use @pl.function."
-        )
+        raise KernelError(f"A kernel is launched with a grid: {name}[{sizes}](...). Helpers use @pl.function.")
 
     def __getitem__(self, sizes: Any) -> Callable[..., None]:
         if self._template.level == "tile":
             return functools.partial(self._launch_tiles, _triple(sizes, "grid", 0))
         if not (isinstance(sizes, tuple) and len(sizes) == 2):
-            raise KernelError(
-                f"A thread kernel takes a grid and a block, as in [(blocks,), (threads,)], not {sizes}."
-            )
+            raise KernelError(f"A thread kernel takes a grid and a block, as in [(blocks,), (threads,)], not {sizes}.")
         grid, block = _triple(sizes[0], "grid", 0), _triple(sizes[1], "block", 1)
         if math.prod(block) > 1024 or block[2] > 64:
             raise KernelError(f"A block holds at most 1,024 threads, and 64 along z, not {block}.")
@@ -159,10 +151,8 @@ class Kernel:
 
     def _launch(self, grid: Triple, threads: Triple, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
         if current.get(None):
-            raise KernelError(
-                "A kernel cannot launch another. Mark the inner one with @pl.function, and call it."
-            )
-        template, arrays, numbers, fixed = self._template, list[Any](), list[float](), list[Any]()
+            raise KernelError("A kernel cannot launch another. Mark the inner one with @pl.function, and call it.")
+        template, arrays, numbers, fixed = self._template, list[Any](), list[Any](), list[Any]()
 
         def mark(argument: Any, name: str, is_const: bool) -> Any:
             if isinstance(argument, np.ndarray) or hasattr(type(argument), "_run_kernel"):
@@ -172,17 +162,11 @@ class Kernel:
                 return _ArrayMark
             if not is_const and isinstance(argument, tuple | list):
                 return _Nest(type(argument), tuple(mark(item, name, False) for item in argument))
-            if (
-                not is_const
-                and isinstance(argument, int | float | np.number)
-                and not isinstance(argument, bool)
-            ):
+            if not is_const and isinstance(argument, int | float | np.number) and not isinstance(argument, bool):
                 numbers.append(argument)
                 return _number_mark(argument, name)
             if hasattr(argument, "__dlpack__"):
-                raise KernelError(
-                    f"`{name}` is a {type(argument).__name__}. Convert it with pentad.from_dlpack."
-                )
+                raise KernelError(f"`{name}` is a {type(argument).__name__}. Convert it with pentad.from_dlpack.")
             fixed.append(argument)
             return signature.constant(argument, name)
 

@@ -62,9 +62,7 @@ class Template:
         **kwargs: Any,
     ) -> Launch:
         """A launch on a one-dimensional grid, whose size no device limits. Arrays are given as views."""
-        return self.launch(
-            target, (programs, 1, 1), (threads, 1, 1), self.order(args, kwargs), cluster=cluster
-        )
+        return self.launch(target, (programs, 1, 1), (threads, 1, 1), self.order(args, kwargs), cluster=cluster)
 
     def launch(
         self,
@@ -77,9 +75,7 @@ class Template:
     ) -> Launch:
         """With `may_overlap`, views of different memories may lie at the same addresses."""
         has_threads = target.has("threads")
-        index = signature.index_type(
-            [a for a, fixed in zip(arguments, self.is_const, strict=True) if not fixed]
-        )
+        index = signature.index_type([a for a, fixed in zip(arguments, self.is_const, strict=True) if not fixed])
         passed: list[Argument] = []
         described = tuple(
             signature.constant(argument, name)
@@ -102,9 +98,7 @@ class Template:
             with new_program() as body:
                 arguments = {name: item.declare() for name, item in zip(self.names, described, strict=True)}
                 if frontend.run(self.function, arguments) is not None:
-                    raise KernelError(
-                        f"{self.function.__name__} returns a value. A kernel stores its results."
-                    )
+                    raise KernelError(f"{self.function.__name__} returns a value. A kernel stores its results.")
         finally:
             current.reset(token)
         name = re.sub(r"\W", "_", self.function.__name__, flags=re.ASCII)
@@ -114,10 +108,7 @@ class Template:
 def _overlaps(kernel: ir.Kernel, passed: list[Argument], always: bool) -> tuple[tuple[int, int], ...]:
     sources = {i: argument.source for i, argument in enumerate(passed) if isinstance(argument, View)}
     return tuple(
-        (i, j)
-        for i in sorted(kernel.written)
-        for j in sources
-        if i != j and (always or sources[i] is sources[j])
+        (i, j) for i in sorted(kernel.written) for j in sources if i != j and (always or sources[i] is sources[j])
     )
 
 

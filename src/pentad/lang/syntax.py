@@ -48,9 +48,7 @@ class Source:
             if isinstance(node, ast.stmt):
                 tree = ast.Module([node], [])
             elif isinstance(getattr(node, "ctx", None), ast.Store):
-                tree = ast.Module(
-                    [ast.copy_location(ast.Assign([node], ast.Name(ASSIGNED, ast.Load())), node)], []
-                )
+                tree = ast.Module([ast.copy_location(ast.Assign([node], ast.Name(ASSIGNED, ast.Load())), node)], [])
             else:
                 tree = ast.Expression(node)
             mode = "exec" if isinstance(tree, ast.Module) else "eval"
@@ -90,8 +88,7 @@ def can_leave(loop: ast.For | ast.While) -> bool:
             return True
         if not isinstance(node, ast.FunctionDef):
             pending += [
-                (child, own and not isinstance(node, ast.For | ast.While))
-                for child in ast.iter_child_nodes(node)
+                (child, own and not isinstance(node, ast.For | ast.While)) for child in ast.iter_child_nodes(node)
             ]
     return False
 
@@ -133,6 +130,4 @@ class _Rewriter(ast.NodeTransformer):
 
     def visit_NamedExpr(self, node: ast.NamedExpr) -> ast.expr:
         # Inside one of the lambdas above it would bind the wrong variable.
-        return _call(
-            REFUSE, node, ast.Constant("`:=` cannot be used in a kernel. Assign on a line of its own.")
-        )
+        return _call(REFUSE, node, ast.Constant("`:=` cannot be used in a kernel. Assign on a line of its own."))

@@ -54,15 +54,11 @@ def shuffle(value: Value, lane: Number, mode: str = "index") -> Value:
     return emit("shuffle", as_value(value), as_value(lane, int32), mode=mode)
 
 
-def load_vector(
-    x: Array, at: Sequence[Number], count: int, mask: Number = True, fill: Number = 0
-) -> list[Value]:
+def load_vector(x: Array, at: Sequence[Number], count: int, mask: Number = True, fill: Number = 0) -> list[Value]:
     """`count` neighbours in memory, from an address that is a multiple of their total size."""
     pointer = subarray(x, at)._pointer
     return list(emit_all("load", pointer, as_value(mask, bool_), as_value(fill, x.dtype), count=count))
 
 
 def store_vector(x: Array, at: Sequence[Number], values: Sequence[Number], mask: Number = True) -> None:
-    emit_all(
-        "store", subarray(x, at)._pointer, as_value(mask, bool_), *(as_value(v, x.dtype) for v in values)
-    )
+    emit_all("store", subarray(x, at)._pointer, as_value(mask, bool_), *(as_value(v, x.dtype) for v in values))

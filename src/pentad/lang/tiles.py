@@ -17,9 +17,7 @@ def _tile_shape(name: str, shape: Any) -> Shape:
     context(name, "tile")
     sizes = static_shape(shape)
     if math.prod(sizes) > MAX_TILE_ELEMENTS:
-        raise KernelError(
-            f"A tile of shape {sizes} has over {MAX_TILE_ELEMENTS:,} elements. Loop over smaller ones."
-        )
+        raise KernelError(f"A tile of shape {sizes} has over {MAX_TILE_ELEMENTS:,} elements. Loop over smaller ones.")
     return sizes
 
 
@@ -62,9 +60,7 @@ def _array(name: str, x: Any) -> Array:
     return x
 
 
-def _window(
-    x: Array, at: Any, shape: Shape, ragged: Sequence[bool]
-) -> tuple[Value, list[Value], tuple[bool, ...]]:
+def _window(x: Array, at: Any, shape: Shape, ragged: Sequence[bool]) -> tuple[Value, list[Value], tuple[bool, ...]]:
     """The pointer, the geometry and the ragged axes of a window, as `load_tile` takes them."""
     starts = [as_index(start) for start in (at if isinstance(at, tuple | list) else [at])]
     if len(starts) != x.ndim or len(shape) > x.ndim:
@@ -73,9 +69,7 @@ def _window(
             f"but got {len(starts)} indices and the shape {shape}."
         )
     if any(start.shape for start in starts):
-        raise KernelError(
-            "A window starts at scalar indices. With tiles of indices, use pl.gather or pl.scatter."
-        )
+        raise KernelError("A window starts at scalar indices. With tiles of indices, use pl.gather or pl.scatter.")
     if leading := x.ndim - len(shape):
         x, starts = subarray(x, starts[:leading], check=any(ragged)), starts[leading:]
     extents, flags = [as_index(size) for size in x.shape], list(ragged)
@@ -125,9 +119,7 @@ def _flags(ragged: bool | Sequence[bool], shape: Shape) -> Sequence[bool]:
 
 def gather(x: Array, indices: Any, mask: Number = True, fill: Number = 0) -> Value:
     """The elements at `indices`, one tile or scalar an axis. Outside `x`, or where `mask` is false, `fill`."""
-    return read(
-        _array("pl.gather", x), indices if isinstance(indices, tuple | list) else [indices], mask, fill
-    )
+    return read(_array("pl.gather", x), indices if isinstance(indices, tuple | list) else [indices], mask, fill)
 
 
 def scatter(x: Array, indices: Any, value: Number, mask: Number = True) -> None:
@@ -139,9 +131,7 @@ def reduce(combine: str, x: Value, axis: int | None = None, keepdims: bool = Fal
     """Internal: combines with add, mul, min or max. Narrow types are widened to 32 bits on the way."""
     context("A reduction", "tile")
     if not isinstance(x, Value) or not x.shape:
-        raise KernelError(
-            f"A reduction takes a tile, not {x!r}. For two values, use pl.minimum or pl.maximum."
-        )
+        raise KernelError(f"A reduction takes a tile, not {x!r}. For two values, use pl.minimum or pl.maximum.")
     rank = len(x.shape)
     if axis is not None and not (isinstance(axis, int) and -rank <= axis < rank):
         raise KernelError(f"A tile of shape {x.shape} has no axis {axis}.")
@@ -174,15 +164,11 @@ def dot(a: Value, b: Value, acc: Value | None = None) -> Value:
     context("pl.dot", "tile")
     shapes = [x.shape if isinstance(x, Value) else () for x in (a, b)]
     if any(len(shape) != 2 for shape in shapes) or a.shape[1] != b.shape[0]:
-        raise KernelError(
-            f"pl.dot multiplies tiles of shapes (m, k) and (k, n), not {shapes[0]} and {shapes[1]}."
-        )
+        raise KernelError(f"pl.dot multiplies tiles of shapes (m, k) and (k, n), not {shapes[0]} and {shapes[1]}.")
     dtype, shape = common_dtype(a, b), (a.shape[0], b.shape[1])
     acc = zeros(shape, accumulator(dtype)) if acc is None else as_value(acc)
     if acc.shape != shape or acc.dtype is not accumulator(dtype):
-        raise KernelError(
-            f"This pl.dot adds to a {accumulator(dtype)} tile of shape {shape}, not to {acc!r}."
-        )
+        raise KernelError(f"This pl.dot adds to a {accumulator(dtype)} tile of shape {shape}, not to {acc!r}.")
     return emit("dot", a.to(dtype), b.to(dtype), acc)
 
 

@@ -8,7 +8,7 @@ no memory, and raises on the host.
 from typing import Literal
 
 from pentad import lang as pl
-from pentad.ir.builder import common_dtype
+from pentad.ir.builder import as_value, common_dtype
 from pentad.lang.scalars import check, unravel
 from pentad.lang.specialize import tile_template
 from pentad.library.operands import positions
@@ -54,9 +54,7 @@ def _checked(index: pl.Value, size: pl.Value, counts: pl.Value | Literal[False])
 @tile_template
 def gather_rows(table: pl.Array, indices: pl.Array, out: pl.Array, TILE: pl.const) -> None:
     count, width = TILE
-    batch, i, j = unravel(
-        pl.program_id(0), (out.shape[0], pl.cdiv(out.shape[1], count), pl.cdiv(out.shape[2], width))
-    )
+    batch, i, j = unravel(pl.program_id(0), (out.shape[0], pl.cdiv(out.shape[1], count), pl.cdiv(out.shape[2], width)))
     i, j = i * count, j * width
     picked = pl.load(indices, (batch, i), (count,))[:, None]
     rows = _checked(picked, table.shape[1], positions(TILE, 0, i) < out.shape[1])
@@ -64,15 +62,13 @@ def gather_rows(table: pl.Array, indices: pl.Array, out: pl.Array, TILE: pl.cons
 
 
 @tile_template
-def scatter_rows(
-    table: pl.Array, indices: pl.Array, rows: pl.Array, owners: int, WIDTH: pl.const, ADD: bool
-) -> None:
+def scatter_rows(table: pl.Array, indices: pl.Array, rows: pl.Array, owners: int, WIDTH: pl.const, ADD: bool) -> None:
     batch, owner, j = unravel(pl.program_id(0), (rows.shape[0], owners, pl.cdiv(rows.shape[2], WIDTH)))
-    lowest = 0  # A bad index is found before anything is written, so that the table stays as it was.
+    lowest = as_value(0)  # A bad index is found before anything is written, so that the table stays as it was.
     for i in range(0, rows.shape[1], 256):
         exist = positions((256,), 0, i) < rows.shape[1]
         checked = _checked(pl.load(indices, (batch, i), (256,)), table.shape[1], exist)
-        lowest = min(lowest, pl.min(pl.where(exist, checked, 0)))
+        lowest = pl.minimum(lowest, pl.min(pl.where(exist, checked, 0)))
     for i in range(rows.shape[1] if lowest == 0 else 0):
         row = _checked(indices[batch, i], table.shape[1], False)
         if row % owners == owner:

@@ -58,9 +58,7 @@ class Ramp(NamedTuple):
 
     def at(self, index: Sequence[Number]) -> Value:
         moved = (
-            as_value(i, self.start.dtype) * step
-            for i, step in zip(index, self.steps, strict=True)
-            if step is not None
+            as_value(i, self.start.dtype) * step for i, step in zip(index, self.steps, strict=True) if step is not None
         )
         return sum(moved, self.start)
 
@@ -68,9 +66,7 @@ class Ramp(NamedTuple):
 def as_argument(view: View) -> Any:
     if isinstance(view.source, Memory | Scalar):
         return view if view.in_memory else view.source
-    return Ramp(
-        Scalar(view.dtype, view.offset), tuple(Scalar(view.dtype, s) if s else None for s in view.strides)
-    )
+    return Ramp(Scalar(view.dtype, view.offset), tuple(Scalar(view.dtype, s) if s else None for s in view.strides))
 
 
 class Work(NamedTuple):
@@ -91,22 +87,18 @@ class Work(NamedTuple):
             store_window(output, at, broadcast_to(tile, result.shape), ragged)
 
 
-def positions(shape: Shape, axis: int, start: Value) -> Value:
+def positions(shape: Shape, axis: int, start: Number) -> Value:
     """A tile, of size 1 along the other axes, that counts from `start` along `axis`."""
     line = tuple(size if i == axis else 1 for i, size in enumerate(shape))
-    return start + emit("iota", shape=line, axis=axis, dtype=start.dtype)
+    return start + emit("iota", shape=line, axis=axis, dtype=as_value(start).dtype)
 
 
 def _read(operand: Any, at: Sequence[Number], shape: Shape, ragged: Any) -> Value:
     leading = len(at) - len(shape)
     if isinstance(operand, Array):
         repeats = [isinstance(stride, int) and stride == 0 for stride in operand.strides[leading:]]
-        return load_window(
-            operand, at, [1 if r else n for r, n in zip(repeats, shape, strict=True)], 0, ragged
-        )
+        return load_window(operand, at, [1 if r else n for r, n in zip(repeats, shape, strict=True)], 0, ragged)
     if isinstance(operand, Ramp):
         starts = [as_value(start, operand.start.dtype) for start in at]
-        return operand.at(
-            [*starts[:leading], *(positions(shape, i, s) for i, s in enumerate(starts[leading:]))]
-        )
+        return operand.at([*starts[:leading], *(positions(shape, i, s) for i, s in enumerate(starts[leading:]))])
     return operand

@@ -23,15 +23,11 @@ def find(model: str | os.PathLike[str], filename: str) -> Path:
             raise ModelError(f"The folder {name} has no {filename}.")
         return folder / filename
     if not isinstance(model, str) or name.startswith((".", "/", "~")) or folder.is_file():
-        raise ModelError(
-            f"{name} is not a folder. Give the folder that holds config.json, or a model's name."
-        )
+        raise ModelError(f"{name} is not a folder. Give the folder that holds config.json, or a model's name.")
     try:
         return Path(huggingface_hub.hf_hub_download(name, filename))
     except hub_errors.HFValidationError:
-        raise ModelError(
-            f"{name!r} is neither a folder nor a model's name, such as openai-community/gpt2."
-        ) from None
+        raise ModelError(f"{name!r} is neither a folder nor a model's name, such as openai-community/gpt2.") from None
     except OSError as error:  # The hub's own errors, and those of the network, are all of this kind.
         reason = str(error.__cause__ or error).strip().splitlines()[0]
         raise ModelError(

@@ -36,9 +36,7 @@ def generate(model: GPT2, prompt: Sequence[int], count: int, temperature: float 
         return argmax(logits, axis=-1, keepdims=True)
 
     def tokens() -> Iterator[int]:
-        if (
-            count > 1
-        ):  # A trial step compiles the plan for single tokens now, so that the stream never stalls.
+        if count > 1:  # A trial step compiles the plan for single tokens now, so that the stream never stalls.
             step(asarray([prompt[:1]], dtype=int64, device=device))
             cache.length[...] = 0
         latest = asarray([prompt], dtype=int64, device=device)

@@ -50,9 +50,7 @@ class Config:
         for field in dataclasses.fields(Config):
             if (value := settings.get(field.name)) is not None:
                 kind = type(field.default)
-                if type(value) not in ({int, float} if kind is float else {kind}) or (
-                    kind is int and value < 1
-                ):
+                if type(value) not in ({int, float} if kind is float else {kind}) or (kind is int and value < 1):
                     wanted = {
                         int: "a positive integer",
                         float: "a number",
@@ -63,13 +61,9 @@ class Config:
                 given[field.name] = value
         config = Config(**given)
         if config.activation_function not in _ACTIVATIONS:
-            raise ModelError(
-                f"The activation {config.activation_function!r} is not one of {', '.join(_ACTIVATIONS)}."
-            )
+            raise ModelError(f"The activation {config.activation_function!r} is not one of {', '.join(_ACTIVATIONS)}.")
         if config.n_embd % config.n_head:
-            raise ModelError(
-                f"In config.json, n_head ({config.n_head}) must divide n_embd ({config.n_embd})."
-            )
+            raise ModelError(f"In config.json, n_head ({config.n_head}) must divide n_embd ({config.n_embd}).")
         return config
 
 
@@ -116,9 +110,7 @@ class _Attention(nn.Module):
             k, v = cache
             visible = arange(k.shape[2], device=x.device) <= positions[:, None]
         dropout = self.dropout * self.training
-        mixed = functional.scaled_dot_product_attention(
-            q, k, v, visible, dropout, not cache, scale=self.scale
-        )
+        mixed = functional.scaled_dot_product_attention(q, k, v, visible, dropout, not cache, scale=self.scale)
         return self.c_proj(reshape(permute_dims(mixed, (0, 2, 1, 3)), x.shape))
 
 

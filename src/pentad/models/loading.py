@@ -17,9 +17,7 @@ def load(name_or_folder: str | os.PathLike[str], /, *, device: DeviceLike = None
     """
     device, settings = get_device(device), files.read_config(name_or_folder)
     if settings.get("model_type") != "gpt2":
-        raise ModelError(
-            f"{name_or_folder} is a model of type {settings.get('model_type')!r}. Pentad loads 'gpt2'."
-        )
+        raise ModelError(f"{name_or_folder} is a model of type {settings.get('model_type')!r}. Pentad loads 'gpt2'.")
     with init.skipped():
         model = GPT2(Config.of(settings), device)
     try:

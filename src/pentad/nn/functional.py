@@ -54,16 +54,12 @@ def max_pool2d(
     input: Tensor, kernel_size: Sizes, stride: Sizes | None = None, padding: Sizes = 0, dilation: Sizes = 1
 ) -> Tensor:
     """Each window's maximum. The stride is the window's size by default."""
-    return apply(
-        convolution.pool, (tensor(input),), "max", 2, *map(hashable, (kernel_size, stride, padding, dilation))
-    )
+    return apply(convolution.pool, (tensor(input),), "max", 2, *map(hashable, (kernel_size, stride, padding, dilation)))
 
 
 def avg_pool2d(input: Tensor, kernel_size: Sizes, stride: Sizes | None = None, padding: Sizes = 0) -> Tensor:
     """Each window's mean, in which padding counts as zeros."""
-    return apply(
-        convolution.pool, (tensor(input),), "avg", 2, *map(hashable, (kernel_size, stride, padding, 1))
-    )
+    return apply(convolution.pool, (tensor(input),), "avg", 2, *map(hashable, (kernel_size, stride, padding, 1)))
 
 
 def relu(input: Tensor) -> Tensor:
@@ -130,9 +126,7 @@ def dropout(input: Tensor, p: float = 0.5, training: bool = True) -> Tensor:
     x = tensor(input)
     if not training or p == 0:
         return x.__copy__()
-    return functions.where(
-        random.uniform(x.shape, device=x.device) < p, 0, x * (1 / (1 - p) if p < 1 else 0.0)
-    )
+    return functions.where(random.uniform(x.shape, device=x.device) < p, 0, x * (1 / (1 - p) if p < 1 else 0.0))
 
 
 def embedding(input: Tensor, weight: Tensor) -> Tensor:
@@ -140,9 +134,7 @@ def embedding(input: Tensor, weight: Tensor) -> Tensor:
     return apply(neural.embedding, (input, tensor(weight)))
 
 
-def cross_entropy(
-    input: Tensor, target: Tensor, *, ignore_index: int = -100, reduction: str = "mean"
-) -> Tensor:
+def cross_entropy(input: Tensor, target: Tensor, *, ignore_index: int = -100, reduction: str = "mean") -> Tensor:
     """The loss of logits of (batch, classes, ...) for class numbers of (batch, ...)."""
     return apply(neural.cross_entropy, (tensor(input), target), ignore_index, reduction)
 

@@ -26,9 +26,7 @@ def skipped() -> Iterator[None]:
         _skipping.reset(token)
 
 
-def _parameter(
-    draw: Callable[..., Tensor], shape: Shape, device: DeviceLike, dtype: DType | None
-) -> Parameter:
+def _parameter(draw: Callable[..., Tensor], shape: Shape, device: DeviceLike, dtype: DType | None) -> Parameter:
     shape = checked_shape("A layer", shape)
     if _skipping.get():
         return Parameter(broadcast_to(full((), 0.0, dtype=dtype, device=device), shape))

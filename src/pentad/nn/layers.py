@@ -62,9 +62,7 @@ class Conv2d(Module):
         self.bias = init.uniform(shape[:1], math.prod(shape[1:]), device, dtype) if bias else None
 
     def forward(self, input: Tensor) -> Tensor:
-        return functional.conv2d(
-            input, self.weight, self.bias, self.stride, self.padding, self.dilation, self.groups
-        )
+        return functional.conv2d(input, self.weight, self.bias, self.stride, self.padding, self.dilation, self.groups)
 
 
 class MaxPool2d(Module):
@@ -155,9 +153,7 @@ class BatchNorm2d(Module):
 
     def forward(self, input: Tensor) -> Tensor:
         if input.ndim != 4:
-            raise ShapeError(
-                f"BatchNorm2d takes (batch, channels, height, width), not the shape {input.shape}."
-            )
+            raise ShapeError(f"BatchNorm2d takes (batch, channels, height, width), not the shape {input.shape}.")
         statistics, affine = (self.running_mean, self.running_var), (self.weight, self.bias)
         result = functional.batch_norm(input, *statistics, *affine, self.training, self.momentum, self.eps)
         if self.training:

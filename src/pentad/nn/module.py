@@ -133,18 +133,14 @@ class Module(Watched):
         )
         if missing or unknown:
             faults = [
-                f"{what}: {_some(names)}"
-                for what, names in (("Missing", missing), ("Unknown", unknown))
-                if names
+                f"{what}: {_some(names)}" for what, names in (("Missing", missing), ("Unknown", unknown)) if names
             ]
             raise ArgumentError(f"The state does not fit {type(self).__name__}. {'. '.join(faults)}.")
         new = {}
         for name, value in state_dict.items():
             new[name] = asarray(value, dtype=own[name].dtype, device=own[name].device)
             if new[name].shape != own[name].shape:
-                raise ShapeError(
-                    f"`{name}` has the shape {own[name].shape}, but the state's has {new[name].shape}."
-                )
+                raise ShapeError(f"`{name}` has the shape {own[name].shape}, but the state's has {new[name].shape}.")
         for name, value in new.items():
             own[name][...] = value
 
@@ -169,14 +165,10 @@ class Module(Watched):
         if isinstance(device, DType):
             device, dtype = None, device
         if active.trace:
-            raise TraceError(
-                "A module cannot be moved or converted under `jit` or `grad`. Do it before the call."
-            )
+            raise TraceError("A module cannot be moved or converted under `jit` or `grad`. Do it before the call.")
         device = device and get_device(device)
         for tensor in self._distinct(Tensor).values():
-            tensor._data = asarray(
-                tensor, dtype=dtype if tensor.dtype.is_float else None, device=device
-            )._data
+            tensor._data = asarray(tensor, dtype=dtype if tensor.dtype.is_float else None, device=device)._data
         return self
 
     def __repr__(self) -> str:

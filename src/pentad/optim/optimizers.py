@@ -45,11 +45,7 @@ class _States:
         state = self._found.get((parameter, name))
         if state is None or state.dtype is not dtype or state.device is not device:
             with tracing(None):
-                start = (
-                    zeros(() if scalar else parameter.shape, dtype=dtype, device=device)
-                    if state is None
-                    else state
-                )
+                start = zeros(() if scalar else parameter.shape, dtype=dtype, device=device) if state is None else state
                 self._found[parameter, name] = asarray(start, dtype=dtype, device=device)
         return self._found[parameter, name]
 
@@ -67,9 +63,7 @@ class Optimizer(Watched):
     def lr(self) -> float:
         """The learning rate. It can be set between steps, and compiled steps follow without compiling again."""
         if active.trace and active.trace.compiling:
-            raise TraceError(
-                "Under jit, the learning rate would be fixed at tracing. Use it outside the function."
-            )
+            raise TraceError("Under jit, the learning rate would be fixed at tracing. Use it outside the function.")
         return self._rate.value
 
     @lr.setter
@@ -83,19 +77,13 @@ class Optimizer(Watched):
     def update(self, gradients: Mapping[str, Tensor]) -> None:
         """Takes one step, for the parameters that `gradients` names and that are not frozen."""
         if not isinstance(gradients, Mapping):
-            raise ArgumentError(
-                f"update takes the dictionary that grad returns, not {type(gradients).__name__}."
-            )
+            raise ArgumentError(f"update takes the dictionary that grad returns, not {type(gradients).__name__}.")
         parameters = dict(self._model.named_parameters())
         for name, gradient in gradients.items():
             if name not in parameters:
-                raise ArgumentError(
-                    f"There is a gradient for `{name}`, which is not a parameter of this model."
-                )
+                raise ArgumentError(f"There is a gradient for `{name}`, which is not a parameter of this model.")
             if gradient.shape != parameters[name].shape:
-                raise ShapeError(
-                    f"`{name}` has the shape {parameters[name].shape}, but its gradient {gradient.shape}."
-                )
+                raise ShapeError(f"`{name}` has the shape {parameters[name].shape}, but its gradient {gradient.shape}.")
         for name, gradient in gradients.items():
             if (parameter := parameters[name]).requires_grad:
                 wide = accumulator(parameter.dtype)
@@ -110,9 +98,7 @@ class Optimizer(Watched):
 class SGD(Optimizer):
     """Gradient descent, with momentum and weight decay."""
 
-    def __init__(
-        self, model: Module, lr: float = 1e-3, momentum: float = 0.0, *, weight_decay: float = 0.0
-    ) -> None:
+    def __init__(self, model: Module, lr: float = 1e-3, momentum: float = 0.0, *, weight_decay: float = 0.0) -> None:
         super().__init__(model, lr)
         self.momentum, self.weight_decay = (
             _within("momentum", momentum),

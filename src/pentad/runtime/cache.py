@@ -10,15 +10,14 @@ from functools import cache
 from importlib import metadata
 from pathlib import Path
 
-import platformdirs
-
 # How often this process has `compiled` a kernel, `loaded` one from disk, and `planned` a schedule.
 counts: Counter[str] = Counter()
 _DIGEST_BYTES = 32
 
 
 def folder() -> Path:
-    return Path(os.environ.get("PENTAD_CACHE") or platformdirs.user_cache_dir("pentad"))
+    usual = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "pentad")
+    return Path(os.path.expanduser(os.environ.get("PENTAD_CACHE") or usual))
 
 
 @cache

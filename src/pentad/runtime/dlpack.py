@@ -97,6 +97,4 @@ def borrow(capsule: Any, device: Device) -> Array:
     shape, address = tuple(tensor.shape[: tensor.ndim]), (tensor.data or 0) + tensor.byte_offset
     given = tensor.strides[: tensor.ndim] if tensor.strides else dense_strides(shape)
     strides = tuple(0 if size == 1 else stride for size, stride in zip(shape, given, strict=True))
-    return Array(
-        device, Buffer(address, 0, capsule), address, Form(dtype, shape, strides, address % ALIGNMENT == 0)
-    )
+    return Array(device, Buffer(address, 0, capsule), address, Form(dtype, shape, strides, address % ALIGNMENT == 0))

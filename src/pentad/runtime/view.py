@@ -100,9 +100,7 @@ class View:
     @property
     def span(self) -> int:
         """The distance in elements between the first and the last address."""
-        return sum(
-            abs(stride) * max(size - 1, 0) for size, stride in zip(self.shape, self.strides, strict=True)
-        )
+        return sum(abs(stride) * max(size - 1, 0) for size, stride in zip(self.shape, self.strides, strict=True))
 
     @property
     def starts_aligned(self) -> bool:
@@ -165,9 +163,7 @@ class Form(NamedTuple):
     def of_numpy(array: np.ndarray[Any, Any]) -> Form:
         if not (array.dtype.isnative and array.flags.aligned):
             raise DTypeError("This NumPy array's elements are misaligned or byte-swapped. Pass a plain copy.")
-        strides = tuple(
-            0 if n == 1 else s // array.itemsize for n, s in zip(array.shape, array.strides, strict=True)
-        )
+        strides = tuple(0 if n == 1 else s // array.itemsize for n, s in zip(array.shape, array.strides, strict=True))
         return Form(as_dtype(array.dtype), array.shape, strides, array.ctypes.data % ALIGNMENT == 0)
 
     def view(self) -> View:

@@ -45,9 +45,7 @@ def from_dlpack(x: Any, /) -> Tensor:
     Changes that the owner makes show in it. Writing to the tensor copies it first, and leaves the owner's alone.
     """
     if not hasattr(x, "__dlpack__"):
-        raise ArgumentError(
-            f"from_dlpack takes an array with __dlpack__, not {type(x).__name__}. Use asarray."
-        )
+        raise ArgumentError(f"from_dlpack takes an array with __dlpack__, not {type(x).__name__}. Use asarray.")
     if isinstance(x, Tensor):
         return asarray(x)
     place = tuple(map(int, x.__dlpack_device__()))
@@ -67,9 +65,7 @@ def _full(value: Number, shape: Shape, dtype: DType | None) -> Node:
     return views.full(shape, value, dtype or result_dtype(value))
 
 
-def full(
-    shape: ShapeLike, fill_value: float, *, dtype: DType | None = None, device: DeviceLike = None
-) -> Tensor:
+def full(shape: ShapeLike, fill_value: float, *, dtype: DType | None = None, device: DeviceLike = None) -> Tensor:
     """A tensor with `fill_value` in every element."""
     if isinstance(fill_value, Tensor):
         raise ArgumentError("full takes a Python number. To repeat a tensor, use broadcast_to.")

@@ -65,19 +65,12 @@ def exact_copy(array: Array) -> Array:
 
 def evaluate(device: Device, outputs: Sequence[Node], keep: bool) -> list[Array]:
     """Computes nodes of a trace without `jit`, one op at a time. Unless `keep`, it frees values as it goes."""
-    nodes = [
-        node for node in ancestors(outputs, stop=lambda node: node.value is not None) if node.value is None
-    ]
+    nodes = [node for node in ancestors(outputs, stop=lambda node: node.value is not None) if node.value is None]
     wanted = set(outputs)
     # Views and constants cost nothing, so they are folded into the ops that use them.
-    steps = [
-        node for node in nodes if node in wanted or not (isinstance(node.op, ViewOp) or node.op.has_parts)
-    ]
+    steps = [node for node in nodes if node in wanted or not (isinstance(node.op, ViewOp) or node.op.has_parts)]
     own = set(steps)
-    pieces = [
-        ancestors([node], stop=lambda x: x is not node and (x.value is not None or x in own))
-        for node in steps
-    ]
+    pieces = [ancestors([node], stop=lambda x: x is not node and (x.value is not None or x in own)) for node in steps]
     readers = Counter(x for piece in pieces for x in piece[:-1])
     for piece in pieces:
         piece[-1].value = _run_piece(device, piece)
@@ -101,14 +94,13 @@ def _run_piece(device: Device, piece: Sequence[Node]) -> Array:
             return NumberInput(constants.index(node), node.dtype), ()
         return node.op, tuple(places[x] for x in node.inputs)
 
-    key = (device.name, *map(describe, piece))
+    described = list(map(describe, piece))
+    key = (device.name, *described)
     if (executable := _cache.get(key)) is None:
         nodes: list[Node] = []
-        for item in key[1:]:
+        for item in described:
             nodes.append(
-                Input(item.shape, item.dtype)()
-                if isinstance(item, Form)
-                else item[0](*(nodes[i] for i in item[1]))
+                Input(item.shape, item.dtype)() if isinstance(item, Form) else item[0](*(nodes[i] for i in item[1]))
             )
         inputs, forms = [nodes[places[node]] for node in known], [node.value.form for node in known]
         executable = _remember(key, Executable(device, inputs, forms, nodes[-1:]))

@@ -140,9 +140,7 @@ def squeeze(x: Tensor, /, axis: int | tuple[int, ...]) -> Tensor:
 def _concat(*pieces_and_axis: Any) -> Node:
     *pieces, axis = pieces_and_axis
     dtype = result_dtype(*pieces)
-    pieces = [
-        elementwise.astype(x if axis is not None else views.reshape(x, (x.size,)), dtype) for x in pieces
-    ]
+    pieces = [elementwise.astype(x if axis is not None else views.reshape(x, (x.size,)), dtype) for x in pieces]
     return views.concatenate(pieces, axis or 0)
 
 

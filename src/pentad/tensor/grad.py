@@ -40,9 +40,7 @@ def value_and_grad(
     return differentiated
 
 
-def grad(
-    fun: Callable[..., Any], argnums: int | Sequence[int] = 0, has_aux: bool = False
-) -> Callable[..., Any]:
+def grad(fun: Callable[..., Any], argnums: int | Sequence[int] = 0, has_aux: bool = False) -> Callable[..., Any]:
     """Like `value_and_grad` without the value. With `has_aux`, it returns the gradient and the second item."""
     both = value_and_grad(fun, argnums, has_aux)
 
@@ -72,9 +70,7 @@ class _Marks:
 
     def __init__(self, trace: Trace) -> None:
         self._trace = trace
-        self._by_handle: dict[
-            int, tuple[Tensor, Node, Node]
-        ] = {}  # A parameter, its node before, and its mark.
+        self._by_handle: dict[int, tuple[Tensor, Node, Node]] = {}  # A parameter, its node before, and its mark.
         self._stand_ins: list[tuple[Tensor, Tensor, Node]] = []
 
     def mark(self, leaf: Any) -> tuple[Any, Any]:
@@ -92,9 +88,7 @@ class _Marks:
 
     def _new(self, tensor: Tensor) -> Node:
         if not tensor.dtype.is_float:
-            raise DTypeError(
-                f"grad differentiates by floats, not by {tensor.dtype}. Choose arguments with argnums."
-            )
+            raise DTypeError(f"grad differentiates by floats, not by {tensor.dtype}. Choose arguments with argnums.")
         return Alias()(self._trace.read(tensor))
 
     def _in_place(self, parameter: Tensor) -> Node:
@@ -127,12 +121,10 @@ def _differentiate(
     kwargs: Any,
 ) -> tuple[Any, Any]:
     positions = [argnums] if isinstance(argnums, int) else list(argnums)
-    if not all(-len(args) <= i < len(args) for i in positions) or len(
-        {i % len(args) for i in positions}
-    ) < len(positions):
-        raise ArgumentError(
-            f"argnums is {argnums}, but the function was given {len(args)} positional arguments."
-        )
+    if not all(-len(args) <= i < len(args) for i in positions) or len({i % len(args) for i in positions}) < len(
+        positions
+    ):
+        raise ArgumentError(f"argnums is {argnums}, but the function was given {len(args)} positional arguments.")
     marks, wanted = _Marks(trace), []
     try:
         for i in positions:
@@ -149,9 +141,7 @@ def _differentiate(
     structure = flatten(wanted[0] if isinstance(argnums, int) else tuple(wanted), nodes)
     found = iter(gradients(output, full((), 1, output.dtype), [node for node in nodes if node is not None]))
     assert trace.device
-    return value, unflatten(
-        structure, (node and Tensor(Traced(trace, next(found), trace.device)) for node in nodes)
-    )
+    return value, unflatten(structure, (node and Tensor(Traced(trace, next(found), trace.device)) for node in nodes))
 
 
 def _loss(value: Any, has_aux: bool) -> Tensor:
@@ -163,7 +153,5 @@ def _loss(value: Any, has_aux: bool) -> Tensor:
         hint = " To return more than the loss, pass has_aux=True." * isinstance(loss, tuple)
         raise DTypeError(f"grad needs a function that returns a float tensor, not {what}.{hint}")
     if loss.shape:
-        raise ShapeError(
-            f"grad needs a function that returns one number, not the shape {loss.shape}. Sum it."
-        )
+        raise ShapeError(f"grad needs a function that returns one number, not the shape {loss.shape}. Sum it.")
     return loss

@@ -45,9 +45,7 @@ def _updated(x: Node, other: Any, name: str) -> Node:
 
 def _stored(x: Node, result: Node, name: str) -> Node:
     if result.shape != x.shape:
-        raise ShapeError(
-            f"An in-place {name} cannot change a tensor's shape from {x.shape} to {result.shape}."
-        )
+        raise ShapeError(f"An in-place {name} cannot change a tensor's shape from {x.shape} to {result.shape}.")
     if result.dtype.kind != x.dtype.kind:
         raise DTypeError(f"An in-place {name} cannot store {result.dtype} in a tensor of {x.dtype}.")
     return astype(result, x.dtype)
@@ -100,11 +98,7 @@ class Tensor(Operators):
     # Operators
 
     def _operate(self, name: str, *operands: Any) -> Any:
-        if (
-            name == "pow"
-            and type(exponent := operands[1]) in (int, float)
-            and (type(exponent) is int or exponent == 2)
-        ):
+        if name == "pow" and type(exponent := operands[1]) in (int, float) and (type(exponent) is int or exponent == 2):
             return apply(_power, operands[:1], exponent, type(exponent))  # Known, it becomes products.
         return apply(OPERATORS[name], operands)
 
@@ -173,9 +167,7 @@ class Tensor(Operators):
     def item(self) -> Any:
         """The one element, as a Python number."""
         if self.size != 1:
-            raise ShapeError(
-                f"A tensor of shape {self.shape} is not one number. Reduce it first, as with any or all."
-            )
+            raise ShapeError(f"A tensor of shape {self.shape} is not one number. Reduce it first, as with any or all.")
         element = self.numpy().reshape(())
         return float(element) if self.dtype.is_float else element.item()
 
@@ -200,9 +192,7 @@ class Tensor(Operators):
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
         if copy is False:
-            raise ArgumentError(
-                "A tensor reaches NumPy as a copy. To share its memory, use numpy.from_dlpack."
-            )
+            raise ArgumentError("A tensor reaches NumPy as a copy. To share its memory, use numpy.from_dlpack.")
         return self.numpy() if dtype is None else self.numpy().astype(dtype, copy=False)
 
     def __dlpack__(
@@ -230,9 +220,7 @@ class Tensor(Operators):
         if destination is self.device:
             return self.__copy__()
         if active.trace:
-            raise TraceError(
-                "A function under `jit` or `grad` runs on one device. Move the tensor before the call."
-            )
+            raise TraceError("A function under `jit` or `grad` runs on one device. Move the tensor before the call.")
         return from_host(self.numpy(), self.dtype, destination)
 
     def __copy__(self) -> Tensor:
@@ -286,14 +274,10 @@ def _split_key(key: Any, device: Device) -> tuple[Tensor | None, tuple[Any, ...]
     for item in key if isinstance(key, tuple) else (key,):
         if isinstance(item, Tensor | np.ndarray | list):
             empty = isinstance(item, list) and not item
-            arrays.append(
-                item if isinstance(item, Tensor) else from_host(item, int64 if empty else None, device)
-            )
+            arrays.append(item if isinstance(item, Tensor) else from_host(item, int64 if empty else None, device))
             basic.append(indexing.ARRAY)
         elif isinstance(item, slice) and item.step != 0:
-            basic.append(
-                tuple(None if n is None else operator.index(n) for n in (item.start, item.stop, item.step))
-            )
+            basic.append(tuple(None if n is None else operator.index(n) for n in (item.start, item.stop, item.step)))
         elif item is None or item is Ellipsis:
             basic.append(item)
         elif isinstance(item, int | np.integer) and not isinstance(item, bool):
@@ -303,9 +287,7 @@ def _split_key(key: Any, device: Device) -> tuple[Tensor | None, tuple[Any, ...]
                 f"{item!r} cannot index a tensor. Use integers, slices, None, ... and one integer array."
             )
     if len(arrays) > 1:
-        raise IndexingError(
-            "A tensor takes one index array at a time. For one index a row, use take_along_axis."
-        )
+        raise IndexingError("A tensor takes one index array at a time. For one index a row, use take_along_axis.")
     return arrays[0] if arrays else None, tuple(basic)
 
 
@@ -314,11 +296,7 @@ def from_host(data: Any, dtype: DType | None, device: Device) -> Tensor:
     try:
         if dtype is None and not isinstance(data, np.ndarray | np.generic):
             inferred = np.asarray(data)
-            dtype = (
-                float32
-                if inferred.dtype == np.float64 and not hasattr(data, "dtype")
-                else as_dtype(inferred.dtype)
-            )
+            dtype = float32 if inferred.dtype == np.float64 and not hasattr(data, "dtype") else as_dtype(inferred.dtype)
         dtype = dtype or as_dtype(data.dtype)
         host = np.asarray(data, dtype.numpy, order="C")
     except (ValueError, OverflowError) as error:
@@ -361,9 +339,7 @@ def apply(
         node = function(*[trace.read(x) if isinstance(x, Tensor) else x for x in operands], *options)
         on_device = any(isinstance(x, Tensor) for x in operands)
         return Tensor(
-            Traced(
-                trace, node, trace.device if on_device and trace.device else trace.use(device or get_device())
-            )
+            Traced(trace, node, trace.device if on_device and trace.device else trace.use(device or get_device()))
         )
     arrays, numbers, kinds = [], [], list[Any]()
     for x in operands:
@@ -379,9 +355,7 @@ def apply(
             kinds.append(None)
         else:
             return apply(function, _normalized(operands, device), *options, device=device)
-    return Tensor(
-        eager.compiled(function, device or get_device(), tuple(kinds), options).run(arrays, numbers)[0]
-    )
+    return Tensor(eager.compiled(function, device or get_device(), tuple(kinds), options).run(arrays, numbers)[0])
 
 
 def assign(function: Callable[..., Node], operands: Sequence[Any], *options: Any) -> Any:
@@ -393,9 +367,7 @@ def assign(function: Callable[..., Node], operands: Sequence[Any], *options: Any
     tensors = [target, *(x for x in others if isinstance(x, Tensor))]
     if strangers := [x.device for x in tensors if x.device is not target.device]:
         raise different_devices(target.device, strangers[0])
-    kinds = tuple(
-        x._settled().form if isinstance(x, Tensor) else None if x is None else type(x) for x in operands
-    )
+    kinds = tuple(x._settled().form if isinstance(x, Tensor) else None if x is None else type(x) for x in operands)
     executable = eager.compiled(function, target.device, kinds, options, assigns=True)
     held = [x._settled() for x in tensors[1:]]  # In x[::-1] = x, holding the source makes the target copy.
     if executable.overwritten:

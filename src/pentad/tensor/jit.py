@@ -56,9 +56,7 @@ class _Jitted(Generic[Parameters, Result]):
         structure = flatten((args, kwargs), leaves)
         if any(isinstance(leaf, np.ndarray) for leaf in leaves):
             device = next((leaf.device for leaf in leaves if isinstance(leaf, Tensor)), None) or get_device()
-            leaves = [
-                from_host(leaf, None, device) if isinstance(leaf, np.ndarray) else leaf for leaf in leaves
-            ]
+            leaves = [from_host(leaf, None, device) if isinstance(leaf, np.ndarray) else leaf for leaf in leaves]
         tensors = list({id(leaf): leaf for leaf in leaves if isinstance(leaf, Tensor)}.values())
         places = {id(tensor): i for i, tensor in enumerate(tensors)}
         key = (structure, *[_describe(leaf, places) for leaf in leaves])
@@ -67,9 +65,7 @@ class _Jitted(Generic[Parameters, Result]):
             compiled = next((trace for trace in traces if trace.suits(tensors)), None)
             if compiled is None:
                 compiled = self._trace(structure, leaves, tensors)
-                if (
-                    compiled.guard.holds()
-                ):  # If the function changed a module, it has to run again to do so again.
+                if compiled.guard.holds():  # If the function changed a module, it has to run again to do so again.
                     if len(self._traces) >= _MOST_KEYS:
                         del self._traces[next(iter(self._traces))]
                     self._traces[key] = [compiled, *traces][:_MOST_TRACES_A_KEY]
@@ -118,9 +114,7 @@ class _Compiled:
         self._captured = [entry.handle for entry in entries[arguments:]]
         self._captured_ids = set(map(id, self._captured))
         # Where an argument was also captured, the trace holds only while that argument is the same tensor.
-        self._pinned = {
-            i: entry.also for i, entry in enumerate(entries[:arguments]) if entry.also is not None
-        }
+        self._pinned = {i: entry.also for i, entry in enumerate(entries[:arguments]) if entry.also is not None}
         self._assigned = [i for i, entry in enumerate(entries) if entry.latest is not entry.first]
         forms = [entry.handle._settled().form for entry in entries]
         self._forms, self._device = forms[arguments:], trace.device or get_device()

@@ -12,9 +12,7 @@ from pentad.tensor.trace import active
 
 
 class Watched:
-    _changes: ClassVar[list[int]] = [
-        0
-    ]  # Counts writes to every watched object, so that most calls check nothing.
+    _changes: ClassVar[list[int]] = [0]  # Counts writes to every watched object, so that most calls check nothing.
 
     def __getattribute__(self, name: str) -> Any:
         trace = active.trace

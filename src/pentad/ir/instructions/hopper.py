@@ -139,9 +139,7 @@ def tma_wait(*, pending: int) -> None:
 
 
 @define("wgmma", level="thread", effect="acts", feature="wgmma")
-def wgmma(
-    a: Type, b: Type, *sums: Type, columns: int, k_major: tuple[bool, bool], panel: int
-) -> Sequence[Type]:
+def wgmma(a: Type, b: Type, *sums: Type, columns: int, k_major: tuple[bool, bool], panel: int) -> Sequence[Type]:
     """The warpgroup starts to compute sums + a @ b.T, for `a` of 64 × 16 and `b` of `columns` × 16.
 
     Before swizzling, element (i, k) of a factor lies at 64 i + k if it is `k_major`, and otherwise at

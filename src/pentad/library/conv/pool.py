@@ -8,7 +8,7 @@ from pentad.ir.types import accumulator, int32
 from pentad.lang.scalars import unravel
 from pentad.lang.specialize import tile_template
 from pentad.library.conv.windows import Sliding, Windows, channels_last, covers, pixel_box
-from pentad.library.fused.elementwise import tile_corner, tile_grid
+from pentad.library.fused.maps import tile_corner, tile_grid
 from pentad.library.operands import Fused, Ramp, Work, as_argument
 from pentad.library.sizes import dividing
 from pentad.runtime.launch import Launch
@@ -38,18 +38,14 @@ def _numbering(windows: Windows) -> View:
     return View(Positions(), int32, windows.taps, dense_strides(windows.taps))
 
 
-def sum_pool(
-    target: Target, x: View, choices: View | None, windows: Windows, epilogue: Fused
-) -> list[Launch]:
+def sum_pool(target: Target, x: View, choices: View | None, windows: Windows, epilogue: Fused) -> list[Launch]:
     """Each window's sum or, given `choices`, only its chosen element."""
     programs, tile, work = _tiling(target, epilogue)
     arguments = (_last(x), choices and _last(choices), windows.argument(), as_argument(_numbering(windows)))
     return [window_sum.bind(target, programs, *arguments, work, tile, False)]
 
 
-def spread_pool(
-    target: Target, y: View, choices: View | None, windows: Windows, epilogue: Fused
-) -> list[Launch]:
+def spread_pool(target: Target, y: View, choices: View | None, windows: Windows, epilogue: Fused) -> list[Launch]:
     """The transpose of `sum_pool`: each element gets the sum of the windows that counted it."""
     launches = []
     for phase in windows.phases(epilogue.outputs[0].shape[2:]):
@@ -91,7 +87,8 @@ def window_sum(
         tap = unravel(number, sliding.taps)
         tile = pl.load(*sliding.under(x, tap, at), TILE)
         if choices is not None:
-            chosen = pl.load(*(sliding.under(choices, tap, at) if BACKWARD else (choices, at)), TILE)
+            seen, corner = sliding.under(choices, tap, at) if BACKWARD else (choices, at)
+            chosen = pl.load(seen, corner, TILE)
             tile = pl.where(chosen == numbering.at(tap), tile, 0)
         total += tile
     epilogue.finish(total, at)

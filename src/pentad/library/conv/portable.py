@@ -8,7 +8,7 @@ from pentad.lang.scalars import unravel
 from pentad.lang.specialize import tile_template
 from pentad.library.conv.windows import Sliding, Windows, covers, pixel_box
 from pentad.library.fused import reduce
-from pentad.library.fused.elementwise import tile_corner, tile_grid
+from pentad.library.fused.maps import tile_corner, tile_grid
 from pentad.library.operands import Fused, Work, unchanged
 from pentad.library.sizes import dividing
 from pentad.runtime.launch import Launch
@@ -22,9 +22,7 @@ _MOST_STEPS = 64  # Of one program of the weights' gradient, so that no sum has 
 def _images(view: View, groups: int) -> View:
     """(batch, channels, *positions) as (group, batch, *positions, channels)."""
     batch, channels, *positions = view.shape
-    return view.reshape((batch, groups, channels // groups, *positions)).permute(
-        [1, 0, *range(3, view.ndim + 1), 2]
-    )
+    return view.reshape((batch, groups, channels // groups, *positions)).permute([1, 0, *range(3, view.ndim + 1), 2])
 
 
 def _filters(view: View, groups: int) -> View:
@@ -33,9 +31,7 @@ def _filters(view: View, groups: int) -> View:
     return view.reshape((groups, outputs // groups, *rest)).permute([0, *range(3, view.ndim + 1), 2, 1])
 
 
-def conv(
-    target: Target, x: View, weight: View, windows: Windows, groups: int, epilogue: Fused
-) -> list[Launch]:
+def conv(target: Target, x: View, weight: View, windows: Windows, groups: int, epilogue: Fused) -> list[Launch]:
     return _correlate(target, x, _filters(weight, groups), windows, epilogue)
 
 
@@ -92,11 +88,7 @@ def conv_weight_gradient(
     partial = whole if parts == 1 else View.empty((parts, *out.shape), accumulator(out.dtype))
     arguments = (x, gradient, windows.argument(), partial, pl.cdiv(steps, parts), box, tile)
     launch = sum_over_pixels.bind(target, parts * tiles, *arguments)
-    return (
-        [launch]
-        if parts == 1
-        else [launch, *reduce(target, Fused(unchanged, (partial,), (whole,)), [0], "add")]
-    )
+    return [launch] if parts == 1 else [launch, *reduce(target, Fused(unchanged, (partial,), (whole,)), [0], "add")]
 
 
 @tile_template
@@ -113,7 +105,7 @@ def sum_over_pixels(
     at = tile_corner(pl.program_id(0), out.shape, TILE)
     part, group, *tap, i, j = at
     total = pl.zeros(TILE, accumulator(x.dtype))
-    for step in range(part * share, min((part + 1) * share, math.prod(tile_grid(sizes, BOX)))):
+    for step in range(part * share, pl.minimum((part + 1) * share, math.prod(tile_grid(sizes, BOX)))):
         place = tile_corner(step, sizes, BOX)
         seen, corner = sliding.under(x, tap, (group, *place, i))
         # Beyond the last output the window may still cover inputs, and an infinity there must not meet a zero.

@@ -50,16 +50,12 @@ class Windows:
         """
         for firsts in itertools.product(*(range(min(s, n)) for s, n in zip(self.stride, sizes, strict=True))):
             axes = []
-            for first, k, s, p, d in zip(
-                firsts, self.taps, self.stride, self.padding, self.dilation, strict=True
-            ):
+            for first, k, s, p, d in zip(firsts, self.taps, self.stride, self.padding, self.dilation, strict=True):
                 reaching = [tap for tap in range(k) if (first + p - tap * d) % s == 0]
                 tap, step = reaching[0] if reaching else 0, s // math.gcd(s, d)
                 axes.append((tap, step, len(reaching), (tap * d - first - p) // s, -d * step // s))
             first_taps, tap_steps, taps, padding, dilation = zip(*axes, strict=True)
-            counts = tuple(
-                pl.cdiv(n - first, s) for n, first, s in zip(sizes, firsts, self.stride, strict=True)
-            )
+            counts = tuple(pl.cdiv(n - first, s) for n, first, s in zip(sizes, firsts, self.stride, strict=True))
             windows = Windows(taps, (1,) * len(taps), padding, dilation)
             yield Phase(windows, (firsts, counts, self.stride), (first_taps, taps, tap_steps))
 
@@ -102,7 +98,7 @@ class Sliding(NamedTuple):
         for i, step in enumerate(self.stride.steps):
             axis = x.ndim - 1 - len(tap) + i
             offset = tap[i] * self.dilation[i] - self.padding[i]
-            starts[axis], steps[axis] = offset % step, step  # type: ignore[call-overload]
+            starts[axis], steps[axis] = offset % step, step
             shape[axis] = pl.cdiv(shape[axis] - starts[axis], step)
             at[axis] = at[axis] + offset // step
         return restride(x, starts, shape, steps), at

@@ -53,9 +53,7 @@ def schedule(target: Target, product: Product) -> list[Launch]:
     # Batches that repeat `b` share one packed copy.
     distinct = [size if stride else 1 for size, stride in zip(product.batch, b.strides, strict=False)]
     source = b.slice([0] * b.ndim, (*distinct, k, n))
-    panels = View.empty(
-        (*distinct, column_panels, pl.cdiv(k, _PACK_DEPTH) * _PACK_DEPTH, blocking.columns), dtype
-    )
+    panels = View.empty((*distinct, column_panels, pl.cdiv(k, _PACK_DEPTH) * _PACK_DEPTH, blocking.columns), dtype)
     # Each program reads along memory: several panels of a few rows, or the whole depth of one panel.
     span = (1, panels.shape[-2]) if b.strides[-2] == 1 else (max(1, 256 // blocking.columns), 4 * _PACK_DEPTH)
     packers = source.size // (k * n) * pl.cdiv(column_panels, span[0]) * pl.cdiv(panels.shape[-2], span[1])
@@ -66,15 +64,11 @@ def schedule(target: Target, product: Product) -> list[Launch]:
     shared_panels = panels.broadcast_to((*product.batch, *panels.shape[-3:]))
     return [
         pack.bind(target, packers, source, panels, span, blocking.columns),
-        multiply.bind(
-            target, programs, product.a, shared_panels, product.epilogue.argument(), share, blocking
-        ),
+        multiply.bind(target, programs, product.a, shared_panels, product.epilogue.argument(), share, blocking),
     ]
 
 
-def _split(
-    target: Target, batches: int, row_panels: int, column_panels: int, blocking: Blocking
-) -> tuple[int, int]:
+def _split(target: Target, batches: int, row_panels: int, column_panels: int, blocking: Blocking) -> tuple[int, int]:
     """How many blocks to cut each side into: few enough to reuse what is packed, and a fair share a core."""
     rows, columns = (
         pl.cdiv(row_panels, blocking.most_row_panels),
@@ -94,9 +88,7 @@ def _split(
 @tile_template
 def pack(b: pl.Array, panels: pl.Array, span: tuple[int, int], COLUMNS: pl.const) -> None:
     count, depth = panels.shape[-3:-1]
-    *batch, row, column = unravel(
-        pl.program_id(0), (*b.shape[:-2], pl.cdiv(depth, span[1]), pl.cdiv(count, span[0]))
-    )
+    *batch, row, column = unravel(pl.program_id(0), (*b.shape[:-2], pl.cdiv(depth, span[1]), pl.cdiv(count, span[0])))
     for k in range(row * span[1], min((row + 1) * span[1], depth), _PACK_DEPTH):
         for panel in range(column * span[0], min((column + 1) * span[0], count)):
             tile = pl.load(b, (*batch, k, panel * COLUMNS), (_PACK_DEPTH, COLUMNS))
@@ -104,9 +96,7 @@ def pack(b: pl.Array, panels: pl.Array, span: tuple[int, int], COLUMNS: pl.const
 
 
 @tile_template
-def multiply(
-    a: pl.Array, panels: pl.Array, epilogue: Work, share: tuple[int, int], BLOCKING: pl.const
-) -> None:
+def multiply(a: pl.Array, panels: pl.Array, epilogue: Work, share: tuple[int, int], BLOCKING: pl.const) -> None:
     rows, columns, depth, most_rows, most_columns = BLOCKING
     dtype, k_end = panels.dtype, a.shape[-1]
     all_rows, all_columns = pl.cdiv(a.shape[-2], rows), panels.shape[-3]
@@ -146,13 +136,11 @@ def _pack_rows(
     batch: list[pl.Value],
     top: pl.Value,
     count: pl.Value,
-    start: pl.Value,
+    start: int,
     length: pl.Value,
     packed: pl.Array,
 ) -> None:
-    if (
-        isinstance(a.strides[-2], int) and a.strides[-2] == 1
-    ):  # Columns lie along memory: transpose in squares.
+    if isinstance(a.strides[-2], int) and a.strides[-2] == 1:  # Columns lie along memory: transpose in squares.
         for k in range(0, length, 16):
             for i in range(0, count, 16):
                 pl.store(packed, (i, k), pl.load(a, (*batch, top + i, start + k), (16, 16)))

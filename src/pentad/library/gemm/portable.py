@@ -17,9 +17,7 @@ def suits(target: Target, product: Product) -> bool:
 
 def schedule(target: Target, product: Product) -> list[Launch]:
     m, n, _ = product.sizes
-    tile = tuple(
-        covering(size, largest, 8) for size, largest in zip(product.sizes, target.dot_tile, strict=True)
-    )
+    tile = tuple(covering(size, largest, 8) for size, largest in zip(product.sizes, target.dot_tile, strict=True))
     programs = product.batches * pl.cdiv(m, tile[0]) * pl.cdiv(n, tile[1])
     return [gemm.bind(target, programs, product.a, product.b, product.epilogue.argument(), tile)]
 
@@ -32,7 +30,5 @@ def gemm(a: pl.Array, b: pl.Array, epilogue: Work, TILE: pl.const) -> None:
     i, j = i * rows, j * columns
     total = pl.zeros((rows, columns), accumulator(a.dtype))
     for k in range(0, a.shape[-1], depth):
-        total = pl.dot(
-            pl.load(a, (*batch, i, k), (rows, depth)), pl.load(b, (*batch, k, j), (depth, columns)), total
-        )
+        total = pl.dot(pl.load(a, (*batch, i, k), (rows, depth)), pl.load(b, (*batch, k, j), (depth, columns)), total)
     epilogue.finish(total, (*batch, i, j))

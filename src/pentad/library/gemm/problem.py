@@ -49,7 +49,5 @@ class Product:
             taller = [a.try_reshape((*rows, k)), *(view.try_reshape((*rows, n)) for view in views)]
             if None not in taller:
                 a, *views = (view for view in taller if view)
-                b = View(
-                    b.source, b.dtype, (*b.shape[:-3], k, n), (*b.strides[:-3], *b.strides[-2:]), b.offset
-                )
+                b = View(b.source, b.dtype, (*b.shape[:-3], k, n), (*b.strides[:-3], *b.strides[-2:]), b.offset)
         return Product(a, b, product.epilogue.with_views(views))

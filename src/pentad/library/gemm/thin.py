@@ -26,20 +26,14 @@ def schedule(target: Target, product: Product) -> list[Launch]:
     vectors = target.has("vectors")
     if b.strides[-2] == 1:
         kernel = inner_products
-        columns, depth = (
-            (min(4, 8 // rows), 2 * target.lanes if rows == 1 else target.lanes) if vectors else (4, 512)
-        )
+        columns, depth = (min(4, 8 // rows), 2 * target.lanes if rows == 1 else target.lanes) if vectors else (4, 512)
         depth = depth if vectors else covering(k, depth, 32)
     else:
         kernel = scaled_rows
         wide = max(n * product.batches // (2 * target.units), 4 * target.lanes)
         columns, depth = (covering(min(n, wide), 1024, 16), 8) if vectors else (16, 128)
     programs = product.batches * pl.cdiv(m, rows) * pl.cdiv(n, columns)
-    return [
-        kernel.bind(
-            target, programs, product.a, b, product.epilogue.argument(), (rows, columns, depth), vectors
-        )
-    ]
+    return [kernel.bind(target, programs, product.a, b, product.epilogue.argument(), (rows, columns, depth), vectors)]
 
 
 def _corner(a: pl.Array, b: pl.Array, rows: int, columns: int) -> tuple[list[pl.Value], pl.Value, pl.Value]:
@@ -84,9 +78,7 @@ def scaled_rows(a: pl.Array, b: pl.Array, epilogue: Work, TILE: pl.const, VECTOR
     def step(k: int, sums: pl.Value, ragged: bool) -> pl.Value:
         left = pl.load(a, (*batch, i, k), (rows, depth))
         right = load_window(b, (*batch, k, j), (depth, columns), 0, ragged)
-        return (
-            pl.dot(left, right, sums) if VECTORS else _multiply_add(left[:, :, None], right[None, :, :], sums)
-        )
+        return pl.dot(left, right, sums) if VECTORS else _multiply_add(left[:, :, None], right[None, :, :], sums)
 
     whole = pl.where(j + columns <= b.shape[-1], a.shape[-1] // depth * depth, 0)
     for k in range(0, whole, depth):

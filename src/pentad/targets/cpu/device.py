@@ -70,9 +70,7 @@ class CpuQueue(Queue):
 
 
 class CpuPlan(Plan):
-    def __init__(
-        self, queue: CpuQueue, schedule: Schedule, libraries: list[toolchain.Library], workers: int
-    ) -> None:
+    def __init__(self, queue: CpuQueue, schedule: Schedule, libraries: list[toolchain.Library], workers: int) -> None:
         self._queue, self._libraries, self._arena_bytes = queue, libraries, schedule.arena_bytes
         self._pack = struct.Struct(f"{FIRST_BINDING + len(schedule.bindings)}Q").pack
         self._status = ctypes.addressof(queue.status)

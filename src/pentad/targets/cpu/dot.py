@@ -15,9 +15,7 @@ from pentad.targets.llvm.writer import Reg, Writer
 _UNROLLED_DEPTH = 4
 
 
-def emit_dot(
-    w: Writer, target: Target, dot: Instruction, read: Callable[[Value, Spot], Reg], out: Region
-) -> None:
+def emit_dot(w: Writer, target: Target, dot: Instruction, read: Callable[[Value, Spot], Reg], out: Region) -> None:
     a, b, total = dot.operands
     (rows, columns), dtype = total.shape, total.dtype
     lanes = target.vector_bytes // dtype.itemsize
@@ -29,9 +27,7 @@ def emit_dot(
         block_rows = 8
 
     def multiply_add(x: Reg, y: Reg, z: Reg) -> Reg:
-        return (
-            w.intrinsic("fmuladd", x, y, z) if dtype.is_float else w.binary("add", w.binary("mul", x, y), z)
-        )
+        return w.intrinsic("fmuladd", x, y, z) if dtype.is_float else w.binary("add", w.binary("mul", x, y), z)
 
     def block(corner: tuple[Index, ...], counts: dict[int, int]) -> None:
         row_indices = [plus(w, corner[0], i) for i in range(counts[0])]

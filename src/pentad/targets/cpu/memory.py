@@ -28,7 +28,7 @@ class Region:
         return [ends.get(axis) for axis in range(len(self.strides))]
 
     def read(self, spot: Spot, fill: Reg | None = None) -> Reg:
-        w, dtype, address, stride = self.w, self.dtype, self.address(spot.index), self._stride(spot)
+        w, dtype, address, stride = self.w, self.dtype, self.address(spot.at), self._stride(spot)
 
         def whole() -> Reg:
             if stride in (0, 1):
@@ -46,16 +46,14 @@ class Region:
                 return w.set(result, masked_load(w, address, dtype, self._mask(first, last, spot), filled))
             staged = self._staged(filled)
             with w.count(first, last) as lane:
-                w.store(
-                    w.advance(staged, dtype, lane), dtype, w.load(self._lane(address, stride, lane), dtype)
-                )
+                w.store(w.advance(staged, dtype, lane), dtype, w.load(self._lane(address, stride, lane), dtype))
             return w.set(result, w.load(staged, dtype, spot.lanes))
 
         self._by_edges(spot, lambda: w.set(result, whole()), part)
         return w.get(result)
 
     def write(self, spot: Spot, vector: Reg) -> None:
-        w, dtype, address, stride = self.w, self.dtype, self.address(spot.index), self._stride(spot)
+        w, dtype, address, stride = self.w, self.dtype, self.address(spot.at), self._stride(spot)
 
         def whole() -> None:
             if stride == 1:
@@ -68,9 +66,7 @@ class Region:
                 return masked_store(w, address, dtype, self._mask(first, last, spot), vector)
             staged = self._staged(vector)
             with w.count(first, last) as lane:
-                w.store(
-                    self._lane(address, stride, lane), dtype, w.load(w.advance(staged, dtype, lane), dtype)
-                )
+                w.store(self._lane(address, stride, lane), dtype, w.load(w.advance(staged, dtype, lane), dtype))
 
         if self.edges:
             self._by_edges(spot, whole, part)
@@ -103,12 +99,12 @@ class Region:
         for axis, (start, extent) in self.edges.items():
             if axis != spot.axis or spot.lanes == 1:
                 # Compared without sign, a negative index is too large.
-                inside = w.binary("icmp ult", as_reg(plus(w, start, spot.index[axis])), extent)
+                inside = w.binary("icmp ult", as_reg(plus(w, start, spot.at[axis])), extent)
                 row_inside = w.binary("and", row_inside, inside)
         if spot.axis is None or spot.axis not in self.edges or spot.lanes == 1:
             return w.branch(row_inside, whole, likely=True)
         start, extent = self.edges[spot.axis]
-        at, extent = as_reg(plus(w, start, spot.index[spot.axis])), w.select(row_inside, extent, zero)
+        at, extent = as_reg(plus(w, start, spot.at[spot.axis])), w.select(row_inside, extent, zero)
 
         def at_edge() -> None:
             first = w.intrinsic("smax", w.binary("sub", zero, at), zero)

@@ -34,9 +34,7 @@ class Placement:
         self.in_place: dict[Value, Value] = {}  # A loop's next value, and the carried one that it overwrites.
         self._kernel = kernel
         self._position = {instruction: i for i, instruction in enumerate(kernel.body.walk())}
-        self._writes = [
-            (i, root) for instruction, i in self._position.items() for root in written_roots(instruction)
-        ]
+        self._writes = [(i, root) for instruction, i in self._position.items() for root in written_roots(instruction)]
         self._sinks: defaultdict[Value, set[Instruction]] = defaultdict(set)
         self._repeated: set[Value] = set()  # Some sink would compute each element more than once.
         self._scalar_reads: set[Value] = set()  # The left factors of `dot`, which reads them singly.
@@ -70,15 +68,9 @@ class Placement:
             return True
         value = instruction.result
         sinks = self._sinks[value]
-        if any(
-            sink.op == "yield" and self._block_of[sink] is block
-            for sink in sinks
-            if value in set(sink.operands)
-        ):
+        if any(sink.op == "yield" and self._block_of[sink] is block for sink in sinks if value in set(sink.operands)):
             return True
-        if op in ("load_tile", "gather") and any(
-            self._overwritten(instruction, block, sink) for sink in sinks
-        ):
+        if op in ("load_tile", "gather") and any(self._overwritten(instruction, block, sink) for sink in sinks):
             return True
         if cheapest_axis(value) != lane_axis(value.shape) and value not in self._scalar_reads:
             return True  # Filling the buffer transposes it.

@@ -100,13 +100,13 @@ class TileEmitter(Emitter):
         if producer.op == "gather":
             return self._gather(producer, spot, known)
         if producer.op == "iota":
-            element, first = register_type(value.dtype), spot.index[producer["axis"]]
+            element, first = register_type(value.dtype), spot.at[producer["axis"]]
             start = literal(first, element) if isinstance(first, int) else w.convert("trunc", first, element)
             steps = sequence([lane * (producer["axis"] == spot.axis) for lane in range(spot.lanes)], element)
             return w.binary("add", w.splat(start, spot.lanes), steps)
         axes = source_axes(producer)
         assert axes is not None
-        index = tuple(0 if axis is None else spot.index[axis] for axis in axes)
+        index = tuple(0 if axis is None else spot.at[axis] for axis in axes)
         moving = spot.axis is not None and spot.axis in axes
         inner = Spot(index, axes.index(spot.axis), spot.lanes) if moving else Spot(index)
         return w.splat(self.read(producer.operands[0], inner, known), spot.lanes)
@@ -115,7 +115,7 @@ class TileEmitter(Emitter):
         """Where a gather or scatter goes: one address if the lanes are neighbours in memory."""
         pointer, offsets = instruction.operands[:2]
         if spot.lanes > 1 and step_along(offsets, spot.axis) == 1:
-            spot = Spot(spot.index)
+            spot = Spot(spot.at)
         wide = self.w.convert("sext", self.read(offsets, spot, known), "i64")
         return self.w.advance(self.scalars[pointer], pointer.dtype, wide)
 
@@ -156,18 +156,14 @@ class TileEmitter(Emitter):
         def block(corner: tuple[Index, ...], counts: dict[int, int]) -> None:
             def spots(along: int, other: int) -> list[Spot]:
                 starts = [plus(w, corner[other], i) for i in range(counts[other])]
-                return [
-                    Spot((*corner[:other], i, *corner[other + 1 :]), along, counts[along]) for i in starts
-                ]
+                return [Spot((*corner[:other], i, *corner[other + 1 :]), along, counts[along]) for i in starts]
 
             columns = transpose(w, [self.read(value, spot) for spot in spots(across, axis)])
             for spot, column in zip(spots(axis, across), columns, strict=True):
                 destination.write(spot, column)
 
         if across == axis:
-            self._sweep(
-                shape, axis, lambda at: destination.write(at, self.read(value, at)), destination.limits()
-            )
+            self._sweep(shape, axis, lambda at: destination.write(at, self.read(value, at)), destination.limits())
         else:
             nest(w, shape, {axis: lanes, across: lanes}, block, False, destination.limits())
 
@@ -222,8 +218,8 @@ class TileEmitter(Emitter):
 
         def one(spot: Spot) -> None:
             def at(position: Index, lanes: int = width) -> Reg:
-                index = (*spot.index[:axis], position, *spot.index[axis + 1 :])
-                return self.read(source, Spot(index, axis, lanes) if across else spot._replace(index=index))
+                index = (*spot.at[:axis], position, *spot.at[axis + 1 :])
+                return self.read(source, Spot(index, axis, lanes) if across else spot._replace(at=index))
 
             sums = [w.variable(at(i * width)) for i in range(streams)]
 

@@ -10,9 +10,9 @@ Index: TypeAlias = Reg | int
 
 
 class Spot(NamedTuple):
-    """`lanes` neighbouring elements of a tile, from `index` on along `axis`."""
+    """`lanes` neighbouring elements of a tile, from the index `at` on along `axis`."""
 
-    index: tuple[Index, ...]
+    at: tuple[Index, ...]
     axis: int | None = None
     lanes: int = 1
 

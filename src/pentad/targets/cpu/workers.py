@@ -41,17 +41,11 @@ class Workers:
         template = string.Template(Path(__file__).with_suffix(".ll").read_text())
         pause = "llvm.x86.sse2.pause()" if target.triple.startswith("x86") else "llvm.aarch64.hint(i32 1)"
         source = template.substitute(clock=time.CLOCK_MONOTONIC, pause=pause)
-        code = cached(
-            f"{target.triple} {target.flags}\n{source}", lambda: toolchain.to_object(source, target)
-        )
-        self._library = toolchain.Library(
-            code, ["work", "execute"], system_functions("sched_yield", "clock_gettime")
-        )
+        code = cached(f"{target.triple} {target.flags}\n{source}", lambda: toolchain.to_object(source, target))
+        self._library = toolchain.Library(code, ["work", "execute"], system_functions("sched_yield", "clock_gettime"))
         address, pointer = self._library.addresses, ctypes.c_void_p
         self._work = ctypes.CFUNCTYPE(None, pointer, pointer)(address["work"])
-        self._execute = ctypes.CFUNCTYPE(pointer, pointer, pointer, ctypes.c_char_p, pointer)(
-            address["execute"]
-        )
+        self._execute = ctypes.CFUNCTYPE(pointer, pointer, pointer, ctypes.c_char_p, pointer)(address["execute"])
         self._helpers = target.units - 1
         self._scratch, self._scratch_owner = reserve(SCRATCH_BYTES)
         self._reset()

@@ -49,14 +49,10 @@ class ThreadEmitter(HopperEmitter):
         # Knowing the block's size, ptxas can give each thread as many registers as fit.
         attributes = f'nounwind convergent "nvvm.maxntid"="{",".join(map(str, kernel.threads))}"'
         if any(instruction.op == "claim_registers" for instruction in kernel.body.walk()):
-            attributes += (
-                ' "nvvm.minctasm"="1"'  # ptxas ignores the claim unless it knows the count at entry.
-            )
+            attributes += ' "nvvm.minctasm"="1"'  # ptxas ignores the claim unless it knows the count at entry.
         if kernel.cluster > 1:
             if not self.target.has("clusters"):
-                raise KernelError(
-                    f"{kernel.name} needs the feature clusters, which {self.target.processor} lacks."
-                )
+                raise KernelError(f"{kernel.name} needs the feature clusters, which {self.target.processor} lacks.")
             attributes += f' "nvvm.cluster_dim"="{kernel.cluster},1,1"'
         header = f"define ptx_kernel void @{entry_name(kernel)}({', '.join([*parameters, str(self.status)])})"
         shared = f"@shared = external addrspace(3) global [0 x i8], align {SHARED_ALIGNMENT}"
@@ -125,8 +121,6 @@ class ThreadEmitter(HopperEmitter):
         # The hardware moves 32 bits at a time.
         if dtype.itemsize == 8:
             halves = w.convert("bitcast", value, "i32", 2)
-            return w.convert(
-                "bitcast", w.pack([move(w.extract(halves, i)) for i in (0, 1)]), value.element, 1
-            )
+            return w.convert("bitcast", w.pack([move(w.extract(halves, i)) for i in (0, 1)]), value.element, 1)
         there, back = ("bitcast", "bitcast") if dtype.itemsize == 4 else ("zext", "trunc")
         return w.convert(back, move(w.convert(there, value, "i32")), register_type(dtype))

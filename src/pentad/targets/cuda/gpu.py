@@ -21,9 +21,7 @@ class CudaDevice(Device):
         device = call(cu.cuDeviceGet, index)
 
         def attribute(name: str) -> int:
-            return call(
-                cu.cuDeviceGetAttribute, getattr(cu.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}"), device
-            )
+            return call(cu.cuDeviceGetAttribute, getattr(cu.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}"), device)
 
         self.name = f"cuda:{index}" if index else "cuda"
         self.description = call(cu.cuDeviceGetName, 256, device).partition(b"\0")[0].decode()

@@ -24,9 +24,7 @@ def _split_constant(pointer: Value) -> tuple[Value, int]:
 
 
 class HopperEmitter(Emitter):
-    def _ptx(
-        self, text: str, *inputs: Reg, results: Sequence[str] = (), updated: Sequence[Reg] = ()
-    ) -> list[Reg]:
+    def _ptx(self, text: str, *inputs: Reg, results: Sequence[str] = (), updated: Sequence[Reg] = ()) -> list[Reg]:
         """In `text`, $0, $1 ... are the results, which start as `updated`, and then the inputs."""
         constraints = [f"={_CONSTRAINTS[element]}" for element in results]
         constraints += [_CONSTRAINTS[reg.element] for reg in inputs]
@@ -115,9 +113,7 @@ class HopperEmitter(Emitter):
         tensor, source, *corner = instruction.operands
         name = f"cp.async.bulk.tensor.{len(corner)}d.global.shared::cta.bulk_group"
         operands = f"[$0, {_operand_list(2, len(corner))}], [$1]"
-        self._ptx(
-            f"{name} {operands};", self.scalars[tensor], self._address(source), *self._coordinates(corner)
-        )
+        self._ptx(f"{name} {operands};", self.scalars[tensor], self._address(source), *self._coordinates(corner))
 
     def emit_tma_commit(self, instruction: Instruction) -> None:
         self._ptx("cp.async.bulk.commit_group;")

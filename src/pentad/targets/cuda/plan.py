@@ -30,18 +30,14 @@ class _Node:
 
     def __init__(self, launch: Launch, function: Function, schedule: Schedule) -> None:
         if max(launch.grid[1:]) > _GRID_LIMIT:
-            raise KernelError(
-                f"On cuda, a grid's y and z are at most {_GRID_LIMIT:,}, not {launch.grid}. Use x."
-            )
+            raise KernelError(f"On cuda, a grid's y and z are at most {_GRID_LIMIT:,}, not {launch.grid}. Use x.")
         self.words = [*map(schedule.word, launch.arguments), Word(STATUS, 0)]
         self._values = (ctypes.c_uint64 * len(self.words))()
         first = ctypes.addressof(self._values)
         self._pointers = (ctypes.c_uint64 * len(self.words))(*range(first, first + 8 * len(self.words), 8))
         self._maps = {
             i: (parameter.type, argument)
-            for i, (parameter, argument) in enumerate(
-                zip(launch.kernel.parameters, launch.arguments, strict=True)
-            )
+            for i, (parameter, argument) in enumerate(zip(launch.kernel.parameters, launch.arguments, strict=True))
             if isinstance(parameter.type, TensorMap) and isinstance(argument, View)
         }
         self._encoded: dict[int, Any] = {}
@@ -68,9 +64,7 @@ class _Node:
 class CudaPlan(Plan):
     def __init__(self, queue: CudaQueue, schedule: Schedule, functions: list[Function]) -> None:
         self._queue, self._arena_bytes, self._functions = queue, schedule.arena_bytes, functions
-        self._nodes = [
-            _Node(launch, f, schedule) for launch, f in zip(schedule.launches, functions, strict=True)
-        ]
+        self._nodes = [_Node(launch, f, schedule) for launch, f in zip(schedule.launches, functions, strict=True)]
         self._readers: defaultdict[int, list[tuple[_Node, int]]] = defaultdict(list)  # By table entry.
         for node in self._nodes:
             for position, word in enumerate(node.words):
@@ -116,11 +110,7 @@ class CudaPlan(Plan):
         self._handles: dict[_Node, Any] = {}
         before: list[Any] = []
         for node in self._nodes:
-            before = [
-                call(
-                    cu.cuGraphAddKernelNode, self._source.handle, before, len(before), node.graph_parameters()
-                )
-            ]
+            before = [call(cu.cuGraphAddKernelNode, self._source.handle, before, len(before), node.graph_parameters())]
             self._handles[node] = before[0]
         return Owned(context, call(cu.cuGraphInstantiate, self._source.handle, 0), cu.cuGraphExecDestroy)
 

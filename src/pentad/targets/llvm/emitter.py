@@ -35,9 +35,7 @@ class Emitter:
     def instruction(self, instruction: Instruction) -> None:
         feature = instruction.definition.feature
         if feature and not self.target.has(feature):
-            reason = (
-                f"{instruction.op} needs the feature {feature}, which {self.target.instruction_set} lacks."
-            )
+            reason = f"{instruction.op} needs the feature {feature}, which {self.target.instruction_set} lacks."
             raise unsupported(instruction, reason)
         if instruction.definition.elementwise:
             results = self.elementwise(instruction, self.operands(instruction))

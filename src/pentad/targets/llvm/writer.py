@@ -144,9 +144,7 @@ class Writer:
 
     def advance(self, pointer: Reg, dtype: DType, offset: Reg | int) -> Reg:
         steps = literal(offset, "i64") if isinstance(offset, int) else offset
-        return self.assign(
-            pointer.element, f"getelementptr {memory_type(dtype)}, {pointer}, {steps}", steps.lanes
-        )
+        return self.assign(pointer.element, f"getelementptr {memory_type(dtype)}, {pointer}, {steps}", steps.lanes)
 
     def to_memory(self, a: Reg) -> Reg:
         return self.convert("zext", a, "i8") if a.element == "i1" else a
@@ -164,9 +162,7 @@ class Writer:
 
     def stack(self, type_: str, alignment: int | None = None) -> Reg:
         address = Reg("ptr", f"%{self._fresh()}")
-        self._entry.append(
-            f"  {address.name} = alloca {type_}" + (f", align {alignment}" if alignment else "")
-        )
+        self._entry.append(f"  {address.name} = alloca {type_}" + (f", align {alignment}" if alignment else ""))
         return address
 
     def variable(self, initial: Reg) -> Variable:

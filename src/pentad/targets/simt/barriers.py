@@ -13,10 +13,7 @@ def needing_barriers(kernel: Kernel) -> set[Instruction]:
     def accesses(instruction: Instruction) -> set[Access]:
         if instruction.op not in _ACCESSES:
             return set()
-        return {
-            (root, bool(instruction.definition.writes))
-            for root in kernel.overlapping(instruction.operands[0])
-        }
+        return {(root, bool(instruction.definition.writes)) for root in kernel.overlapping(instruction.operands[0])}
 
     def visit(block: Block, pending: set[Access]) -> set[Access]:
         for instruction in block.instructions:

@@ -55,9 +55,7 @@ class Layout:
         step = 1
         for axis in [fastest, *(axis for axis in reversed(range(len(shape))) if axis != fastest)]:
             room, width = threads // step, run if axis == fastest else 1
-            if (
-                axis == fastest
-            ):  # Where there are rows enough, each stays within a warp and reduces by shuffles.
+            if axis == fastest:  # Where there are rows enough, each stays within a warp and reduces by shuffles.
                 room = min(room, max(WARP, threads // next_power_of_two(math.prod(shape) // shape[axis])))
             count = min(room, next_power_of_two(shape[axis] // width))
             digits[axis] = [Factor(-(-shape[axis] // (count * width))), Factor(count, step), Factor(width)]
@@ -84,9 +82,7 @@ class Layout:
 
     def first(self, thread: Value, axis: int) -> Value:
         """The index along `axis` of the thread's first element."""
-        digits = [
-            thread // f.thread_step % f.size * place for f, place in self._places(axis) if f.thread_step
-        ]
+        digits = [thread // f.thread_step % f.size * place for f, place in self._places(axis) if f.thread_step]
         return sum(digits, as_value(0))
 
     def exists(self, thread: Value, offset: Offset, axes: Sequence[int] | None = None) -> Value:
@@ -111,9 +107,7 @@ class Layout:
     @property
     def fastest(self) -> int | None:
         """The axis along which neighbouring threads lie."""
-        return next(
-            (i for i, factors in enumerate(self.digits) if any(f.thread_step == 1 for f in factors)), None
-        )
+        return next((i for i, factors in enumerate(self.digits) if any(f.thread_step == 1 for f in factors)), None)
 
     def follow(self, shape: Shape, axes: Sequence[int | None]) -> Layout:
         """The layout of a tile whose axis i is this one's axes[i], or has size 1 where that is None."""

@@ -65,18 +65,14 @@ class _Lowering:
             operands[1] = operands[1] & (self.threads.thread == 0)
         elif instruction.op == "allocate":
             attributes = attributes | {"space": "shared"}
-        self.scalars.update(
-            zip(instruction.results, emit_all(instruction.op, *operands, **attributes), strict=True)
-        )
+        self.scalars.update(zip(instruction.results, emit_all(instruction.op, *operands, **attributes), strict=True))
 
     def tile_instruction(self, instruction: Instruction) -> None:
         op, operands = instruction.op, instruction.operands
         if op == "store_tile":
             suits = self.suitable(operands[1])
             layout = suits[0] if suits and suits[1] else self.for_window(instruction, operands[1])
-            self.threads.store(
-                self.window(instruction), self.spread(operands[1], layout), self.widths[instruction]
-            )
+            self.threads.store(self.window(instruction), self.spread(operands[1], layout), self.widths[instruction])
         elif op == "scatter":
             layout = self.layout(operands[3])
             for offset, address, mask in self.addresses(instruction, layout):
@@ -97,14 +93,10 @@ class _Lowering:
     def compute_now(self, instruction: Instruction) -> Spread | None:
         op, operands, result = instruction.op, instruction.operands, instruction.result
         if op == "reduce":
-            return reduce_axis(
-                self.threads, self.spread(operands[0]), instruction["axis"], instruction["combine"]
-            )
+            return reduce_axis(self.threads, self.spread(operands[0]), instruction["axis"], instruction["combine"])
         if op == "dot":
             total = self.spread(operands[2], layout := self.layout(result))
-            return Spread(
-                layout, dot.multiply(self.threads, self.spread(operands[0]), self.spread(operands[1]), total)
-            )
+            return Spread(layout, dot.multiply(self.threads, self.spread(operands[0]), self.spread(operands[1]), total))
         if op == "reshape" and not result.shape:
             return self.spread(operands[0])
         if op == "reshape" and source_axes(instruction) is None:
@@ -187,17 +179,13 @@ class _Lowering:
         assert producer is not None
         if producer.definition.elementwise:
             operands = [self.registers(operand, layout) for operand in producer.operands]
-            return {
-                o: emit(producer.op, *(x[o] for x in operands), **producer.attributes) for o in layout.offsets
-            }
+            return {o: emit(producer.op, *(x[o] for x in operands), **producer.attributes) for o in layout.offsets}
         if producer.op == "iota":
             first = layout.first(self.threads.thread, producer["axis"])
             return {offset: (first + offset[producer["axis"]]).to(value.dtype) for offset in layout.offsets}
         if producer.op == "gather":
             fill = self.scalars[producer.operands[3]]
-            return {
-                o: emit("load", at, mask, fill, count=1) for o, at, mask in self.addresses(producer, layout)
-            }
+            return {o: emit("load", at, mask, fill, count=1) for o, at, mask in self.addresses(producer, layout)}
         if producer.op == "load_tile":
             own = self.for_window(producer, value)
             if None not in (own.fastest, layout.fastest) and own.fastest != layout.fastest:
@@ -257,23 +245,12 @@ class _Lowering:
     def hold_invariants(self, loop: Instruction) -> None:
         """Loads, before a loop, the tiles that it would otherwise load in every round."""
         inside = {instruction for block in loop.blocks for instruction in block.walk()}
-        pending = [
-            operand
-            for block in loop.blocks
-            for instruction in block.walk()
-            for operand in instruction.operands
-        ]
+        pending = [operand for block in loop.blocks for instruction in block.walk() for operand in instruction.operands]
         seen: set[Value] = set()
         while pending:
             value = pending.pop()
             producer = value.producer
-            if (
-                value.shape
-                and producer
-                and producer not in inside
-                and value not in seen
-                and value not in self.held
-            ):
+            if value.shape and producer and producer not in inside and value not in seen and value not in self.held:
                 seen.add(value)
                 if producer.op in _LOADS:
                     self.registers(value, self.layout(value))
@@ -283,13 +260,10 @@ class _Lowering:
     def flatten(self, values: Sequence[Value], layouts: Sequence[Layout | None]) -> list[Value]:
         flat = []
         for value, layout in zip(values, layouts, strict=True):
-            registers = self.registers(value, layout) if layout else {(): self.scalars[value]}
-            flat += [registers[offset] for offset in (layout.offsets if layout else [()])]
+            flat += [self.registers(value, layout)[o] for o in layout.offsets] if layout else [self.scalars[value]]
         return flat
 
-    def unflatten(
-        self, values: Sequence[Value], layouts: Sequence[Layout | None], flat: Sequence[Value]
-    ) -> None:
+    def unflatten(self, values: Sequence[Value], layouts: Sequence[Layout | None], flat: Sequence[Value]) -> None:
         remaining = iter(flat)
         for value, layout in zip(values, layouts, strict=True):
             if layout:
@@ -304,9 +278,7 @@ def _vector_widths(kernel: Kernel) -> dict[Instruction, int]:
     for instruction in kernel.body.walk():
         if instruction.op == "for":
             start, _, step = instruction.operands[:3]
-            steps[instruction.blocks[0].arguments[0]] = math.gcd(
-                known_factor(start, steps), known_factor(step, steps)
-            )
+            steps[instruction.blocks[0].arguments[0]] = math.gcd(known_factor(start, steps), known_factor(step, steps))
         elif instruction.op in ("load_tile", "store_tile"):
             shape = (instruction.results or instruction.operands[1:])[0].shape
             widths[instruction] = memory.vector_width(Window.of(instruction), shape, steps)

@@ -19,9 +19,7 @@ def vector_width(window: Window, shape: Shape, loop_steps: dict[Value, int]) -> 
         return 1
     numbers = [window.pointer, window.starts[axis], *(s for i, s in enumerate(window.strides) if i != axis)]
     numbers += [window.extents[axis]] * window.ragged[axis]
-    return math.gcd(
-        ALIGNMENT // window.pointer.dtype.itemsize, *(known_factor(n, loop_steps) for n in numbers)
-    )
+    return math.gcd(ALIGNMENT // window.pointer.dtype.itemsize, *(known_factor(n, loop_steps) for n in numbers))
 
 
 @dataclass(frozen=True)
@@ -34,9 +32,7 @@ class Block:
     def is_first_copy(self, layout: Layout) -> Value:
         return self.thread & (self.size - 1 & ~layout.thread_bits()) == 0
 
-    def _accesses(
-        self, window: Window, layout: Layout, width: int
-    ) -> Iterator[tuple[list[Offset], Value, Value]]:
+    def _accesses(self, window: Window, layout: Layout, width: int) -> Iterator[tuple[list[Offset], Value, Value]]:
         """Each access's registers, address and mask."""
         axis = window.contiguous_axis(layout.shape)
         width = 1 if axis is None else math.gcd(width, layout.run(axis))
@@ -46,9 +42,7 @@ class Block:
             if axis is not None and offset[axis] % width:
                 continue
             mask = layout.exists(self.thread, offset)
-            for first, step, extent, ragged in zip(
-                firsts, offset, window.extents, window.ragged, strict=True
-            ):
+            for first, step, extent, ragged in zip(firsts, offset, window.extents, window.ragged, strict=True):
                 if ragged:  # Without its sign, a negative index is too large.
                     no_sign = unsigned(first.dtype.itemsize)
                     mask = mask & ((first + step).to(no_sign) < extent.to(no_sign))
@@ -58,9 +52,7 @@ class Block:
     def load(self, window: Window, layout: Layout, width: int, fill: Value) -> Registers:
         registers: Registers = {}
         for members, address, mask in self._accesses(window, layout, width):
-            registers.update(
-                zip(members, emit_all("load", address, mask, fill, count=len(members)), strict=True)
-            )
+            registers.update(zip(members, emit_all("load", address, mask, fill, count=len(members)), strict=True))
         return registers
 
     def store(self, window: Window, tile: Spread, width: int) -> None:

@@ -81,9 +81,7 @@ def candidates(target: Target, outputs: int) -> list[Config]:
     found = []
     for shape in _SHAPES:
         config = Config(*shape, stages=_MOST_STAGES, slabs=max(1, 2 // outputs))
-        room = (
-            target.near_bytes - _BARRIER_BYTES - outputs * config.slabs * config.consumer_warps * SLAB_BYTES
-        )
+        room = target.near_bytes - _BARRIER_BYTES - outputs * config.slabs * config.consumer_warps * SLAB_BYTES
         if (stages := min(room // config.stage_bytes, _MOST_STAGES)) >= _FEWEST_STAGES:
             found.append(replace(config, stages=stages))
     return found

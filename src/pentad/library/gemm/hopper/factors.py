@@ -20,9 +20,7 @@ class Factor(NamedTuple):
 
     tensor: Any  # A `Boxed` view, which is a tensor map in the kernel.
     k_major: bool  # Whether k runs along memory. If not, the map and its boxes are transposed.
-    varies: tuple[
-        bool, ...
-    ]  # Along each batch axis. A map cannot have a stride of 0, so it omits the others.
+    varies: tuple[bool, ...]  # Along each batch axis. A map cannot have a stride of 0, so it omits the others.
 
     def corner(self, batch: Sequence[Number], row: Number, k: Number) -> list[Number]:
         """The map's coordinates for an element."""

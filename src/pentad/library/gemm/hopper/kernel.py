@@ -31,9 +31,7 @@ _PRODUCER_REGISTERS, _CONSUMER_REGISTERS = 40, 232
 
 
 @thread_template
-def hopper_gemm(
-    a: Factor, b: Factor, work: Work, output_maps: tuple[Any, ...], tiles: Tiles, CONFIG: pl.const
-) -> None:
+def hopper_gemm(a: Factor, b: Factor, work: Work, output_maps: tuple[Any, ...], tiles: Tiles, CONFIG: pl.const) -> None:
     # After a shuffle, ptxas knows that the lanes agree, and keeps what follows from it in uniform registers.
     warp = shuffle(pl.thread_idx.x // WARP, 0)
     if warp == CONFIG.consumer_warps:
@@ -114,8 +112,6 @@ def _multiply(a: Factor, b: Factor, ring: Ring, place: Place, first_strip: Numbe
         right = b.slice(ring.b[place.stage, 0], i)
         for strip in range(len(sums)):
             left = a.slice(ring.a[place.stage, first_strip + strip], i)
-            sums[strip] = hopper.wgmma(
-                left, right, sums[strip], ring.config.columns, layouts, panel=BOX * BOX
-            )
+            sums[strip] = hopper.wgmma(left, right, sums[strip], ring.config.columns, layouts, panel=BOX * BOX)
     hopper.wgmma_commit()
     return sums

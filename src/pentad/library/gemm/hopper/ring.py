@@ -39,9 +39,7 @@ class Ring:
     def allocate(config: Config, dtype: DType) -> "Ring":
         a = hopper.swizzled_shared((config.stages, config.rows // BOX, BOX, BOX), dtype)
         b = hopper.swizzled_shared((config.stages, config.columns // BOX, BOX, BOX), dtype)
-        return Ring(
-            config, a, b, *map(hopper.Barriers.allocate, (config.stages, config.stages, config.teams))
-        )
+        return Ring(config, a, b, *map(hopper.Barriers.allocate, (config.stages, config.stages, config.teams)))
 
     @pl.function
     def initialize(self) -> None:

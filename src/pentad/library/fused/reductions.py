@@ -47,9 +47,7 @@ def reduce(target: Target, work: Fused, axes: Sequence[int], combine: str) -> li
     parts = max(1, pl.cdiv(steps, _MOST_STEPS), min(steps // 8, pl.cdiv(2 * target.units, tiles)))
 
     partial = (
-        out.broadcast_to((1, *out.shape))
-        if parts == 1
-        else View.empty((parts, *out.shape), accumulator(out.dtype))
+        out.broadcast_to((1, *out.shape)) if parts == 1 else View.empty((parts, *out.shape), accumulator(out.dtype))
     )
     pair = [kept - 1, len(shape) - 1] if along_rows else [len(shape) - 1, kept - 1]
     order = [*range(kept - 1), *range(kept, len(shape) - 1), *pair]
@@ -68,9 +66,7 @@ def _main(inputs: Sequence[View]) -> View:
     """The input that costs the most to read."""
     return max(
         inputs,
-        key=lambda view: (
-            view.in_memory * math.prod(n for n, s in zip(view.shape, view.strides, strict=True) if s)
-        ),
+        key=lambda view: view.in_memory * math.prod(n for n, s in zip(view.shape, view.strides, strict=True) if s),
     )
 
 
@@ -92,9 +88,7 @@ def reduce_part(
     work: Work, reduced: tuple[int, ...], share: int, TILE: pl.const, ALONG_ROWS: bool, COMBINE: str
 ) -> None:
     (out,), (width, length) = work.outputs, TILE
-    *outer, part, i = unravel(
-        pl.program_id(0), (*out.shape[1:-1], out.shape[0], pl.cdiv(out.shape[-1], width))
-    )
+    *outer, part, i = unravel(pl.program_id(0), (*out.shape[1:-1], out.shape[0], pl.cdiv(out.shape[-1], width)))
     shape, axis = ((width, length), 1) if ALONG_ROWS else ((length, width), 0)
     dtype, grid = accumulator(out.dtype), (*reduced[:-1], pl.cdiv(reduced[-1], length))
     start = as_value(neutral(COMBINE, out.dtype), dtype)

@@ -9,8 +9,8 @@ from pentad import lang as pl
 from pentad.ir.builder import as_value, broadcast_to
 from pentad.lang.specialize import tile_template
 from pentad.lang.tiles import reduce
-from pentad.library.fused.elementwise import tile_corner, tile_grid
-from pentad.library.fused.reduce import neutral
+from pentad.library.fused.maps import tile_corner, tile_grid
+from pentad.library.fused.reductions import neutral
 from pentad.library.operands import Fused, Work, positions
 from pentad.library.sizes import holding
 from pentad.runtime.launch import Launch
@@ -31,15 +31,13 @@ def rows(target: Target, work: Fused, length: int) -> list[Launch]:
     tile = (width,) if views[0].ndim == 1 else (height, width)
     programs = math.prod(tile_grid((*views[0].shape[:-1], length), tile))
     threads = 128 if width <= 2048 else 256
-    return [
-        whole_rows.bind(target, programs, work.with_views(views).argument(), length, tile, threads=threads)
-    ]
+    return [whole_rows.bind(target, programs, work.with_views(views).argument(), length, tile, threads=threads)]
 
 
 @tile_template
 def whole_rows(work: Work, length: int, TILE: pl.const) -> None:
     axis = len(TILE) - 1
-    at = [*tile_corner(pl.program_id(0), (*work.outputs[0].shape[:-1], 1), (*TILE[:-1], 1))[:-1], 0]
+    at = [*tile_corner(pl.program_id(0), (*work.outputs[0].shape[:-1], 1), (*TILE[:-1], 1))[:-1], as_value(0)]
     in_row = positions(TILE, axis, as_value(0)) < length
 
     def reduce_row(combine: str, tile: pl.Value) -> pl.Value:

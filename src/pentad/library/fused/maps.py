@@ -3,7 +3,7 @@
 import math
 
 from pentad import lang as pl
-from pentad.ir.builder import broadcast_to
+from pentad.ir.builder import Number, broadcast_to
 from pentad.ir.types import Shape
 from pentad.lang.scalars import unravel
 from pentad.lang.specialize import tile_template
@@ -22,9 +22,7 @@ def elementwise(target: Target, work: Fused) -> list[Launch]:
     work = work.with_views(merge_axes([view.permute(work.outputs[0].order) for view in work.views]))
     shape, budget = work.outputs[0].shape, target.tile_elements
     last = len(shape) - 1
-    crossing = [
-        v.strides.index(1) for v in work.views if v.in_memory and 1 in v.strides[:-1] and v.strides[-1]
-    ]
+    crossing = [v.strides.index(1) for v in work.views if v.in_memory and 1 in v.strides[:-1] and v.strides[-1]]
     tile: Shape
     if not shape:
         work, tile = work.map(lambda view: view.reshape((1,))), (1,)
@@ -53,7 +51,7 @@ def tile_grid(shape: tuple[int, ...], tile: Shape) -> tuple[int, ...]:
     )
 
 
-def tile_corner(number: pl.Value, shape: tuple[int, ...], tile: Shape) -> list[pl.Value]:
+def tile_corner(number: Number, shape: tuple[int, ...], tile: Shape) -> list[pl.Value]:
     """The index of the first element of a tile, counted in row-major order."""
     steps = (1,) * (len(shape) - len(tile)) + tile
     return [place * step for place, step in zip(unravel(number, tile_grid(shape, tile)), steps, strict=True)]

@@ -1,0 +1,32 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint test-gpu
+
+demo: .venv/pentad
+	$(BIN)/pentad demo
+
+test: .venv/tests
+	$(BIN)/pytest -q -n auto
+
+lint: .venv/tests
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# For a machine with an NVIDIA GPU. It uses the active Python, and installs nothing.
+test-gpu: export PYTHONPATH := src$(if $(PYTHONPATH),:$(PYTHONPATH))
+test-gpu:
+	$(PYTHON) -m pentad demo --device cuda
+	$(PYTHON) -m pytest -q -m "gpu and not hub" $$($(PYTHON) -c "import xdist" 2>/dev/null && echo --numprocesses=8)
+	$(PYTHON) -m pentad bench gemm --device cuda
+
+.venv/pentad: pyproject.toml
+	test -d .venv || $(PYTHON) -m venv .venv
+	$(BIN)/pip install -q -e .
+	touch $@
+
+.venv/tests: .venv/pentad constraints.txt
+	$(BIN)/pip install -q -c constraints.txt -e ".[test]"
+	touch $@
