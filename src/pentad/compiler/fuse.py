@@ -60,9 +60,12 @@ def _per_row(shape: Shape) -> Shape:
 def fuse(nodes: Sequence[Node], outputs: Collection[Node], assigned: Collection[Node], longest_row: int) -> list[Step]:
     """`nodes` is the whole graph, oldest first. Views and inputs belong to no step."""
 
+    def has_short_rows(shape: Shape) -> bool:
+        return 0 < shape[-1] <= longest_row
+
     def reduces_rows(node: Node) -> bool:
         axes = node.op.axes if isinstance(node.op, Reduce) else ()
-        return axes == (node.ndim - 1,) and 0 < node.inputs[0].shape[-1] <= longest_row
+        return axes == (node.ndim - 1,) and has_short_rows(node.inputs[0].shape)
 
     from_rows: set[Node] = set()
     for node in nodes:
@@ -79,7 +82,9 @@ def fuse(nodes: Sequence[Node], outputs: Collection[Node], assigned: Collection[
             return not (step.reduction and stored)
         if node not in from_rows or step.head or step.reduction or node.shape != _per_row(step.shape):
             return False
-        return isinstance(node.op, Elementwise) or step.shape in (node.inputs[0].shape, node.shape)
+        if isinstance(node.op, Elementwise):
+            return has_short_rows(step.shape)
+        return step.shape in (node.inputs[0].shape, node.shape)
 
     # For each node: the steps that could take it from registers, and the first that needs it in memory.
     users: defaultdict[Node, set[Step]] = defaultdict(set)
