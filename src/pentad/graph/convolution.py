@@ -8,8 +8,9 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from pentad.errors import ArgumentError, DTypeError, ShapeError
+from pentad.errors import ArgumentError, ShapeError
 from pentad.graph.elementwise import astype
+from pentad.graph.neural import require_float, require_one_dtype
 from pentad.graph.node import Gradients, LibraryOp, Node, Result, op
 from pentad.graph.reductions import widened
 from pentad.graph.views import reshape
@@ -130,7 +131,7 @@ class SpreadPool(_Sliding):
 
 
 def for_each_axis(name: str, what: str, value: Any, rank: int, lowest: int) -> Shape:
-    values = value if isinstance(value, tuple) else (value,) * rank
+    values = value if isinstance(value, tuple | list) else (value,) * rank
     if len(values) != rank or not all(hasattr(v, "__index__") and v >= lowest for v in values):
         raise ArgumentError(f"{name}: {what} is one integer of at least {lowest}, or {rank} of them, not {value!r}.")
     return tuple(map(int, values))
@@ -142,8 +143,7 @@ def _windows(
     """`x` with a batch axis, and the windows over it."""
     if x.ndim not in (rank + 1, rank + 2):
         raise ShapeError(f"{name} takes (batch, channels, {', '.join(['size'] * rank)}), not the shape {x.shape}.")
-    if not x.dtype.is_float:
-        raise DTypeError(f"{name} is not defined for {x.dtype}. Convert with astype first.")
+    require_float(name, x)
     given = (
         ("kernel_size", taps, 1),
         ("stride", stride, 1),
@@ -171,8 +171,7 @@ def conv(
         )
     if bias is not None and bias.shape != weight.shape[:1]:
         raise ShapeError(f"{name} needs a bias of shape {weight.shape[:1]}, not {bias.shape}.")
-    if others := {y.dtype for y in (weight, bias) if y is not None} - {x.dtype}:
-        raise DTypeError(f"{name} got an input of {x.dtype} and weights of {others.pop()}. Convert one with astype.")
+    require_one_dtype(name, x, weight, bias)
     result = Conv(windows, groups)(images, weight)
     if bias is not None:
         result = result + reshape(bias, (*bias.shape, *[1] * rank))
@@ -181,7 +180,7 @@ def conv(
 
 def pool(x: Node, kind: str, rank: int, taps: Any, stride: Any, padding: Any, dilation: Any) -> Node:
     name = f"{kind}_pool{rank}d"
-    images, windows = _windows(name, x, rank, taps, taps if stride is None else stride, padding, dilation)
+    images, windows = _windows(name, x, rank, taps, stride, padding, dilation)
     if any(2 * pad > size for pad, size in zip(windows.padding, windows.taps, strict=True)):
         raise ArgumentError(f"{name}: the padding {windows.padding} is over half of the window {windows.taps}.")
     if kind == "max":

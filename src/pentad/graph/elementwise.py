@@ -11,7 +11,7 @@ from pentad.graph.promotion import broadcast_shapes, floating, result_dtype
 from pentad.graph.sources import Operand, scalar
 from pentad.graph.views import broadcast_to
 from pentad.ir.builder import Value
-from pentad.ir.types import DType, bool_, float64
+from pentad.ir.types import DType, bool_, float64, uint64
 
 
 @op
@@ -168,10 +168,10 @@ class Abs(Elementwise):
 
 
 class _Extreme(Elementwise):
-    def derivative(self, a: Node, b: Node, result: Node) -> Any:
-        # A tie splits the gradient, as in PyTorch.
-        share = where(equal(a, b), 0.5, astype(equal(a, result), a.dtype))
-        return share, 1 - share
+    def backward(self, node: Node, gradient: Node) -> Gradients:
+        # As in PyTorch, a tie splits the gradient, and the loser gets 0 even of an infinite one.
+        share = where(equal(*node.inputs), 0.5 * gradient, gradient)
+        return [where((x < node) | (x > node), 0, share) for x in node.inputs]
 
 
 @function("maximum", ANY)
@@ -259,6 +259,24 @@ for _name in _SMOOTH:
     _register(_name, Smooth(_name), "float")
 for _name, _entry in _DISCRETE.items():
     _register(_name, Discrete(_name), _entry[1])
+
+
+def _exact(compare: Callable[..., Node]) -> Callable[..., Node]:
+    """A signed integer meets a uint64 as float64, in which neighbours would compare equal."""
+
+    def exact(a: Operand, b: Operand) -> Node:
+        result = compare(a, b)
+        integers = all(isinstance(x, Node) and x.dtype.is_integer for x in (a, b))
+        if integers and result_dtype(a, b) is float64:
+            return where(
+                apply("less", a, 0) | apply("less", b, 0), result, compare(astype(a, uint64), astype(b, uint64))
+            )
+        return result
+
+    return exact
+
+
+OPERATORS.update({name: _exact(OPERATORS[name]) for name, entry in _DISCRETE.items() if entry[2]})
 OPERATORS.update(divide=divide, pow=power, where=where)
 exp, log, sqrt, tanh, erf = (OPERATORS[name] for name in ("exp", "log", "sqrt", "tanh", "erf"))
 equal, not_equal, maximum = (OPERATORS[name] for name in ("equal", "not_equal", "maximum"))

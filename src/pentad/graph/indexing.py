@@ -58,16 +58,20 @@ class Scatter(Update):
         return [self(gradient, indices, zeros_like(rows)), None, where(stayed, picked, 0)]
 
 
-def _as_table(x: Node, indices: Node, axis: int) -> tuple[Node, Node]:
+def _require_integers(name: str, indices: Node) -> None:
     if not indices.dtype.is_integer:
         hint = " To select by a mask, use where." if indices.dtype.kind == "bool" else ""
-        raise DTypeError(f"Indices must be integers, not {indices.dtype}.{hint}")
+        raise DTypeError(f"{name} needs indices that are integers, not {indices.dtype}.{hint}")
+
+
+def _as_table(x: Node, indices: Node, axis: int) -> tuple[Node, Node]:
     batches = math.prod(x.shape[:axis])
     table = reshape(x, (batches, x.shape[axis], math.prod(x.shape[axis + 1 :])))
     return table, broadcast_to(reshape(indices, (1, indices.size)), (batches, indices.size))
 
 
 def take(x: Node, indices: Node, axis: Any) -> Node:
+    _require_integers("take", indices)
     if axis is None and x.ndim != 1:
         raise ShapeError(f"take needs an axis for a tensor of shape {x.shape}.")
     axis = resolve_axis("take", axis or 0, x.shape)
@@ -78,7 +82,7 @@ def take_along_axis(x: Node, indices: Node, axis: int) -> Node:
     axis, last = resolve_axis("take_along_axis", axis, x.shape), x.ndim - 1
     if indices.ndim != x.ndim:
         raise ShapeError(f"take_along_axis needs indices with as many axes as {x.shape}, not {indices.shape}.")
-    _as_table(x, indices, axis)
+    _require_integers("take_along_axis", indices)
     x, indices = move_axis(x, axis, last), move_axis(indices, axis, last)
     batch = broadcast_shapes("take_along_axis", [x.shape[:-1], indices.shape[:-1]])
     x, indices = (broadcast_to(y, (*batch, y.shape[-1])) for y in (x, indices))
@@ -101,7 +105,9 @@ class _Selection(NamedTuple):
 
 def _select(x: Node, key: tuple[Any, ...]) -> _Selection:
     used = sum(item is not None and item is not Ellipsis for item in key)
-    if used > x.ndim or key.count(Ellipsis) > 1:
+    if key.count(Ellipsis) > 1:
+        raise IndexingError("An index takes ... only once.")
+    if used > x.ndim:
         raise IndexingError(f"Too many indices for a tensor of shape {x.shape}.")
     fancy = [i for i, item in enumerate(key) if item == ARRAY or isinstance(item, int)]
     at = key.index(Ellipsis) if Ellipsis in key else len(key)
@@ -138,6 +144,7 @@ def get_item(x: Node, indices: Node | None, key: tuple[Any, ...]) -> Node:
     part = reshape(x if _is_whole(selection, x) else selection.basic(x), selection.shape)
     if indices is None:
         return part
+    _require_integers("Indexing", indices)
     return (
         take(move_axis(part, selection.axis, 0), indices, 0)
         if selection.to_front

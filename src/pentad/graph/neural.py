@@ -8,23 +8,29 @@ from collections.abc import Callable
 from typing import Any
 
 from pentad import lang as pl
-from pentad.errors import ArgumentError, DTypeError, ShapeError
+from pentad.errors import DTypeError, ShapeError
 from pentad.graph.elementwise import astype, equal, erf, exp, log, not_equal, sqrt, tanh, where
 from pentad.graph.indexing import take, take_along_axis
 from pentad.graph.node import Composite, Elementwise, Gradients, Node, op
 from pentad.graph.products import matmul
-from pentad.graph.promotion import resolve_axis
+from pentad.graph.promotion import promote, resolve_axis
 from pentad.graph.reductions import max_, mean, sum_, var, widened
-from pentad.graph.sources import Iota, Number, Operand
-from pentad.graph.views import matrix_transpose, move_axis, reshape, stop_gradient
+from pentad.graph.sources import Number
+from pentad.graph.views import checked_shape, matrix_transpose, move_axis, reshape, stop_gradient
 from pentad.ir.builder import Value
-from pentad.ir.types import Shape, bool_, int32, int64
+from pentad.ir.types import Shape, int64
 
 
 def require_float(name: str, x: Node) -> Node:
     if not x.dtype.is_float:
         raise DTypeError(f"{name} is not defined for {x.dtype}. Convert with astype first.")
     return x
+
+
+def require_one_dtype(name: str, x: Node, weight: Node, bias: Node | None) -> None:
+    for what, y in (("weights", weight), ("a bias", bias)):
+        if y is not None and y.dtype is not x.dtype:
+            raise DTypeError(f"{name} got an input of {x.dtype} and {what} of {y.dtype}. Convert one with astype.")
 
 
 @op
@@ -112,7 +118,8 @@ def scale_and_shift(name: str, x: Node, weight: Node | None, bias: Node | None, 
     return x if bias is None else x + reshape(astype(bias, x.dtype), shape)
 
 
-def layer_norm(x: Node, weight: Node | None, bias: Node | None, shape: Shape, eps: float) -> Node:
+def layer_norm(x: Node, weight: Node | None, bias: Node | None, shape: Any, eps: float) -> Node:
+    shape = checked_shape("layer_norm", shape)
     if not shape or require_float("layer_norm", x).shape[-len(shape) :] != shape:
         raise ShapeError(f"layer_norm over {shape} needs a tensor whose shape ends with that, not {x.shape}.")
     rows = reshape(widened(x), (*x.shape[: -len(shape)], math.prod(shape)))
@@ -127,14 +134,23 @@ def _beside_channels(x: Node) -> tuple[int, ...]:
 
 
 def batch_norm(
-    x: Node, centre: Node | None, variance: Node | None, weight: Node | None, bias: Node | None, eps: float
+    x: Node,
+    centre: Node | None,
+    variance: Node | None,
+    weight: Node | None,
+    bias: Node | None,
+    training: bool,
+    eps: float,
 ) -> Node:
-    """Without a centre and a variance, by those of the batch."""
+    """In training, by the batch's own statistics. The running ones are then only checked, before either changes."""
     if require_float("batch_norm", x).ndim < 2:
         raise ShapeError(f"batch_norm takes (batch, channels, ...), not the shape {x.shape}.")
     channels, column = x.shape[1:2], (x.shape[1], *[1] * (x.ndim - 2))
-    if centre is None or variance is None:
-        if x.size == x.shape[1]:
+    for running in (centre, variance):
+        if running is not None and require_float("batch_norm", running).shape != channels:
+            raise ShapeError(f"batch_norm needs running statistics of shape {channels}, not {running.shape}.")
+    if training or centre is None or variance is None:
+        if 0 < x.size == x.shape[1]:
             raise ShapeError(f"In training, batch_norm needs more than one value a channel, not the shape {x.shape}.")
         standard = Standardize(_beside_channels(x), eps)(widened(x))
     else:
@@ -144,18 +160,21 @@ def batch_norm(
 
 
 def running_statistic(old: Node, x: Node, momentum: Number, variance: bool) -> Node:
-    if old.shape != x.shape[1:2]:
-        raise ShapeError(f"batch_norm needs running statistics of shape {x.shape[1:2]}, not {old.shape}.")
     axes = _beside_channels(x)
     new = stop_gradient(var(widened(x), axes, correction=1) if variance else mean(widened(x), axes))
     return old + (new - old) * momentum
 
 
-def _numbers(name: str, x: Operand, count: int) -> Node:
+def dropout(x: Node, uniform: Node, p: Number, scale: Number) -> Node:
+    return where(uniform < p, 0, astype(widened(require_float("dropout", x)) * scale, x.dtype))
+
+
+def _numbers(name: str, x: Node, count: int) -> Node:
     """Numbers of `count` things, as indices. A negative one is out of range, and does not count from the end."""
-    if not isinstance(x, Node) or not x.dtype.is_integer:
-        raise DTypeError(f"{name} takes a tensor of integers, not {x.dtype if isinstance(x, Node) else 'a number'}.")
-    return where(x < 0, count, astype(x, int64))
+    if not x.dtype.is_integer:
+        raise DTypeError(f"{name} takes a tensor of integers, not of {x.dtype}.")
+    x = astype(x, int64)
+    return where(x < 0, count, x)
 
 
 def embedding(numbers: Node, weight: Node) -> Node:
@@ -167,8 +186,8 @@ def embedding(numbers: Node, weight: Node) -> Node:
 def mse_loss(x: Node, target: Node, reduction: str) -> Node:
     if x.shape != target.shape:
         raise ShapeError(f"mse_loss takes tensors of one shape, not {x.shape} and {target.shape}.")
-    difference = require_float("mse_loss", x) - target
-    return astype(reduce_loss(widened(difference) ** 2, reduction, x.size), difference.dtype)
+    dtype = promote(require_float("mse_loss", x).dtype, target.dtype)
+    return astype(reduce_loss((widened(x) - target) ** 2, reduction, x.size), dtype)
 
 
 def linear(x: Node, weight: Node, bias: Node | None) -> Node:
@@ -177,8 +196,7 @@ def linear(x: Node, weight: Node, bias: Node | None) -> Node:
             f"linear cannot apply weights of shape {weight.shape} to {x.shape}: "
             "weights are (outputs, inputs), and the last axis must hold the inputs."
         )
-    if x.dtype is not weight.dtype:
-        raise DTypeError(f"linear got an input of {x.dtype} and weights of {weight.dtype}. Convert one with astype.")
+    require_one_dtype("linear", x, weight, bias)
     return scale_and_shift(
         "linear", matmul(x, matrix_transpose(weight)), None, bias, weight.shape[:1], weight.shape[:1]
     )
@@ -201,42 +219,4 @@ def cross_entropy(logits: Node, target: Node, ignore_index: int, reduction: str)
 
 
 def reduce_loss(losses: Node, reduction: str, count: Any) -> Node:
-    if reduction not in ("mean", "sum", "none"):
-        raise ArgumentError(f"reduction is 'mean', 'sum' or 'none', not {reduction!r}.")
     return losses if reduction == "none" else sum_(losses) if reduction == "sum" else sum_(losses) / count
-
-
-@op
-class Attention(Composite):
-    """softmax(q kᵀ × scale + mask) v. A bool mask says which keys a query may see.
-
-    With `drops`, the last input multiplies the softmax's result, which is how dropout comes in.
-    """
-
-    scale: float
-    causal: bool
-    drops: bool
-
-    def define(self, q: Node, k: Node, v: Node, *more: Node) -> Node:
-        mask = more[0] if len(more) > self.drops else None
-        scores = widened(matmul(q * self.scale, matrix_transpose(k)))
-        if self.causal:
-            scores = where(Iota((q.shape[-2], 1), int32)() >= Iota((k.shape[-2],), int32)(), scores, -math.inf)
-        if mask is not None:
-            scores = where(mask, scores, -math.inf) if mask.dtype is bool_ else scores + astype(mask, scores.dtype)
-        weights = along(scores, "attention", Softmax(zero_if_masked=mask is not None), -1)
-        return matmul(astype(weights * more[-1] if self.drops else weights, v.dtype), v)
-
-
-def attention(
-    q: Node, k: Node, v: Node, mask: Node | None, kept: Node | None, causal: bool, scale: float | None
-) -> Node:
-    if min(q.ndim, k.ndim, v.ndim) < 2 or q.shape[-1] != k.shape[-1] or k.shape[-2] != v.shape[-2]:
-        raise ShapeError(
-            "Attention takes queries of (..., L, E), keys of (..., S, E) and values of (..., S, F), "
-            f"not {q.shape}, {k.shape} and {v.shape}."
-        )
-    if not require_float("attention", q).dtype is k.dtype is v.dtype:
-        raise DTypeError(f"Attention takes one dtype, not {q.dtype}, {k.dtype} and {v.dtype}.")
-    scale = 1 / math.sqrt(max(q.shape[-1], 1)) if scale is None else scale
-    return Attention(scale, causal, kept is not None)(q, k, v, *(x for x in (mask, kept) if x is not None))

@@ -9,7 +9,7 @@ from pentad.graph.promotion import broadcast_shapes, promote
 from pentad.graph.reductions import sum_
 from pentad.graph.sources import Operand
 from pentad.graph.views import matrix_transpose, reshape
-from pentad.ir.types import bool_
+from pentad.ir.types import accumulator, bool_
 from pentad.library.gemm import gemm
 from pentad.library.operands import Fused
 from pentad.runtime.launch import Launch
@@ -21,8 +21,11 @@ from pentad.runtime.view import View
 class MatMul(LibraryOp):
     """(..., m, k) by (..., k, n). It broadcasts the batch axes itself, so a weight's gradient is one product."""
 
+    wide: bool = False  # Gives the sums of 16-bit floats as they were added up, in float32.
+
     def infer(self, a: Node, b: Node) -> Result:
-        return (*broadcast_shapes("matmul", [a.shape[:-2], b.shape[:-2]]), a.shape[-2], b.shape[-1]), a.dtype
+        batch = broadcast_shapes("matmul", [a.shape[:-2], b.shape[:-2]])
+        return (*batch, a.shape[-2], b.shape[-1]), accumulator(a.dtype) if self.wide else a.dtype
 
     def launches(self, target: Target, inputs: Sequence[View], epilogue: Fused) -> list[Launch]:
         a, b = (x.broadcast_to((*epilogue.outputs[0].shape[:-2], *x.shape[-2:])) for x in inputs)
@@ -30,10 +33,11 @@ class MatMul(LibraryOp):
 
     def backward(self, node: Node, gradient: Node) -> Gradients:
         a, b = node.inputs
-        by_a = _sum_to(self(gradient, matrix_transpose(b)), a)
+        gradient = astype(gradient, a.dtype)
+        by_a = _sum_to(MatMul()(gradient, matrix_transpose(b)), a)
         if b.ndim == 2 and a.size and gradient.size:  # The batches are only more rows.
             a, gradient = (reshape(x, (-1, x.shape[-1])) for x in (a, gradient))
-        return [by_a, _sum_to(self(matrix_transpose(a), gradient), b)]
+        return [by_a, _sum_to(MatMul()(matrix_transpose(a), gradient), b)]
 
 
 def _sum_to(gradient: Node, x: Node) -> Node:

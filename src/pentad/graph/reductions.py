@@ -58,11 +58,11 @@ def min_(x: Node, axis: Any = None, keepdims: bool = False) -> Node:
 
 
 def any_(x: Node, axis: Any = None, keepdims: bool = False) -> Node:
-    return sum_(astype(x, bool_), axis, keepdims) > 0
+    return sum_(astype(x, bool_), resolve_axes("any", axis, x.shape), keepdims) > 0
 
 
 def all_(x: Node, axis: Any = None, keepdims: bool = False) -> Node:
-    return ~any_(~astype(x, bool_), axis, keepdims)
+    return ~any_(~astype(x, bool_), resolve_axes("all", axis, x.shape), keepdims)
 
 
 def widened(x: Node) -> Node:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
-from pentad.errors import ArgumentError
+from pentad.errors import ArgumentError, DTypeError
 from pentad.graph.node import Node, Op, Result, ViewOp, op
 from pentad.ir.types import DType, Shape
 from pentad.runtime.view import Positions, Scalar, View, dense_strides
@@ -83,4 +83,6 @@ def encode(number: Any, dtype: DType) -> int:
 def scalar(number: Number, dtype: DType) -> Node:
     if isinstance(number, LateNumber):
         return NumberInput(number.position, dtype)()
+    if number is None:
+        raise DTypeError("Expected a tensor or a number, but got None.")
     return Constant(encode(number, dtype), dtype, number)()

@@ -122,7 +122,7 @@ def reshape(x: Node, shape: Any) -> Node:
 def broadcast_to(x: Node, shape: Any) -> Node:
     shape = checked_shape("broadcast_to", shape)
     if x.ndim > len(shape) or any(old not in (1, new) for old, new in zip(x.shape[::-1], shape[::-1], strict=False)):
-        raise ShapeError(f"A tensor of shape {x.shape} cannot be broadcast to {shape}.")
+        raise ShapeError(f"broadcast_to cannot repeat a tensor of shape {x.shape} into the shape {shape}.")
     return reshape(x, shape) if math.prod(shape) == x.size != 0 else x if shape == x.shape else Broadcast(shape)(x)
 
 

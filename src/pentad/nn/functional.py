@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 
 from pentad.errors import ArgumentError
-from pentad.graph import convolution, neural
+from pentad.graph import attention, convolution, neural
 from pentad.graph.promotion import broadcast_shapes
-from pentad.tensor import functions, random
-from pentad.tensor.creation import hashable, ones
-from pentad.tensor.functions import tensor
+from pentad.tensor import random
+from pentad.tensor.arguments import integer, integers, number, tensors
+from pentad.tensor.creation import ones
 from pentad.tensor.handle import Tensor, apply
 
 __all__ = [
@@ -31,9 +31,13 @@ __all__ = [
 Sizes = int | Sequence[int]
 
 
+def _sizes(name: str, **options: Sizes) -> list[Sizes]:
+    return [integers(name, what, value) for what, value in options.items()]
+
+
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """input @ weight.T + bias."""
-    return apply(neural.linear, (tensor(input), tensor(weight), bias))
+    return apply(neural.linear, tensors("linear", input, weight, optional=[bias]))
 
 
 def conv2d(
@@ -46,42 +50,49 @@ def conv2d(
     groups: int = 1,
 ) -> Tensor:
     """Slides weights of (outputs, inputs / groups, height, width) over (batch, inputs, height, width)."""
-    options = map(hashable, (stride, padding, dilation, groups))
-    return apply(convolution.conv, (tensor(input), tensor(weight), bias), 2, *options)
+    options = _sizes("conv2d", stride=stride, padding=padding, dilation=dilation, groups=groups)
+    return apply(convolution.conv, tensors("conv2d", input, weight, optional=[bias]), 2, *options)
+
+
+def _pool(kind: str, x: Tensor, kernel_size: Sizes, stride: Sizes | None, padding: Sizes, dilation: Sizes) -> Tensor:
+    name, stride = f"{kind}_pool2d", kernel_size if stride is None else stride
+    options = _sizes(name, kernel_size=kernel_size, stride=stride, padding=padding, dilation=dilation)
+    return apply(convolution.pool, tensors(name, x), kind, 2, *options)
 
 
 def max_pool2d(
     input: Tensor, kernel_size: Sizes, stride: Sizes | None = None, padding: Sizes = 0, dilation: Sizes = 1
 ) -> Tensor:
     """Each window's maximum. The stride is the window's size by default."""
-    return apply(convolution.pool, (tensor(input),), "max", 2, *map(hashable, (kernel_size, stride, padding, dilation)))
+    return _pool("max", input, kernel_size, stride, padding, dilation)
 
 
 def avg_pool2d(input: Tensor, kernel_size: Sizes, stride: Sizes | None = None, padding: Sizes = 0) -> Tensor:
     """Each window's mean, in which padding counts as zeros."""
-    return apply(convolution.pool, (tensor(input),), "avg", 2, *map(hashable, (kernel_size, stride, padding, 1)))
+    return _pool("avg", input, kernel_size, stride, padding, 1)
 
 
 def relu(input: Tensor) -> Tensor:
     """max(input, 0)."""
-    return apply(neural.Relu(), (tensor(input),))
+    return apply(neural.Relu(), tensors("relu", input))
 
 
 def gelu(input: Tensor, approximate: str = "none") -> Tensor:
     """The Gaussian error linear unit: exact, or by its "tanh" approximation."""
     if approximate not in ("none", "tanh"):
-        raise ArgumentError(f"approximate is 'none' or 'tanh', not {approximate!r}.")
-    return apply(neural.Gelu(approximate == "tanh"), (tensor(input),))
+        raise ArgumentError(f"gelu: approximate is 'none' or 'tanh', not {approximate!r}.")
+    return apply(neural.Gelu(approximate == "tanh"), tensors("gelu", input))
 
 
 def softmax(input: Tensor, dim: int) -> Tensor:
     """exp(input), scaled to sum to 1 along `dim`."""
-    return apply(neural.along, (tensor(input),), "softmax", neural.Softmax(), dim)
+    return apply(neural.along, tensors("softmax", input), "softmax", neural.Softmax(), integer("softmax", "dim", dim))
 
 
 def log_softmax(input: Tensor, dim: int) -> Tensor:
     """The logarithm of `softmax`, without its underflow."""
-    return apply(neural.along, (tensor(input),), "log_softmax", neural.LogSoftmax(), dim)
+    name = "log_softmax"
+    return apply(neural.along, tensors(name, input), name, neural.LogSoftmax(), integer(name, "dim", dim))
 
 
 def layer_norm(
@@ -92,8 +103,9 @@ def layer_norm(
     eps: float = 1e-5,
 ) -> Tensor:
     """Gives the last axes, of `normalized_shape`, mean 0 and variance 1, then scales and shifts them."""
-    shape = tuple(normalized_shape) if isinstance(normalized_shape, Sequence) else (normalized_shape,)
-    return apply(neural.layer_norm, (tensor(input), weight, bias), shape, eps)
+    name = "layer_norm"
+    options = integers(name, "normalized_shape", normalized_shape), number(name, "eps", eps)
+    return apply(neural.layer_norm, tensors(name, input, optional=[weight, bias]), *options)
 
 
 def batch_norm(
@@ -107,41 +119,50 @@ def batch_norm(
     eps: float = 1e-5,
 ) -> Tensor:
     """Normalises each channel: in training by the batch's statistics, which also update the running ones."""
-    x = tensor(input)
-    if not training:
-        if running_mean is None or running_var is None:
-            raise ArgumentError("Outside training, batch_norm needs running_mean and running_var.")
-        return apply(neural.batch_norm, (x, running_mean, running_var, weight, bias), eps)
-    result = apply(neural.batch_norm, (x, None, None, weight, bias), eps)
+    name = "batch_norm"
+    if not training and (running_mean is None or running_var is None):
+        raise ArgumentError("Outside training, batch_norm needs running_mean and running_var.")
+    operands = tensors(name, input, optional=[running_mean, running_var, weight, bias])
+    result = apply(neural.batch_norm, operands, bool(training), number(name, "eps", eps))
+    x = operands[0]
     for running, variance in ((running_mean, False), (running_var, True)):
-        if running is not None:
-            running[...] = apply(neural.running_statistic, (running, x, momentum), variance)
+        if training and running is not None and x.size:  # An empty batch has no statistics, and would leave NaN.
+            running[...] = apply(neural.running_statistic, (running, x, number(name, "momentum", momentum)), variance)
     return result
 
 
 def dropout(input: Tensor, p: float = 0.5, training: bool = True) -> Tensor:
     """In training, zeroes each element with probability `p`, and scales the rest to keep the mean."""
+    p = number("dropout", "p", p)
     if not 0 <= p <= 1:
         raise ArgumentError(f"A probability of dropout lies in [0, 1], not {p}.")
-    x = tensor(input)
+    (x,) = tensors("dropout", input)
     if not training or p == 0:
         return x.__copy__()
-    return functions.where(random.uniform(x.shape, device=x.device) < p, 0, x * (1 / (1 - p) if p < 1 else 0.0))
+    return apply(neural.dropout, (x, random.uniform(x.shape, device=x.device), p, 1 / (1 - p) if p < 1 else 0.0))
 
 
 def embedding(input: Tensor, weight: Tensor) -> Tensor:
     """The rows of `weight` that the integers `input` number."""
-    return apply(neural.embedding, (input, tensor(weight)))
+    return apply(neural.embedding, tensors("embedding", input, weight))
+
+
+def _reduction(name: str, reduction: str) -> str:
+    if reduction not in ("mean", "sum", "none"):
+        raise ArgumentError(f"{name}: reduction is 'mean', 'sum' or 'none', not {reduction!r}.")
+    return reduction
 
 
 def cross_entropy(input: Tensor, target: Tensor, *, ignore_index: int = -100, reduction: str = "mean") -> Tensor:
     """The loss of logits of (batch, classes, ...) for class numbers of (batch, ...)."""
-    return apply(neural.cross_entropy, (tensor(input), target), ignore_index, reduction)
+    name = "cross_entropy"
+    options = integer(name, "ignore_index", ignore_index), _reduction(name, reduction)
+    return apply(neural.cross_entropy, tensors(name, input, target), *options)
 
 
 def mse_loss(input: Tensor, target: Tensor, *, reduction: str = "mean") -> Tensor:
     """The squared differences of two tensors of one shape."""
-    return apply(neural.mse_loss, (tensor(input), target), reduction)
+    return apply(neural.mse_loss, tensors("mse_loss", input, target), _reduction("mse_loss", reduction))
 
 
 def scaled_dot_product_attention(
@@ -155,8 +176,10 @@ def scaled_dot_product_attention(
     scale: float | None = None,
 ) -> Tensor:
     """softmax(query @ key.mT * scale + attn_mask) @ value. A bool mask says which keys a query may see."""
-    q, k, kept = tensor(query), tensor(key), None
+    name, kept = attention.NAME, None
+    q, k, v, mask = tensors(name, query, key, value, optional=[attn_mask])
+    scale = None if scale is None else number(name, "scale", scale)
     if dropout_p:
-        batch = broadcast_shapes("Attention", [q.shape[:-2], k.shape[:-2]])
+        batch = broadcast_shapes(name, [q.shape[:-2], k.shape[:-2]])
         kept = dropout(ones((*batch, *q.shape[-2:-1], *k.shape[-2:-1]), device=q.device), dropout_p)
-    return apply(neural.attention, (q, k, tensor(value), attn_mask, kept), is_causal, scale)
+    return apply(attention.attention, (q, k, v, mask, kept), bool(is_causal), scale)

@@ -10,7 +10,7 @@ from pentad.ir.types import DType, int64
 from pentad.nn import functional, init
 from pentad.nn.functional import Sizes
 from pentad.nn.module import Module
-from pentad.tensor.creation import DeviceLike, hashable, ones, zeros
+from pentad.tensor.creation import DeviceLike, ones, zeros
 from pentad.tensor.functions import reshape
 from pentad.tensor.handle import Tensor
 
@@ -55,7 +55,7 @@ class Conv2d(Module):
         if groups < 1 or in_channels % groups or out_channels % groups:
             raise ArgumentError(f"{groups} groups do not divide {in_channels} and {out_channels} channels.")
         self.in_channels, self.out_channels, self.groups = in_channels, out_channels, groups
-        self.kernel_size = for_each_axis("Conv2d", "kernel_size", hashable(kernel_size), 2, 1)
+        self.kernel_size = for_each_axis("Conv2d", "kernel_size", kernel_size, 2, 1)
         self.stride, self.padding, self.dilation = stride, padding, dilation
         shape = (out_channels, in_channels // groups, *self.kernel_size)
         self.weight = init.uniform(shape, math.prod(shape[1:]), device, dtype)

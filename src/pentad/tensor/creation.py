@@ -5,24 +5,23 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from pentad.errors import ArgumentError, DeviceError
 from pentad.graph import views
 from pentad.graph.elementwise import astype as cast
 from pentad.graph.node import Node
 from pentad.graph.promotion import result_dtype
-from pentad.graph.sources import Iota, Number, encode
+from pentad.graph.sources import Iota, Number
 from pentad.ir.types import DType, Shape, as_dtype, float32, float64, int64
 from pentad.runtime import dlpack
 from pentad.runtime.device import Device
 from pentad.targets import get_device, list_devices
+from pentad.tensor.arguments import integers, number, tensors
 from pentad.tensor.handle import Tensor, apply, from_host, wrap
 
 DeviceLike = str | Device | None
 ShapeLike = int | Sequence[int]
-
-
-def hashable(option: Any) -> Any:
-    return tuple(option) if isinstance(option, list) else option
 
 
 def _dtype(dtype: Any) -> DType | None:
@@ -58,46 +57,54 @@ def from_dlpack(x: Any, /) -> Tensor:
 
 def astype(x: Tensor, dtype: DType, /) -> Tensor:
     """`x` converted to `dtype`."""
-    return apply(cast, (x,), as_dtype(dtype))
+    return apply(cast, tensors("astype", x), as_dtype(dtype))
 
 
-def _full(value: Number, shape: Shape, dtype: DType | None) -> Node:
-    return views.full(shape, value, dtype or result_dtype(value))
+def _full(value: Number, name: str, shape: Shape, dtype: DType | None) -> Node:
+    return views.full(views.checked_shape(name, shape), value, dtype or result_dtype(value))
+
+
+def _filled(name: str, shape: ShapeLike, value: Any, dtype: DType | None, device: DeviceLike) -> Tensor:
+    return apply(_full, (value,), name, integers(name, "shape", shape), _dtype(dtype), device=get_device(device))
 
 
 def full(shape: ShapeLike, fill_value: float, *, dtype: DType | None = None, device: DeviceLike = None) -> Tensor:
     """A tensor with `fill_value` in every element."""
-    if isinstance(fill_value, Tensor):
-        raise ArgumentError("full takes a Python number. To repeat a tensor, use broadcast_to.")
-    return apply(_full, (fill_value,), hashable(shape), _dtype(dtype), device=get_device(device))
+    if not isinstance(fill_value, int | float | np.generic):
+        raise ArgumentError(
+            f"full takes a Python number, not {type(fill_value).__name__}. To repeat a tensor, use broadcast_to."
+        )
+    return _filled("full", shape, fill_value, dtype, device)
 
 
 def zeros(shape: ShapeLike, *, dtype: DType | None = None, device: DeviceLike = None) -> Tensor:
     """A tensor of zeros, float32 by default."""
-    return full(shape, 0.0, dtype=dtype, device=device)
+    return _filled("zeros", shape, 0.0, dtype, device)
 
 
 def ones(shape: ShapeLike, *, dtype: DType | None = None, device: DeviceLike = None) -> Tensor:
     """A tensor of ones, float32 by default."""
-    return full(shape, 1.0, dtype=dtype, device=device)
+    return _filled("ones", shape, 1.0, dtype, device)
 
 
 def zeros_like(x: Tensor, /, *, dtype: DType | None = None, device: DeviceLike = None) -> Tensor:
     """Zeros with the shape, dtype and device of `x`."""
+    (x,) = tensors("zeros_like", x)
     return zeros(x.shape, dtype=dtype or x.dtype, device=device or x.device)
 
 
 def ones_like(x: Tensor, /, *, dtype: DType | None = None, device: DeviceLike = None) -> Tensor:
     """Ones with the shape, dtype and device of `x`."""
+    (x,) = tensors("ones_like", x)
     return ones(x.shape, dtype=dtype or x.dtype, device=device or x.device)
 
 
 def _whole_range(count: int, start: int, step: int, dtype: DType) -> Node:
-    if not dtype.is_integer:
-        return cast(Iota((count,), int64, start, step)(), dtype)
-    for end in (start, start + (count - 1) * step) if count else ():
-        encode(end, dtype)
-    return Iota((count,), dtype, start, step)()
+    counter = dtype if dtype.is_integer else int64
+    lowest, highest = counter.limits
+    if count and not all(lowest <= end <= highest for end in (start, start + (count - 1) * step)):
+        raise ArgumentError(f"arange: {count} numbers from {start} in steps of {step} do not fit in {counter}.")
+    return cast(Iota((count,), counter, start, step)(), dtype)
 
 
 def _fractional_range(start: Number, step: Number, count: int, dtype: DType) -> Node:
@@ -115,11 +122,13 @@ def arange(
 ) -> Tensor:
     """The numbers from `start` up to, but without, `stop`; from 0 if only one bound is given."""
     start, stop = (0, start) if stop is None else (start, stop)
-    if step == 0:
-        raise ArgumentError("arange needs a step that is not 0.")
-    if all(hasattr(number, "__index__") for number in (start, stop, step)):
-        numbers = range(*map(operator.index, (start, stop, step)))  # type: ignore[arg-type]
-        options = (len(numbers), numbers.start, numbers.step, _dtype(dtype) or int64)
-        return apply(_whole_range, (), *options, device=get_device(device))
-    count = max(0, math.ceil((stop - start) / step))
+    given: dict[str, Any] = {"start": start, "stop": stop, "step": step}
+    whole = all(hasattr(x, "__index__") for x in given.values())
+    start, stop, step = (operator.index(x) if whole else number("arange", what, x) for what, x in given.items())
+    if step == 0 or not (stop - start) / step < 1 << 63:
+        raise ArgumentError(f"arange cannot count from {start} to {stop} in steps of {step}.")
+    if whole:
+        count = max(0, -((start - stop) // step))
+        return apply(_whole_range, (), count, start, step, _dtype(dtype) or int64, device=get_device(device))
+    count = math.ceil(max(0, (stop - start) / step))
     return apply(_fractional_range, (start, step), count, _dtype(dtype) or float32, device=get_device(device))

@@ -11,9 +11,10 @@ from pentad.graph.views import checked_shape
 from pentad.ir.types import DType, as_dtype, float32, uint64
 from pentad.runtime.device import Device
 from pentad.targets import get_device
-from pentad.tensor.creation import DeviceLike, ShapeLike, asarray, hashable
+from pentad.tensor.arguments import integer, integers
+from pentad.tensor.creation import DeviceLike, ShapeLike, asarray
 from pentad.tensor.handle import Tensor, apply
-from pentad.tensor.trace import tracing
+from pentad.tensor.trace import active, tracing
 
 __all__ = ["normal", "seed", "uniform"]
 
@@ -22,30 +23,36 @@ _first_seed = [secrets.randbits(64)]
 _states: dict[Device, tuple[Tensor, Tensor]] = {}
 
 
+def _state(device: Device) -> tuple[Tensor, Tensor]:
+    if device not in _states:
+        with tracing(None):
+            key, counter = (asarray(start, dtype=uint64, device=device) for start in (_first_seed[0], 0))
+        _states[device] = key, counter
+    return _states[device]
+
+
 def seed(value: int, /) -> None:
-    """Starts every device's numbers again from `value`. Without it, each process starts from a random seed."""
-    if not isinstance(value, int) or not 0 <= value < 1 << 64:
+    """Starts every device's numbers again from `value`; under `jit` or `grad`, those of the function's device.
+
+    Without it, each process starts from a random seed.
+    """
+    value = integer("seed", "the value", value)
+    if not 0 <= value < 1 << 64:
         raise ArgumentError(f"A seed is an integer from 0 to 2**64 - 1, not {value!r}.")
-    _first_seed[0] = value
-    for key, counter in _states.values():
+    if trace := active.trace:
+        states = [_state(trace.device or get_device())]
+    else:
+        _first_seed[0], states = value, list(_states.values())
+    for key, counter in states:
         key[...], counter[...] = value, 0
 
 
 def _draw(function: Callable[..., Any], shape: ShapeLike, dtype: DType | None, device: DeviceLike) -> Tensor:
-    sizes, dtype, device = (
-        checked_shape(function.__name__, hashable(shape)),
-        as_dtype(dtype or float32),
-        get_device(device),
-    )
+    name = function.__name__
+    sizes, dtype = checked_shape(name, integers(name, "shape", shape)), as_dtype(dtype or float32)
     if not dtype.is_float:
-        raise DTypeError(f"{function.__name__} draws floats, not {dtype}.")
-    if device not in _states:
-        with tracing(None):
-            _states[device] = (
-                asarray(_first_seed[0], dtype=uint64, device=device),
-                asarray(0, dtype=uint64, device=device),
-            )
-    key, counter = _states[device]
+        raise DTypeError(f"{name} draws floats, not {dtype}.")
+    key, counter = _state(get_device(device))
     result = apply(function, (key, counter), sizes, dtype)
     counter += math.prod(sizes)
     return result
