@@ -156,13 +156,17 @@ def common_dtype(*operands: Number) -> DType:
         if isinstance(number, float) and not dtype.is_float:
             dtype = float32
         elif not isinstance(number, bool) and not dtype.is_float:
-            # An integer too large for the other side widens it, as a literal does in C.
-            fitting = [d for d in (dtype, int32, int64, uint64) if d.limits[0] <= number <= d.limits[1]]
-            fitting = [d for d in fitting if d is not bool_ and d.itemsize >= dtype.itemsize]
-            if not fitting:
-                raise KernelError(f"The integer {number} does not fit in 64 bits.")
-            dtype = fitting[0]
+            dtype = _holding(dtype, number)
     return dtype
+
+
+def _holding(dtype: DType, integer: float) -> DType:
+    """An integer that does not fit the other side's type widens it, as a literal does in C."""
+    for wider in (dtype, int32, int64, uint64):
+        lowest, highest = wider.limits
+        if wider is not bool_ and lowest <= integer <= highest and dtype.limits[1] <= highest:
+            return wider
+    raise KernelError(f"No integer type holds both {integer} and every {dtype}.")
 
 
 def as_value(x: Number, dtype: DType | None = None) -> Value:
@@ -272,7 +276,10 @@ def _shift(op: str, x: Number, y: Number) -> Value:
 
 
 def power(base: Number, exponent: Number) -> Value:
-    if isinstance(base, Value) and type(exponent) is int and exponent >= 0:
+    exponent = exponent if isinstance(exponent, Value) else _python_number(exponent)
+    if isinstance(exponent, Value) and not common_dtype(base, exponent).is_float:
+        raise KernelError("** on integers needs an exponent known at compile time. Use <<, or convert to a float.")
+    if isinstance(base, Value) and isinstance(exponent, int) and exponent >= 0:
         if exponent == 0:
             return broadcast_to(as_value(1, common_dtype(base, 1)), base.shape)
         if exponent == 1:

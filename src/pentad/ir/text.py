@@ -63,6 +63,7 @@ _INSTRUCTION = re.compile(
     r"(?: (?P<attributes>\(.*\)))?(?: @ (?P<file>'.*'|\".*\"):(?P<line>\d+))?"
 )
 _NAMES = {**DTYPES, "inf": math.inf, "nan": math.nan}
+_DEEPEST = 200  # Every pass recurses into blocks.
 
 
 def parse(text: str) -> Kernel:
@@ -74,6 +75,8 @@ def parse(text: str) -> Kernel:
                 reader.read(line)
         except (IRError, SyntaxError, ValueError) as error:
             raise IRError(f"line {number}: {error}\n  {line}") from None
+        except (RecursionError, MemoryError):  # How Python's parser refuses.
+            raise IRError(f"line {number}: an attribute is nested too deeply.") from None
     if reader.kernel is None or reader.open or not reader.begun:
         raise IRError("The text ends before the kernel does.")
     verify(reader.kernel)
@@ -98,6 +101,8 @@ class _Reader:
         elif match:
             if not self.open[-1].instructions:
                 raise IRError("a nested block must follow its instruction.")
+            if len(self.open) > _DEEPEST:
+                raise IRError(f"blocks are nested more than {_DEEPEST} deep.")
             self.open[-1].instructions[-1].blocks += (block := Block(),)
             self.enter(block, match[1])
         elif line == "}":
@@ -113,6 +118,8 @@ class _Reader:
         defined = []
         for item in text.split(", ") if text else []:
             name, _, type_text = item.partition(": ")
+            if not re.fullmatch(r"%\w+", name):
+                raise IRError(f"expected `%name: type`, not {item!r}.")
             if name in self.values:
                 raise IRError(f"{name} is defined twice.")
             self.values[name] = Value(_parse_type(type_text), self.open[-1], producer)
@@ -158,7 +165,10 @@ def _parse_attributes(text: str | None) -> dict[str, Any]:
     call = ast.parse(f"attributes{text or '()'}", mode="eval").body
     if not isinstance(call, ast.Call) or call.args or not isinstance(call.func, ast.Name):
         raise IRError("expected attributes as (name=value, ...).")
-    return {str(keyword.arg): _literal(keyword.value) for keyword in call.keywords}
+    attributes = {str(keyword.arg): _literal(keyword.value) for keyword in call.keywords}
+    if len(attributes) < len(call.keywords):
+        raise IRError("an attribute is given twice.")
+    return attributes
 
 
 def _literal(node: ast.expr) -> Any:

@@ -57,13 +57,14 @@ class DType:
         return (-math.inf, math.inf) if self.is_float else (False, True)
 
     def convert(self, number: float) -> float:
-        """The Python number that `number` becomes in this type. Integers wrap."""
+        """The Python number that `number` becomes in this type. Integers wrap, and an infinity is the type's end."""
         if self.kind == "bool":
             return bool(number)
         if self.is_integer:
-            lowest = self.limits[0]
-            whole = 0 if isinstance(number, float) and not math.isfinite(number) else int(number)
-            return (whole - int(lowest)) % (1 << self.bits) + int(lowest)
+            lowest, highest = self.limits
+            if isinstance(number, float) and not math.isfinite(number):
+                return highest if number > 0 else lowest if number < 0 else 0
+            return (int(number) - int(lowest)) % (1 << self.bits) + int(lowest)
         with np.errstate(over="ignore"):
             return float(self.numpy.type(float(number)))
 
@@ -90,8 +91,8 @@ def as_dtype(like: Any) -> DType:
     if like is float:
         return float32
     try:
-        return _BY_NUMPY[np.dtype(like).newbyteorder("=")]
-    except (KeyError, TypeError):
+        return _BY_NUMPY[np.dtype(object if like is None else like).newbyteorder("=")]  # NumPy's None is float64.
+    except (KeyError, TypeError, ValueError, SyntaxError):
         raise DTypeError(f"{like!s} is not a supported dtype. These are: {', '.join(DTYPES)}.") from None
 
 

@@ -1,5 +1,9 @@
 """Checks that a kernel is well formed: types, levels, scopes and the shape of its control flow."""
 
+import inspect
+from functools import cache
+from typing import Any, get_args, get_origin, get_type_hints
+
 from pentad.errors import IRError
 from pentad.ir.builder import Value, result_types
 from pentad.ir.instructions import DEFINITIONS
@@ -12,9 +16,41 @@ def verify(kernel: Kernel) -> None:
     for parameter in kernel.parameters:
         if parameter.shape or (isinstance(parameter.type, Pointer) and parameter.type.space != "global"):
             raise IRError(f"{kernel.name}: a parameter cannot have the type {parameter.type}.")
-    if any(not 0 <= i < len(kernel.parameters) for pair in kernel.overlaps for i in pair):
-        raise IRError(f"{kernel.name}: `overlaps` names a parameter that does not exist.")
+    if not _fits(kernel.threads, tuple[int, int, int]) or min(kernel.threads) < 1:
+        raise IRError(f"{kernel.name}: `threads` must be three positive integers.")
+    if not _fits(kernel.cluster, int) or kernel.cluster < 1:
+        raise IRError(f"{kernel.name}: `cluster` must be a positive integer.")
+    pairs = _fits(kernel.overlaps, tuple[tuple[int, int], ...])
+    if not pairs or any(not 0 <= i < len(kernel.parameters) for pair in kernel.overlaps for i in pair):
+        raise IRError(f"{kernel.name}: `overlaps` must be pairs of the parameters' positions.")
     _verify_block(kernel, kernel.body, set())
+    defined = list(kernel.parameters)
+    for instruction in kernel.body.walk():
+        defined += [*instruction.results, *(value for block in instruction.blocks for value in block.arguments)]
+    if len(set(defined)) < len(defined):
+        raise IRError(f"{kernel.name}: a value is defined a second time.")
+
+
+def _fits(value: Any, annotation: Any) -> bool:
+    if get_origin(annotation) is not tuple:
+        return isinstance(value, int | float if annotation is float else annotation)
+    if not isinstance(value, tuple):
+        return False
+    items = get_args(annotation)
+    items = items[:1] * len(value) if items[-1] is Ellipsis else items
+    return len(value) == len(items) and all(map(_fits, value, items))
+
+
+@cache
+def _attribute_types(op: str) -> dict[str, Any]:
+    """An instruction's attributes are the keyword-only parameters of its rule."""
+    rule = DEFINITIONS[op].rule
+    parameters = inspect.signature(rule).parameters
+    return {
+        name: hint
+        for name, hint in get_type_hints(rule).items()
+        if name in parameters and parameters[name].kind is inspect.Parameter.KEYWORD_ONLY
+    }
 
 
 def _verify_block(kernel: Kernel, block: Block, outer: set[Value]) -> None:
@@ -39,8 +75,12 @@ def _verify_instruction(kernel: Kernel, instruction: Instruction, visible: set[V
         raise IRError(f"{op} is not an instruction of the {kernel.level} level.")
     if not visible.issuperset(instruction.operands):
         raise IRError(f"{op} uses a value that is not defined before it, in its block or one around it.")
-    if visible.intersection(instruction.results):
-        raise IRError(f"{op} defines a value a second time.")
+    wanted = _attribute_types(op)
+    if instruction.attributes.keys() != wanted.keys():
+        raise IRError(f"{op} takes the attributes ({', '.join(wanted)}), not ({', '.join(instruction.attributes)}).")
+    for name, value in instruction.attributes.items():
+        if not _fits(value, wanted[name]):
+            raise IRError(f"the attribute {name} of {op} cannot be {value!r}.")
     if op == "yield" and not last:
         raise IRError("yield can only end a nested block.")
     results = [result.type for result in instruction.results]

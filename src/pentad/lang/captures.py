@@ -1,10 +1,18 @@
 """Notices when a global, a closure's variable or an imported helper that a function uses has been replaced."""
 
-from collections.abc import Callable, Iterable, Iterator
-from types import CellType, CodeType, FunctionType, MethodType, ModuleType
+import dis
+import functools
+import sys
+from argparse import Namespace
+from collections.abc import Callable, Iterable, Mapping
+from types import CellType, CodeType, FunctionType, MemberDescriptorType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
+import numpy as np
+
 _MISSING: Any = object()
+_LIBRARIES = sys.stdlib_module_names | {"pentad", "numpy", "ml_dtypes", "torch"}
+_LONGEST = 4096  # A longer list or dictionary is data, and watching it would slow every call.
 
 
 def cell_value(cell: CellType) -> Any:
@@ -14,19 +22,34 @@ def cell_value(cell: CellType) -> Any:
         return _MISSING
 
 
-def _names(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _names(constant)
+@functools.lru_cache(maxsize=4096)
+def global_names(code: CodeType) -> frozenset[str]:
+    own = {i.argval for i in dis.get_instructions(code) if i.opname in ("LOAD_GLOBAL", "LOAD_NAME")}
+    return frozenset(own).union(*(global_names(inner) for inner in code.co_consts if isinstance(inner, CodeType)))
+
+
+def _names(code: CodeType) -> set[str]:
+    """The attributes that the code could read. Its strings count, for `getattr`."""
+    own = {*code.co_names, *(constant for constant in code.co_consts if isinstance(constant, str))}
+    return own.union(*(_names(inner) for inner in code.co_consts if isinstance(inner, CodeType)))
 
 
 def _is_users(name: str | None) -> bool:
-    return (name or "").partition(".")[0] not in ("pentad", "numpy", "math", "builtins")
+    return (name or "").partition(".")[0] not in _LIBRARIES
+
+
+class _Slots:
+    """Lets the attributes of an object with `__slots__` be watched as a dictionary's items are."""
+
+    def __init__(self, owner: Any) -> None:
+        self.owner = owner
+
+    def __getitem__(self, name: str) -> Any:
+        return getattr(self.owner, name, _MISSING)
 
 
 class Captures:
-    """The objects that some functions reach by name, through other functions and modules too.
+    """The objects that some functions reach by name, through other functions, modules and objects too.
 
     Only those that `matters` accepts are watched. Lists and dictionaries are watched item by item.
     """
@@ -34,48 +57,81 @@ class Captures:
     def __init__(self, roots: Iterable[Any], matters: Callable[[Any], bool] = lambda _: True) -> None:
         self._items: list[tuple[Any, Any, Any]] = []  # A dictionary or list, a key, and its value.
         self._cells: list[tuple[CellType, Any]] = []
-        self._lengths: list[tuple[Any, int]] = []
-        self._matters, self._seen = matters, set[int]()
-        self._pending: list[tuple[Any, set[str]]] = [(root, set()) for root in roots]
+        self._summaries: list[tuple[Callable[[Any], Any], Any, Any]] = []  # Such as len, a list, and its length.
+        self._matters, self._seen = matters, dict[int, Any]()
+        self._pending = list(roots)
+        # Any function may be handed any object, so an attribute is watched if any of them names it.
+        self._names = {"__call__", "__getitem__"}
+        self._namespaces: list[tuple[Any, set[str]]] = []  # Each with its names that are not watched yet.
         while self._pending:
-            self._visit(*self._pending.pop())
+            while self._pending:
+                self._visit(self._pending.pop())
+            for namespace, unwatched in self._namespaces:
+                self._watch(namespace, unwatched & self._names)
+                unwatched -= self._names
+        del self._seen, self._namespaces
 
-    def _watch(self, holder: Any, keys: Iterable[Any], names: set[str]) -> None:
+    def _watch(self, holder: Any, keys: Iterable[Any]) -> None:
         for key in keys:
             if self._matters(holder[key]):
                 self._items.append((holder, key, holder[key]))
-            self._pending.append((holder[key], names))
+            self._pending.append(holder[key])
 
-    def _visit(self, x: Any, names: set[str]) -> None:
-        """`names` are those in the code that reached `x`: the attributes that it could read."""
-        if isinstance(x, ModuleType):
-            fresh = [name for name in names & vars(x).keys() if hash((id(x), name)) not in self._seen]
-            self._seen.update(hash((id(x), name)) for name in fresh)
-            return self._watch(vars(x), fresh if _is_users(x.__name__) else [], names)
+    def _summarize(self, x: Any, summary: Callable[[Any], Any]) -> None:
+        self._summaries.append((summary, x, summary(x)))
+
+    def _visit(self, x: Any) -> None:
         if id(x) in self._seen:
-            return None
-        self._seen.add(id(x))
-        if isinstance(x, MethodType):
-            self._pending += [(x.__func__, names), (x.__self__, set(_names(x.__func__.__code__)))]
-        elif hasattr(x, "__dict__") and "__wrapped__" in vars(x):
-            self._pending.append((x.__wrapped__, names))
-        elif isinstance(x, FunctionType):
-            names = set(_names(x.__code__))
-            if _is_users(x.__globals__.get("__name__")):
-                self._watch(x.__globals__, names & x.__globals__.keys(), names)
-            for cell in x.__closure__ or ():
-                if self._matters(cell_value(cell)):
-                    self._cells.append((cell, cell_value(cell)))
-                self._pending.append((cell_value(cell), names))
+            return
+        self._seen[id(x)] = x
+        if isinstance(x, FunctionType):
+            self._visit_function(x)
+        elif isinstance(x, MethodType):
+            self._pending += [x.__func__, x.__self__]
+        elif isinstance(x, functools.partial):
+            self._pending += [x.func, x.args, x.keywords]
+        elif isinstance(x, property):
+            self._pending.append(x.fget)
+        elif isinstance(x, staticmethod | classmethod):
+            self._pending.append(x.__func__)
+        elif isinstance(x, np.ndarray | set):
+            if self._matters(x):
+                self._summarize(x, np.ndarray.tobytes if isinstance(x, np.ndarray) else set.copy)
         elif isinstance(x, tuple):
-            self._pending += [(item, names) for item in x]
-        elif isinstance(x, list | dict) and len(x) <= 4096:
-            self._watch(x, range(len(x)) if isinstance(x, list) else list(x), names)
-            if any(map(self._matters, x if isinstance(x, list) else x.values())):
-                self._lengths.append((x, len(x)))
-        elif hasattr(x, "__dict__") and _is_users(x.__module__ if isinstance(x, type) else type(x).__module__):
-            self._watch(vars(x), names & vars(x).keys(), names)
-        return None
+            self._pending += [*x, type(x)]
+        elif isinstance(x, list | dict):
+            if len(x) <= _LONGEST:
+                self._watch(x, range(len(x)) if isinstance(x, list) else list(x))
+                if any(map(self._matters, [x, *(x if isinstance(x, list) else x.values())])):
+                    self._summarize(x, len)
+        else:
+            self._visit_object(x)
+
+    def _visit_function(self, function: FunctionType) -> None:
+        if _is_users(function.__globals__.get("__name__")):
+            self._names |= _names(function.__code__)
+            self._watch(function.__globals__, global_names(function.__code__) & function.__globals__.keys())
+        self._pending += [function.__defaults__, function.__kwdefaults__]
+        for cell in function.__closure__ or ():
+            if self._matters(cell_value(cell)):
+                self._cells.append((cell, cell_value(cell)))
+            self._pending.append(cell_value(cell))
+
+    def _visit_object(self, x: Any) -> None:
+        attributes: Mapping[str, Any] = vars(x) if hasattr(x, "__dict__") else {}
+        self._pending.append(attributes.get("__wrapped__"))
+        if isinstance(x, ModuleType | type):
+            if not _is_users(x.__name__ if isinstance(x, ModuleType) else x.__module__):
+                return
+            self._pending += getattr(x, "__bases__", ())
+        elif _is_users(type(x).__module__) or isinstance(x, SimpleNamespace | Namespace):
+            members = (item for kind in type(x).__mro__ for item in vars(kind).items())
+            slots = {name for name, member in members if isinstance(member, MemberDescriptorType)}
+            self._namespaces.append((_Slots(x), slots - {"__dict__"}))
+            self._pending.append(type(x))
+        else:
+            return
+        self._namespaces.append((attributes, set(attributes)))
 
     def current(self) -> bool:
         """Whether every watched name still has its object, or an equal number."""
@@ -88,7 +144,7 @@ class Captures:
         for cell, value in self._cells:
             if cell_value(cell) is not value and not _equal_numbers(cell_value(cell), value):
                 return False
-        return all(len(holder) == length for holder, length in self._lengths)
+        return all(summary(x) == before for summary, x, before in self._summaries)
 
 
 def _equal_numbers(a: Any, b: Any) -> bool:

@@ -14,6 +14,7 @@ from pentad.ir.types import float32
 from pentad.lang import flow, syntax
 from pentad.lang.context import context
 from pentad.lang.flow import truth
+from pentad.lang.mutation import read_by, unchanged
 from pentad.lang.scalars import maximum, minimum
 
 Delayed = Callable[[], Any]
@@ -22,7 +23,8 @@ Delayed = Callable[[], Any]
 def _choose(condition: Any, then: Delayed, otherwise: Delayed) -> Any:
     if not isinstance(condition, Value):
         return then() if condition else otherwise()
-    return flow.branch(truth(condition), lambda: {"": then()}, lambda: {"": otherwise()})[""]
+    with unchanged(read_by(then) | read_by(otherwise)):
+        return flow.branch(truth(condition), lambda: {"": then()}, lambda: {"": otherwise()})[""]
 
 
 def _and(left: Any, right: Delayed) -> Any:
@@ -56,21 +58,17 @@ def _extreme(name: str, pairwise: Callable[[Any, Any], Value]) -> Callable[..., 
     return extreme
 
 
-def _conversion(python: type, convert: Callable[[Value], Value]) -> type:
-    """A stand-in for `int`, `float` or `bool` that converts run-time values too, and suits `isinstance`."""
+def _conversion(python: Any) -> Callable[..., Any]:
+    """What to call in place of `int`, `float` or `bool`. The names themselves stay Python's types."""
 
-    class StandIn(type):
-        def __call__(cls, *arguments: Any) -> Any:
-            late = arguments and isinstance(arguments[0], Value)
-            return convert(*arguments) if late else python(*arguments)
+    def convert(*arguments: Any, **options: Any) -> Any:
+        if python not in (int, float, bool) or len(arguments) != 1 or not isinstance(x := arguments[0], Value):
+            return python(*arguments, **options)
+        if python is int:
+            return x if x.dtype.is_integer else x.to(context().index)
+        return truth(x) if python is bool else x if x.dtype.is_float else as_value(x, float32)
 
-        def __instancecheck__(cls, instance: Any) -> bool:
-            return isinstance(instance, python)
-
-        def __getattr__(cls, name: str) -> Any:
-            return getattr(python, name)
-
-    return StandIn(python.__name__, (), {})
+    return convert
 
 
 def _print(*arguments: Any, **options: Any) -> NoReturn:
@@ -84,10 +82,8 @@ HELPERS: dict[str, Any] = {
     syntax.CHOOSE: _choose,
     syntax.CHAIN: _chain,
     syntax.REFUSE: _refuse,
+    syntax.CONVERSION: _conversion,
     "min": _extreme("min", minimum),
     "max": _extreme("max", maximum),
-    "int": _conversion(int, lambda x: x if x.dtype.is_integer else x.to(context().index)),
-    "float": _conversion(float, lambda x: x if x.dtype.is_float else as_value(x, float32)),
-    "bool": _conversion(bool, truth),
     "print": _print,
 }

@@ -10,20 +10,20 @@ import builtins
 import functools
 import inspect
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, ParamSpec, TypeVar
 
 from pentad.errors import KernelError, PentadError
 from pentad.ir.builder import Value, as_value, common_dtype, cursor, where
 from pentad.ir.program import Location
-from pentad.ir.types import int32
+from pentad.ir.types import int32, int64
 from pentad.lang import flow
 from pentad.lang.context import context
 from pentad.lang.expressions import HELPERS
 from pentad.lang.flow import ANYTHING, Variables, truth
-from pentad.lang.mutation import unchanged
+from pentad.lang.mutation import read_by, unchanged
 from pentad.lang.scalars import check
-from pentad.lang.syntax import ASSIGNED, assigned_names, can_leave, source_of
+from pentad.lang.syntax import ASSIGNED, assigned_names, can_leave, read_source, source_of
 
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
@@ -37,6 +37,7 @@ _PLAIN = (ast.Assign, ast.AugAssign, ast.AnnAssign, ast.Expr, ast.FunctionDef, a
 
 def function(helper: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
     """Marks a helper of kernels that branches or loops on run-time values. Other helpers need no mark."""
+    read_source(helper)
 
     @functools.wraps(helper)
     def compiled(*args: Parameters.args, **kwargs: Parameters.kwargs) -> Result:
@@ -79,10 +80,14 @@ class _Frame:
         self.depth = len(cursor.open)  # Any block beyond these is a run-time branch or loop of this function.
         self.locals = {*code.co_varnames, *code.co_cellvars}
         # One dictionary serves as globals and locals, so that comprehensions and lambdas see both.
-        self.variables: Variables = {k: v for k, v in python.__globals__.items() if k not in self.locals}
+        hidden = {*self.locals, _RESULT}  # The globals of a helper defined in a kernel are that kernel's variables.
+        self.variables: Variables = {k: v for k, v in python.__globals__.items() if k not in hidden}
+        self.named = self.locals | read_by(python).keys()
+        self.loops = 0  # Around the statement that is being run.
         self.variables["__builtins__"] = vars(builtins) | HELPERS
         for name, cell in zip(code.co_freevars, python.__closure__ or (), strict=True):
-            self.variables[name] = cell.cell_contents
+            with suppress(ValueError):  # It has no value yet.
+                self.variables[name] = cell.cell_contents
         self.variables |= arguments | {_EXIT: _RUNNING}
 
     def evaluate(self, node: ast.expr | ast.stmt) -> Any:
@@ -191,18 +196,22 @@ class _Frame:
 
         def arm(body: Callable[[], None], has_left: bool) -> Variables:
             self.restore(names, before)
-            with unchanged(self.current(self.locals)):
+            with unchanged(self.current(self.named)):
                 body()
             cursor.location, state = location, self.variables[_EXIT]
             left = has_left or (not isinstance(state, Value) and state != _RUNNING)
             # A path that has left skips what would read its missing variables; one that has not has no result.
-            return dict.fromkeys(names if left else [_RESULT], ANYTHING) | self.current(names)
+            # Outside loops it can only have returned, and then none of its variables is read again.
+            alive = {_EXIT, _RESULT} if left and not self.loops else names
+            return dict.fromkeys(names if left else [_RESULT], ANYTHING) | self.current(alive)
 
         merged = flow.branch(condition, lambda: arm(then, False), lambda: arm(otherwise, second_has_left))
         self.restore(names, {name: value for name, value in merged.items() if value is not ANYTHING})
 
     def iteration(self, node: ast.For | ast.While) -> None:
+        self.loops += 1
         self.block(node.body)
+        self.loops -= 1
         self.clear(_CONTINUED)
 
     def clear(self, kind: int) -> None:
@@ -220,7 +229,7 @@ class _Frame:
 
     def for_(self, node: ast.For) -> None:
         call = node.iter
-        if isinstance(call, ast.Call) and self.evaluate(call.func) is range:
+        if isinstance(call, ast.Call) and not call.keywords and self.evaluate(call.func) is range:
             self.counted(node, self.evaluate(ast.copy_location(ast.Tuple(call.args, ast.Load()), call)))
         else:
             self.unrolled(node, list(self.evaluate(node.iter)))
@@ -250,14 +259,15 @@ class _Frame:
         dtype = common_dtype(as_value(0, context().index), *given)
         if not dtype.is_integer or any(isinstance(bound, Value) and bound.shape for bound in given):
             raise KernelError("range takes scalar integers.")
+        dtype = int64 if dtype.kind == "uint" else dtype  # The other bounds may be negative.
         start, stop, step = bounds = [as_value(bound, dtype) for bound in given]
         if step.constant == 0:
             raise KernelError("The step of a range cannot be 0.")
 
         def body(index: Value | None) -> None:
             if index is None:
-                index = self.variables[_INDEX]
-                self.variables[_INDEX] = index + step
+                index = self.variables[_INDEX].to(dtype)
+                self.variables[_INDEX] += step
             self.assign(node.target, index)
             self.iteration(node)
 
@@ -267,7 +277,8 @@ class _Frame:
 
         if can_leave(node):
             outer = self.current({_INDEX})
-            self.variables[_INDEX] = start
+            # Any step but 1 could carry the index past its type's end.
+            self.variables[_INDEX] = start if step.constant == 1 else start.to(int64)
             self.loop(node, body, test=test, extra={_INDEX})
             self.restore({_INDEX}, outer)
         else:
@@ -293,7 +304,7 @@ class _Frame:
 
         def run_body(carried: Variables, index: Value | None) -> Variables:
             self.restore(names, carried | {_EXIT: _RUNNING})
-            with unchanged(self.current(self.locals)):
+            with unchanged(self.current(self.named)):
                 body(index)
             if self.variables.pop(_RESULT, None) is not None:
                 raise KernelError("A value cannot be returned from inside a run-time loop. Assign it, and break.")

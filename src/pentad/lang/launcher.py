@@ -1,6 +1,7 @@
 """`kernel[grid](arguments)`: checks a launch, and hands it to the arrays that it is on.
 
-An array type takes part by implementing `Launchable`, as `Tensor` does. NumPy arrays are run here.
+An array type takes part by implementing `Launchable`, as `Tensor` does. Arrays of other libraries are run
+here, in place.
 """
 
 from __future__ import annotations
@@ -18,21 +19,23 @@ import numpy as np
 from pentad.errors import KernelError
 from pentad.ir.instructions.thread import WARP
 from pentad.ir.program import Level
-from pentad.ir.types import DType, as_dtype, float64, int32, int64
+from pentad.ir.types import DType, as_dtype, bfloat16, float64, int32, int64
 from pentad.lang import signature
+from pentad.lang.borrowed import borrow_all
 from pentad.lang.captures import Captures
 from pentad.lang.context import current
 from pentad.lang.specialize import DEFAULT_THREADS, Template, Triple
+from pentad.lang.syntax import read_source
 from pentad.runtime.device import Device, Plan
 from pentad.runtime.launch import Launch, Schedule
 from pentad.runtime.target import Target
 from pentad.runtime.view import Form, Scalar, View
-from pentad.targets import get_device
 
 const: TypeAlias = Annotated[Any, "const"]
 """Annotates a parameter whose value is known at compile time. Each new value compiles the kernel again."""
 
 _MAX_PLANS = 1024
+_MAX_PROGRAMS = 1 << 48
 
 
 class Launchable(Protocol):
@@ -122,6 +125,7 @@ class Kernel:
     """A function that runs on a device. `kernel[grid](arguments)` launches it."""
 
     def __init__(self, function: Callable[..., None], level: Level) -> None:
+        read_source(function)
         self._template = Template(function, level)
         self._captures: dict[Any, Captures] = {}
         self._plans: dict[Any, Prepared] = {}
@@ -145,7 +149,7 @@ class Kernel:
     def _launch_tiles(
         self, grid: Triple, /, *args: Any, num_warps: int = DEFAULT_THREADS[0] // WARP, **kwargs: Any
     ) -> None:
-        if num_warps not in (1, 2, 4, 8, 16, 32):
+        if not isinstance(num_warps, int) or num_warps not in (1, 2, 4, 8, 16, 32):
             raise KernelError(f"num_warps is a power of two up to 32, not {num_warps}.")
         self._launch(grid, (num_warps * WARP, 1, 1), args, kwargs)
 
@@ -155,29 +159,28 @@ class Kernel:
         template, arrays, numbers, fixed = self._template, list[Any](), list[Any](), list[Any]()
 
         def mark(argument: Any, name: str, is_const: bool) -> Any:
-            if isinstance(argument, np.ndarray) or hasattr(type(argument), "_run_kernel"):
+            if hasattr(type(argument), "__dlpack__") or _is_launchable(argument):
                 if is_const:
                     raise KernelError(f"`{name}` is marked pl.const, so it cannot be an array.")
                 arrays.append(argument)
                 return _ArrayMark
             if not is_const and isinstance(argument, tuple | list):
                 return _Nest(type(argument), tuple(mark(item, name, False) for item in argument))
-            if not is_const and isinstance(argument, int | float | np.number) and not isinstance(argument, bool):
+            if not is_const and _is_number(argument):
                 numbers.append(argument)
                 return _number_mark(argument, name)
-            if hasattr(argument, "__dlpack__"):
-                raise KernelError(f"`{name}` is a {type(argument).__name__}. Convert it with pentad.from_dlpack.")
             fixed.append(argument)
             return signature.constant(argument, name)
 
         marks = tuple(map(mark, template.order(args, kwargs), template.names, template.is_const))
         self._forget_if_stale(marks, fixed)
         call = Call(self._template, grid, threads, marks, self._plans)
-        runner = next((array for array in arrays if not isinstance(array, np.ndarray)), None)
-        if runner is None:
-            _run_on_host(call, arrays, numbers)
+        if not any(map(_is_launchable, arrays)):
+            _run_in_place(call, arrays, numbers)
+        elif all(map(_is_launchable, arrays)):
+            arrays[0]._run_kernel(call, arrays, numbers)
         else:
-            runner._run_kernel(call, arrays, numbers)
+            raise KernelError("A launch takes tensors or another library's arrays, not both. Use pentad.asarray.")
 
     def _forget_if_stale(self, marks: tuple[Any, ...], fixed: list[Any]) -> None:
         """Starts afresh if something that the function reads by name has changed since it was compiled."""
@@ -206,7 +209,18 @@ def _triple(sizes: Any, what: str, lowest: int) -> Triple:
         x, y, z, more = -1, 1, 1, []
     if len(more) > 2 or min(x, y, z) < lowest or max(x, y, z) >= 1 << 31:
         raise KernelError(f"A {what} is one to three integers from {lowest} to 2**31 - 1, not {sizes!r}.")
+    if x * y * z > _MAX_PROGRAMS:
+        raise KernelError(f"A {what} has at most 2**48 points, not {sizes!r}.")
     return x, y, z
+
+
+def _is_launchable(argument: Any) -> bool:
+    return hasattr(type(argument), "_run_kernel")
+
+
+def _is_number(argument: Any) -> bool:
+    """Booleans are not: they are known at compile time."""
+    return isinstance(argument, int | float | np.number | bfloat16.numpy.type) and not isinstance(argument, bool)
 
 
 def _number_mark(number: Any, name: str) -> _NumberMark:
@@ -219,9 +233,9 @@ def _number_mark(number: Any, name: str) -> _NumberMark:
     return _NumberMark(int32 if abs(number) < signature.NARROW else int64, True)
 
 
-def _run_on_host(call: Call, arrays: list[np.ndarray[Any, Any]], numbers: list[float]) -> None:
-    may_overlap = any(np.may_share_memory(a, b) for i, a in enumerate(arrays) for b in arrays[:i])
-    prepared = call.prepare(get_device("cpu"), tuple(map(Form.of_numpy, arrays)), may_overlap)
-    if not all(arrays[i].flags.writeable for i in prepared.written):
-        raise KernelError(f"{call.template.function.__name__} writes to a NumPy array that is read-only.")
-    prepared.run([array.ctypes.data for array in arrays], numbers)
+def _run_in_place(call: Call, arrays: list[Any], numbers: list[float]) -> None:
+    device, loans, may_overlap = borrow_all(arrays)
+    prepared = call.prepare(device, tuple(loan.form for loan in loans), may_overlap)
+    if any(loans[i].read_only for i in prepared.written):
+        raise KernelError(f"{call.template.function.__name__} writes to an array that is read-only.")
+    prepared.run([loan.address for loan in loans], numbers)

@@ -4,7 +4,11 @@ The body of a run-time loop is run once while compiling, however often the devic
 would happen once, so it has to be an error.
 """
 
-from collections.abc import Iterator
+import dataclasses
+import gc
+import operator
+from collections import deque
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import FunctionType, ModuleType
 from typing import Any
@@ -12,22 +16,36 @@ from typing import Any
 import numpy as np
 
 from pentad.errors import KernelError
-from pentad.lang.captures import cell_value
+from pentad.lang.captures import cell_value, global_names
+
+
+def read_by(function: Callable[..., Any]) -> dict[str, Any]:
+    """The globals and the closure's variables that a function's code names."""
+    code, namespace = function.__code__, function.__globals__
+    cells = zip(code.co_freevars, map(cell_value, function.__closure__ or ()), strict=True)
+    return {name: namespace[name] for name in global_names(code) & namespace.keys()} | dict(cells)
 
 
 def _contents(x: Any) -> list[Any] | None:
     if isinstance(x, dict):
         return [*x, *x.values()]
-    if isinstance(x, tuple | list | set):
+    if isinstance(x, tuple | list | set | deque):
         return list(x)
     if isinstance(x, np.ndarray):
         return [x.tobytes()]
+    if isinstance(x, Iterator):  # Its place shows in what it has left, or in the variables that it holds.
+        return [operator.length_hint(x), *(item for item in gc.get_referents(x) if not isinstance(item, dict))]
     if isinstance(x, FunctionType):
         return [cell_value(cell) for cell in x.__closure__ or ()]
-    frozen = getattr(getattr(x, "__dataclass_params__", None), "frozen", False)
-    if hasattr(x, "__dict__") and not frozen and not isinstance(x, type | ModuleType):
-        return list(vars(x).values())
-    return None
+    if isinstance(x, type | ModuleType):
+        return None
+    if dataclasses.is_dataclass(x):  # Its fields alone, since a cached property may be filled at any time.
+        return [getattr(x, field.name, None) for field in dataclasses.fields(x)]
+    return list(vars(x).values()) if hasattr(x, "__dict__") else None
+
+
+def _same(a: Any, b: Any) -> bool:
+    return a is b or (isinstance(a, int | bytes) and type(a) is type(b) and a == b)
 
 
 @contextmanager
@@ -43,8 +61,7 @@ def unchanged(variables: dict[str, Any]) -> Iterator[None]:
     yield
     for name, x, before in seen.values():
         after = _contents(x) or []
-        same = before == after if isinstance(x, np.ndarray) else list(map(id, before)) == list(map(id, after))
-        if not same:
+        if len(before) != len(after) or not all(map(_same, before, after)):
             raise KernelError(
                 f"`{name}` is a Python object that changes inside this run-time loop or branch, which is "
                 f"compiled once. Build a new value and assign it to `{name}`, or loop with pl.static_range."

@@ -51,7 +51,7 @@ def maximum(a: Number, b: Number) -> Value:
 
 def cdiv(a: Any, b: Any) -> Any:
     """a / b rounded up, for a positive b. It works outside kernels too, to size a grid."""
-    return (a + b - 1) // b
+    return a // b + (a % b != 0)  # Adding b - 1 first could wrap.
 
 
 def unravel(position: Number, shape: Sequence[Any]) -> list[Value]:

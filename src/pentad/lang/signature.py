@@ -7,7 +7,7 @@ is aligned. Extents, other strides and numbers are run-time arguments, so a new 
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, is_dataclass
 from typing import Any
 
 import numpy as np
@@ -91,7 +91,17 @@ def constant(value: Any, name: str) -> _Constant:
             f"`{name}` is a {type(value).__name__}, which a kernel cannot take. Pass arrays, numbers, tuples of "
             "them, or values that cannot change, such as functions and frozen dataclasses."
         ) from None
-    return _Constant(frozen, repr(frozen) if isinstance(frozen, int | float | tuple) else "")
+    return _Constant(frozen, _numbers_text(frozen))
+
+
+def _numbers_text(x: Any) -> str:
+    if isinstance(x, DType):
+        return ""
+    if is_dataclass(x) and not isinstance(x, type):
+        x = tuple(getattr(x, field.name) for field in fields(x) if field.compare)
+    if isinstance(x, tuple):
+        return type(x).__name__ + ",".join(map(_numbers_text, x))
+    return f"{type(x).__name__} {x}" if isinstance(x, int | float | np.generic) else ""
 
 
 def leaves(argument: Any) -> Iterator[Any]:

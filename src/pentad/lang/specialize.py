@@ -34,8 +34,6 @@ class Template:
     """A kernel's function, with the IR made from it so far. The library calls `bind`, which launches nothing."""
 
     def __init__(self, function: Callable[..., None], level: Level) -> None:
-        if not inspect.isfunction(function):
-            raise KernelError(f"A kernel is a function written with def, not {function!r}.")
         self.function, self.level = function, level
         self.signature = inspect.signature(function)
         self.names = list(self.signature.parameters)

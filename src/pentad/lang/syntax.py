@@ -1,13 +1,14 @@
 """Reads a function's source, and compiles its expressions so that Python can evaluate them on run-time values.
 
 Operators need no help. `and`, `or`, `not`, chained comparisons and conditional expressions ask for a truth
-value, which Python does not let a class answer with anything but a bool, so they become calls.
+value, which Python does not let a class answer with anything but a bool, so they become calls. The same
+holds for what `int`, `float` and `bool` return.
 """
 
 import ast
 import inspect
 from collections.abc import Callable, Iterable
-from functools import lru_cache
+from functools import cache
 from types import CodeType
 from typing import Any
 
@@ -16,6 +17,7 @@ from pentad.errors import KernelError
 # The names under which the rewritten code finds its helpers.
 AND, OR, NOT, CHOOSE = "__pentad_and", "__pentad_or", "__pentad_not", "__pentad_choose"
 CHAIN, REFUSE, ASSIGNED = "__pentad_chain", "__pentad_refuse", "__pentad_assigned"
+CONVERSION = "__pentad_conversion"
 
 
 class Source:
@@ -28,12 +30,14 @@ class Source:
             raise KernelError(
                 f"The source of {code.co_name} cannot be read. Define kernels in a file or a notebook."
             ) from None
+        if code.co_name == "<lambda>":
+            raise KernelError("A kernel or helper is a function written with def, not a lambda.")
         # Under an `if`, an indented function parses as it stands, whatever its strings hold.
         nested = lines[0][0] in " \t"
         module = ast.parse("if 1:\n" * nested + "".join(lines))
         ast.increment_lineno(module, first - 1 - nested)
         definition = module.body[0].body[0] if isinstance(module.body[0], ast.If) else module.body[0]
-        if not isinstance(definition, ast.FunctionDef) or code.co_name == "<lambda>":
+        if not isinstance(definition, ast.FunctionDef):
             raise KernelError(f"{code.co_name} must be a function written with def.")
         if code.co_flags & inspect.CO_GENERATOR:
             raise KernelError(f"{code.co_name} cannot use yield: a kernel is not a generator.")
@@ -56,13 +60,20 @@ class Source:
         return self._compiled[node]
 
 
-@lru_cache(maxsize=1024)
+@cache
 def _source(code: CodeType, file: str) -> Source:
     return Source(code)
 
 
 def source_of(function: Callable[..., Any]) -> Source:
     return _source(function.__code__, function.__code__.co_filename)  # Equal code may come from two files.
+
+
+def read_source(function: Callable[..., Any]) -> None:
+    """Reads it when it is defined: by the first launch, its file may have been edited."""
+    if not inspect.isfunction(function):
+        raise KernelError(f"A kernel or helper is a function written with def, not {function!r}.")
+    source_of(function)
 
 
 def assigned_names(statements: Iterable[ast.AST]) -> set[str]:
@@ -127,6 +138,12 @@ class _Rewriter(ast.NodeTransformer):
             test = ast.Compare(ast.Name("a", ast.Load()), [op], [ast.Name("b", ast.Load())])
             links += [_delayed(ast.copy_location(test, node), "a", "b"), _delayed(right)]
         return _call(CHAIN, node, node.left, *links)
+
+    def visit_Call(self, node: ast.Call) -> ast.expr:
+        self.generic_visit(node)
+        if isinstance(node.func, ast.Name) and node.func.id in ("int", "float", "bool"):
+            node.func = _call(CONVERSION, node, node.func)
+        return node
 
     def visit_NamedExpr(self, node: ast.NamedExpr) -> ast.expr:
         # Inside one of the lambdas above it would bind the wrong variable.

@@ -85,6 +85,11 @@ def export(array: Array, versioned: bool, read_only: bool) -> Any:
     return capsule
 
 
+def is_read_only(capsule: Any) -> bool:
+    name = _capsule_name(capsule)
+    return name == b"dltensor_versioned" and bool(_Versioned.from_address(_capsule_pointer(capsule, name)).flags & 1)
+
+
 def borrow(capsule: Any, device: Device) -> Array:
     """The array in a capsule. The capsule is kept unused, so its own destructor gives the memory back."""
     tensor = _tensor_in(capsule)

@@ -8,8 +8,11 @@ import os
 import threading
 from functools import cache
 from types import ModuleType
+from typing import Any
 
-from pentad.errors import DeviceError
+from pentad.errors import ArgumentError, DeviceError
+from pentad.runtime import dlpack
+from pentad.runtime.array import Array
 from pentad.runtime.device import Device
 
 BACK_ENDS = ("cpu", "cuda")
@@ -30,18 +33,33 @@ def get_device(name: str | Device | None = None) -> Device:
     """The device called `name`. Without one: PENTAD_DEVICE, else the first GPU if there is one, else cpu."""
     if isinstance(name, Device):
         return name
+    origin = " (from PENTAD_DEVICE)" if name is None else ""
     if name is None:
         name = os.environ.get("PENTAD_DEVICE") or _best_present()
     if isinstance(name, str) and name in _opened:
         return _opened[name]
     kind, colon, number = name.partition(":") if isinstance(name, str) else ("", "", "")
     if kind not in BACK_ENDS or (colon and not number.isdecimal()):
-        raise DeviceError(f"There is no device {name!r}. Devices are named {', '.join(BACK_ENDS)} or cuda:N.")
+        raise DeviceError(f"There is no device {name!r}{origin}. Devices are named {', '.join(BACK_ENDS)} or cuda:N.")
     with _lock:
         full_name = f"{kind}:{int(number or 0)}"
         if full_name not in _opened:
             _opened[full_name] = _back_end(kind).open_device(int(number or 0))
         return _opened.setdefault(name, _opened[full_name])
+
+
+def borrow(foreign: Any) -> Array:
+    """The memory of another library's array, on that array's device."""
+    place = tuple(map(int, foreign.__dlpack_device__()))
+    device = next((device for device in list_devices() if device.dlpack == place), None)
+    if device is None:
+        raise DeviceError(f"The array is on DLPack's device {place}, which Pentad does not have.")
+    stream = None if device.shares_host_memory else 1  # DLPack's number for the default stream.
+    try:
+        capsule = foreign.__dlpack__(stream=stream, max_version=(1, 0))
+    except BufferError as error:
+        raise ArgumentError(f"This {type(foreign).__name__} cannot share its memory: {error}") from None
+    return dlpack.borrow(capsule, device)
 
 
 def list_devices() -> list[Device]:

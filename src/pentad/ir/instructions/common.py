@@ -15,7 +15,10 @@ NUMBERS = "int uint float"
 @define("const")
 def const(*, value: float, dtype: DType) -> Tile:
     """A scalar known at compile time."""
-    require(isinstance(dtype, DType) and isinstance(value, int | float), "a number and a dtype")
+    if dtype.is_float:
+        require(isinstance(value, float), "a float")
+    else:
+        require(isinstance(value, int) and dtype.limits[0] <= value <= dtype.limits[1], f"a number that {dtype} holds")
     return Tile(dtype)
 
 
@@ -93,6 +96,7 @@ def bitcast(a: Type, *, dtype: DType) -> Tile:
 @define("multiple_of")
 def multiple_of(a: Type, *, factor: int) -> Type:
     """`a` itself, with the promise that it is a multiple of `factor`: for a pointer, of so many elements."""
+    require(factor > 0, "a positive factor")
     if not isinstance(a, Pointer):
         integers(a)
     return a
@@ -139,6 +143,7 @@ def prefetch(pointer: Type) -> None:
 def allocate(*, dtype: DType, size: int, space: str, alignment: int) -> Pointer:
     """Uninitialised memory of one block (`shared`) or of one program or thread (`local`)."""
     require(space in ("shared", "local") and size > 0, "a positive size of shared or local memory")
+    require(alignment >= dtype.itemsize and alignment.bit_count() == 1, "an alignment that is a power of two")
     return Pointer(dtype, space)
 
 

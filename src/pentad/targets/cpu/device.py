@@ -61,8 +61,9 @@ class CpuQueue(Queue):
         ctypes.memmove(array.ctypes.data, address, array.nbytes)
 
     def synchronize(self) -> None:
-        if code := self.status.value:
-            self.status.value = 0
+        with self.lock:  # Otherwise this could take the failure of a plan that another thread is running.
+            code, self.status.value = self.status.value, 0
+        if code:
             raise status.failure(code)
 
     def record(self) -> Event:

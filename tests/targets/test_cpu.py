@@ -1,0 +1,115 @@
+"""Code for each family of processors: it compiles anywhere, calls no library, and is right where it can run."""
+
+import math
+import struct
+
+import numpy as np
+import pytest
+
+from pentad import lang as pl
+from pentad.errors import DeviceError
+from pentad.targets.cpu.codegen import to_llvm
+from pentad.targets.cpu.device import CpuDevice
+from pentad.targets.cpu.host import cpu_target, host_target
+from pentad.targets.llvm import toolchain
+from support.kernels import launch, traced
+from support.random_kernels import Case
+
+X86 = "x86_64-unknown-linux-gnu"
+AVX2 = "+sse4.1,+avx2,+fma,+f16c"
+TARGETS = {
+    "AVX-512": cpu_target(X86, "x86-64", AVX2 + ",+avx512f,+avx512bw,+avx512dq,+avx512vl", 1),
+    "AVX2": cpu_target(X86, "x86-64", AVX2, 1),
+    "SSE4": cpu_target(X86, "x86-64", "+sse4.1", 1),
+    "NEON": cpu_target("aarch64-unknown-linux-gnu", "generic", "+neon", 1),
+}
+REGISTERS = {"AVX-512": "%zmm", "AVX2": "%ymm", "SSE4": "%xmm", "NEON": ".4s"}
+HOST = host_target()
+RUNNABLE = [
+    name
+    for name, target in TARGETS.items()
+    if target.triple[:3] == HOST.triple[:3] and set(target.flags.split(",")) <= set(HOST.flags.split(","))
+]
+
+
+@pl.kernel
+def assorted(x, half, brain, wide, out):
+    """Each line is something that LLVM would call a library for, if it were let."""
+    v, w = pl.load(x, 0, (16,)), pl.load(wide, 0, (3,))
+    pl.store(half, 0, pl.load(half, 0, (16,)) * v.to(pl.float16))
+    pl.store(brain, 0, pl.load(brain, 0, (16,)) + v)
+    pl.store(out, (0, 0), pl.exp(v) + pl.sin(v) + pl.log(v) + v**v)
+    pl.store(out, (1, 0), pl.fma(v, v, pl.floor(v)) + pl.ceil(v) + pl.sqrt(v) + pl.max(v))
+    pl.store(out, (2, 0), w.to(pl.float16) + (w.to(pl.uint64) // 7).to(pl.float32))
+
+
+def arguments(rng):
+    x, half, brain = rng.uniform(1, 3, (3, 13)).astype(np.float32)
+    return x, half.astype(np.float16), brain.astype(pl.bfloat16.numpy), rng.uniform(1, 99, 3), np.zeros((3, 13))
+
+
+def undefined_symbols(elf):
+    (sections,), (count,) = struct.unpack_from("<Q", elf, 40), struct.unpack_from("<H", elf, 60)
+    headers = [struct.unpack_from("<4xI16xQQI", elf, sections + 64 * i) for i in range(count)]
+    _, start, size, names = next(header for header in headers if header[0] == 2)
+    symbols = struct.iter_unpack("<I2xH16x", elf[start : start + size])
+    return {elf[headers[names][1] + name :].partition(b"\0")[0] for name, section in symbols if name and not section}
+
+
+@pytest.mark.parametrize("name", TARGETS)
+def test_code_uses_the_widest_vectors_and_no_library(rng, name):
+    target = TARGETS[name]
+    source = to_llvm(traced(assorted, target, *arguments(rng)), target)
+    assert target.instruction_set == name
+    assert REGISTERS[name] in toolchain.to_assembly(source, target)
+    assert undefined_symbols(toolchain.to_object(source, target)) <= {b"memcpy", b"memmove", b"memset"}
+
+
+def test_a_call_into_libm_is_seen_and_does_not_link():
+    source = """
+    declare float @sinf(float)
+    define float @run(float %x) {
+      %y = call float @sinf(float %x)
+      ret float %y
+    }"""
+    assert undefined_symbols(toolchain.to_object(source, TARGETS["NEON"])) == {b"sinf"}
+    with pytest.raises(RuntimeError):
+        toolchain.Library(toolchain.to_object(source, HOST), ["run"], {})
+
+
+@pytest.fixture(scope="module", params=RUNNABLE)
+def processor(request):
+    return CpuDevice(TARGETS[request.param])
+
+
+def test_each_family_computes_the_same(processor, rng):
+    x, half, brain, wide, _ = given = arguments(rng)
+    _, new_half, new_brain, _, out = launch(assorted[1], processor, *given)
+    np.testing.assert_array_equal(new_half, half * x.astype(np.float16))
+    np.testing.assert_array_equal(new_brain, (brain + x).astype(brain.dtype))
+    v = x.astype(np.float64)
+    np.testing.assert_allclose(out[0], np.exp(v) + np.sin(v) + np.log(v) + v**v, rtol=1e-6)
+    np.testing.assert_allclose(out[1], v * v + np.floor(v) + np.ceil(v) + np.sqrt(v) + v.max(), rtol=1e-6)
+    np.testing.assert_array_equal(out[2, :3], wide.astype(np.float16) + (wide // 7).astype(np.float32))
+
+
+@pytest.mark.parametrize("seed", [1, 2, 4])
+def test_each_family_runs_random_programs(processor, tmp_path, seed):
+    Case(seed, tmp_path).check(processor)
+
+
+@pytest.mark.parametrize(("triple", "flags"), [(X86, "+sse2,-sse4.1"), ("riscv64-unknown-linux-gnu", "+v")])
+def test_another_processor_is_refused(triple, flags):
+    with pytest.raises(DeviceError, match=r"SSE4\.1"):
+        cpu_target(triple, "generic", flags, 1)
+
+
+def test_tiles_that_outgrow_a_workers_memory_are_refused():
+    @pl.kernel
+    def hoard(x):
+        tiles = [pl.load(x, i, (1 << 20,), -math.inf) for i in pl.static_range(5)]
+        for i, tile in enumerate(tiles):
+            pl.store(x, i + 1, tile)
+
+    with pytest.raises(pl.KernelError, match="Loop over smaller ones"):
+        hoard[1](np.zeros(4))
