@@ -1,5 +1,7 @@
 """The `pentad` command, one file a subcommand. A fault in its input prints as one message, without a traceback."""
 
+import io
+import os
 import sys
 
 import typer
@@ -20,7 +22,16 @@ app.add_typer(bench.app, name="bench")
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # Written line by line, output meets a closed pipe inside the command, where typer ends quietly.
+        sys.stdout.reconfigure(line_buffering=True, errors="replace")
     try:
         app(prog_name="pentad")
     except PentadError as error:
+        sys.exit(f"{type(error).__name__}: {error}")
+    except MemoryError as error:
+        sys.exit(f"MemoryError: {error}")
+    except OSError as error:
+        # If the output itself failed, as on a full disk, Python would try to write it again as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(f"{type(error).__name__}: {error}")

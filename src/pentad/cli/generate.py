@@ -8,6 +8,7 @@ import typer
 
 from pentad.cli.options import DeviceOption, JsonOption, print_json
 from pentad.errors import ArgumentError, ModelError
+from pentad.targets import get_device
 from pentad.tensor import random
 
 
@@ -25,20 +26,19 @@ def generate(
     from pentad import models
     from pentad.models import files, generation
 
-    network, tokenizer, settings = (
-        models.load(model, device=device),
-        files.read_tokenizer(model),
-        files.read_config(model),
-    )
+    # The weights come last, so that no other fault waits for their download.
+    chosen = get_device(device)
+    if seed is not None:
+        random.seed(seed)
+    settings, tokenizer = files.read_config(model), files.read_tokenizer(model)
+    network = models.load(model, device=chosen)
     try:
         ids = tokenizer.encode(prompt).ids or [settings.get("bos_token_id", -1)]
     except TypeError:
         raise ArgumentError("The prompt is not valid UTF-8.") from None
     if not all(isinstance(token, int) and 0 <= token < network.lm_head.out_features for token in ids):
         raise ModelError(f"The tokenizer of {model} gives the prompt no tokens, or ones that the model lacks.")
-    ends = settings.get("eos_token_id")
-    if seed is not None:
-        random.seed(seed)
+    ends = files.end_tokens(settings)
 
     stream = generation.generate(network, ids, max_tokens, temperature)
     tokens, times, shown = list[int](), list[float](), ""
@@ -51,7 +51,7 @@ def generate(
         text = tokenizer.decode(tokens).rstrip("\ufffd")
         show(text[len(shown) :])
         shown = text
-        if token in (ends if isinstance(ends, list) else [ends]):
+        if token in ends:
             break
     text = tokenizer.decode(tokens)
     show(text[len(shown) :] + "\n")
@@ -59,4 +59,4 @@ def generate(
     if as_json:
         print_json({"text": text, "tokens": tokens, "tokens_per_second": speed})
     elif speed:
-        print(f"{len(tokens)} tokens, {speed:.1f} tokens/s on {network.lm_head.weight.device}", file=sys.stderr)
+        print(f"{len(tokens)} tokens, {speed:.1f} tokens/s on {chosen}", file=sys.stderr)

@@ -17,19 +17,22 @@ from pentad.errors import ModelError
 
 def find(model: str | os.PathLike[str], filename: str) -> Path:
     """The file in the folder `model` or, if there is no such folder, in the hub's model of that name."""
-    name, folder = os.fspath(model), Path(model).expanduser()
-    if name and folder.is_dir():
-        if not (folder / filename).is_file():
+    if not isinstance(model, str | os.PathLike):
+        raise ModelError(f"A model is given by its name or its folder, not by {type(model).__name__}.")
+    # Unlike pathlib, os.path raises nothing for a name that is too long, or for the home of an unknown user.
+    name, folder = os.fspath(model), Path(os.path.expanduser(model))
+    if name and os.path.isdir(folder):
+        if not os.path.isfile(folder / filename):
             raise ModelError(f"The folder {name} has no {filename}.")
         return folder / filename
-    if not isinstance(model, str) or name.startswith((".", "/", "~")) or folder.is_file():
+    if not isinstance(model, str) or name.startswith((".", "/", "~")) or os.path.isfile(folder):
         raise ModelError(f"{name} is not a folder. Give the folder that holds config.json, or a model's name.")
     try:
         return Path(huggingface_hub.hf_hub_download(name, filename))
     except hub_errors.HFValidationError:
         raise ModelError(f"{name!r} is neither a folder nor a model's name, such as openai-community/gpt2.") from None
     except OSError as error:  # The hub's own errors, and those of the network, are all of this kind.
-        reason = str(error.__cause__ or error).strip().splitlines()[0]
+        reason = (str(error.__cause__ or "").strip() or str(error)).partition("\n")[0]
         raise ModelError(
             f"There is no folder {name}, and {filename} of a model of that name could not be fetched from "
             f"Hugging Face: {reason}"
@@ -45,6 +48,15 @@ def read_config(model: str | os.PathLike[str]) -> dict[str, Any]:
     if not isinstance(config, dict):
         raise ModelError(f"{path} must hold a JSON object.")
     return config
+
+
+def end_tokens(config: dict[str, Any]) -> list[int]:
+    """The tokens that end a text."""
+    given = config.get("eos_token_id")
+    tokens = given if isinstance(given, list) else [] if given is None else [given]
+    if not all(type(token) is int for token in tokens):
+        raise ModelError(f"In config.json, eos_token_id must be an integer or a list of them, not {given!r}.")
+    return tokens
 
 
 def read_weights(model: str | os.PathLike[str]) -> dict[str, np.ndarray[Any, Any]]:

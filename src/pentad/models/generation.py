@@ -18,6 +18,8 @@ _CAPACITY_STEP = 64  # Lengths within one step share their kernels.
 def generate(model: GPT2, prompt: Sequence[int], count: int, temperature: float = 0.0) -> Iterator[int]:
     """Up to `count` tokens that follow `prompt`: the likeliest, or with a temperature, drawn at random."""
     limit, device = model._config.n_positions, model.lm_head.weight.device
+    if not prompt:
+        raise ArgumentError("The prompt must have at least one token.")
     if len(prompt) + count > limit:
         raise ArgumentError(
             f"The prompt has {len(prompt)} tokens, so {count} more would pass the model's limit of {limit}."

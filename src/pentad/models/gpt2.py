@@ -23,6 +23,28 @@ _ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "gelu": functional.gelu,
     "relu": functional.relu,
 }
+# `transformers` reads these names too, and prefers them.
+_ALIASES = {
+    "n_embd": "hidden_size",
+    "n_positions": "max_position_embeddings",
+    "n_head": "num_attention_heads",
+    "n_layer": "num_hidden_layers",
+}
+
+
+def _checked(name: str, value: Any, default: Any) -> Any:
+    """A setting has the kind of its default."""
+    if isinstance(default, bool):
+        fits, wanted = isinstance(value, bool), "true or false"
+    elif isinstance(default, int):
+        fits, wanted = type(value) is int and value > 0, "a positive integer"
+    elif isinstance(default, float):
+        fits, wanted = type(value) in (int, float) and 0 <= value <= 1, "a number from 0 to 1"
+    else:
+        fits, wanted = isinstance(value, str) and value in _ACTIVATIONS, f"one of {', '.join(_ACTIVATIONS)}"
+    if not fits:
+        raise ModelError(f"In config.json, {name} must be {wanted}, not {value!r}.")
+    return value
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,20 +70,10 @@ class Config:
     def of(settings: Mapping[str, Any]) -> Config:
         given = {}
         for field in dataclasses.fields(Config):
-            if (value := settings.get(field.name)) is not None:
-                kind = type(field.default)
-                if type(value) not in ({int, float} if kind is float else {kind}) or (kind is int and value < 1):
-                    wanted = {
-                        int: "a positive integer",
-                        float: "a number",
-                        bool: "true or false",
-                        str: "text",
-                    }[kind]
-                    raise ModelError(f"In config.json, {field.name} must be {wanted}, not {value!r}.")
-                given[field.name] = value
+            for name in (field.name, _ALIASES.get(field.name, "")):
+                if name in settings and (name, settings[name]) != ("n_inner", None):
+                    given[field.name] = _checked(name, settings[name], field.default)
         config = Config(**given)
-        if config.activation_function not in _ACTIVATIONS:
-            raise ModelError(f"The activation {config.activation_function!r} is not one of {', '.join(_ACTIVATIONS)}.")
         if config.n_embd % config.n_head:
             raise ModelError(f"In config.json, n_head ({config.n_head}) must divide n_embd ({config.n_embd}).")
         return config

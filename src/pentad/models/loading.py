@@ -1,8 +1,11 @@
 """Builds a model from its configuration, and fills in its weights."""
 
+import dataclasses
 import os
 
-from pentad.errors import ArgumentError, ModelError, ShapeError
+import numpy as np
+
+from pentad.errors import ArgumentError, DTypeError, ModelError, ShapeError
 from pentad.models import files
 from pentad.models.gpt2 import GPT2, Config
 from pentad.nn import init
@@ -18,10 +21,14 @@ def load(name_or_folder: str | os.PathLike[str], /, *, device: DeviceLike = None
     device, settings = get_device(device), files.read_config(name_or_folder)
     if settings.get("model_type") != "gpt2":
         raise ModelError(f"{name_or_folder} is a model of type {settings.get('model_type')!r}. Pentad loads 'gpt2'.")
+    config, weights = Config.of(settings), GPT2._renamed(files.read_weights(name_or_folder))
+    head, table = weights.get("lm_head.weight"), weights.get("transformer.wte.weight")
+    if head is not None and table is not None and not np.array_equal(head, table):
+        config = dataclasses.replace(config, tie_word_embeddings=False)  # As in `transformers`, the file wins.
     with init.skipped():
-        model = GPT2(Config.of(settings), device)
+        model = GPT2(config, device)
     try:
-        model.load_state_dict(model._renamed(files.read_weights(name_or_folder)))
-    except (ArgumentError, ShapeError) as error:
+        model.load_state_dict(weights)
+    except (ArgumentError, DTypeError, ShapeError) as error:
         raise ModelError(f"The weights of {name_or_folder} do not match its config.json. {error}") from None
     return model.eval()

@@ -3,14 +3,12 @@
 from collections.abc import Iterable, Iterator
 from typing import Any, Self
 
-from pentad.errors import ArgumentError
+from pentad.errors import ArgumentError, IndexingError
 from pentad.nn.module import Module
 
 
-class ModuleList(Module):
-    """A list of modules."""
-
-    def __init__(self, modules: Iterable[Module] = ()) -> None:
+class _Ordered(Module):
+    def __init__(self, modules: Iterable[Module]) -> None:
         for module in modules:
             self.append(module)
 
@@ -23,32 +21,47 @@ class ModuleList(Module):
     def __getitem__(self, index: int | slice) -> Any:
         if isinstance(index, slice):
             return self._of(list(self)[index])
-        return getattr(self, str(range(len(self))[index]))
+        return getattr(self, str(self._position(index)))
 
     def __setitem__(self, index: int, module: Module) -> None:
-        self._put(range(len(self))[index], module)
+        self._put(self._position(index), module)
 
     def append(self, module: Module) -> Self:
         """Adds a module at the end."""
         self._put(len(self), module)
         return self
 
+    def _position(self, index: int) -> int:
+        if not hasattr(index, "__index__") or not -len(self) <= index < len(self):
+            raise IndexingError(f"This {type(self).__name__} of {len(self)} modules has no index {index!r}.")
+        return int(index) % len(self)
+
     def _put(self, position: int, module: Module) -> None:
         if not isinstance(module, Module):
             raise ArgumentError(f"{type(self).__name__} holds modules, not {module!r}.")
         setattr(self, str(position), module)
 
-    def _of(self, modules: list[Module]) -> "ModuleList":
+    def _of(self, modules: list[Module]) -> Module:
+        raise NotImplementedError
+
+
+class ModuleList(_Ordered):
+    """A list of modules."""
+
+    def __init__(self, modules: Iterable[Module] | None = None) -> None:
+        super().__init__(() if modules is None else modules)
+
+    def _of(self, modules: list[Module]) -> Module:
         return ModuleList(modules)
 
 
-class Sequential(ModuleList):
+class Sequential(_Ordered):
     """Applies modules one after another."""
 
     def __init__(self, *modules: Module) -> None:
         super().__init__(modules)
 
-    def _of(self, modules: list[Module]) -> ModuleList:
+    def _of(self, modules: list[Module]) -> Module:
         return Sequential(*modules)
 
     def forward(self, input: Any) -> Any:

@@ -35,6 +35,7 @@ def _parameter(draw: Callable[..., Tensor], shape: Shape, device: DeviceLike, dt
 
 def uniform(shape: Shape, fan_in: int, device: DeviceLike, dtype: DType | None) -> Parameter:
     """Within ±1/√fan_in."""
+    checked_shape("A layer", shape)
     bound = 1 / math.sqrt(max(fan_in, 1))
     return _parameter(lambda *a, **k: (2 * random.uniform(*a, **k) - 1) * bound, shape, device, dtype)
 

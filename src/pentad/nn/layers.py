@@ -1,6 +1,7 @@
 """The layers. Each keeps its settings and weights, and leaves the work to `functional`."""
 
 import math
+import numbers
 from collections.abc import Sequence
 
 from pentad.errors import ArgumentError, ShapeError
@@ -13,6 +14,12 @@ from pentad.nn.module import Module
 from pentad.tensor.creation import DeviceLike, ones, zeros
 from pentad.tensor.functions import reshape
 from pentad.tensor.handle import Tensor
+
+
+def _fraction(layer: str, name: str, value: float) -> float:
+    if not isinstance(value, numbers.Real) or not 0 <= value <= 1:
+        raise ArgumentError(f"{layer}: {name} is a number from 0 to 1, not {value!r}.")
+    return float(value)
 
 
 class Linear(Module):
@@ -56,7 +63,9 @@ class Conv2d(Module):
             raise ArgumentError(f"{groups} groups do not divide {in_channels} and {out_channels} channels.")
         self.in_channels, self.out_channels, self.groups = in_channels, out_channels, groups
         self.kernel_size = for_each_axis("Conv2d", "kernel_size", kernel_size, 2, 1)
-        self.stride, self.padding, self.dilation = stride, padding, dilation
+        self.stride = for_each_axis("Conv2d", "stride", stride, 2, 1)
+        self.padding = for_each_axis("Conv2d", "padding", padding, 2, 0)
+        self.dilation = for_each_axis("Conv2d", "dilation", dilation, 2, 1)
         shape = (out_channels, in_channels // groups, *self.kernel_size)
         self.weight = init.uniform(shape, math.prod(shape[1:]), device, dtype)
         self.bias = init.uniform(shape[:1], math.prod(shape[1:]), device, dtype) if bias else None
@@ -71,7 +80,8 @@ class MaxPool2d(Module):
     def __init__(
         self, kernel_size: Sizes, stride: Sizes | None = None, padding: Sizes = 0, dilation: Sizes = 1
     ) -> None:
-        self.kernel_size, self.stride, self.padding, self.dilation = kernel_size, stride, padding, dilation
+        self.kernel_size, self.padding, self.dilation = kernel_size, padding, dilation
+        self.stride = kernel_size if stride is None else stride
 
     def forward(self, input: Tensor) -> Tensor:
         return functional.max_pool2d(input, self.kernel_size, self.stride, self.padding, self.dilation)
@@ -81,7 +91,8 @@ class AvgPool2d(Module):
     """Each window's mean."""
 
     def __init__(self, kernel_size: Sizes, stride: Sizes | None = None, padding: Sizes = 0) -> None:
-        self.kernel_size, self.stride, self.padding = kernel_size, stride, padding
+        self.kernel_size, self.padding = kernel_size, padding
+        self.stride = kernel_size if stride is None else stride
 
     def forward(self, input: Tensor) -> Tensor:
         return functional.avg_pool2d(input, self.kernel_size, self.stride, self.padding)
@@ -144,7 +155,7 @@ class BatchNorm2d(Module):
         device: DeviceLike = None,
         dtype: DType | None = None,
     ) -> None:
-        self.num_features, self.eps, self.momentum = num_features, eps, momentum
+        self.num_features, self.eps, self.momentum = num_features, eps, _fraction("BatchNorm2d", "momentum", momentum)
         self.weight = init.constant((num_features,), 1.0, device, dtype) if affine else None
         self.bias = init.constant((num_features,), 0.0, device, dtype) if affine else None
         self.register_buffer("running_mean", zeros(num_features, dtype=dtype, device=device))
@@ -165,7 +176,7 @@ class Dropout(Module):
     """In training, zeroes each element with probability `p`."""
 
     def __init__(self, p: float = 0.5) -> None:
-        self.p = p
+        self.p = _fraction("Dropout", "p", p)
 
     def forward(self, input: Tensor) -> Tensor:
         return functional.dropout(input, self.p, self.training)
@@ -195,6 +206,8 @@ class Flatten(Module):
         self.start_dim, self.end_dim = start_dim, end_dim
 
     def forward(self, input: Tensor) -> Tensor:
-        shape = input.shape
+        shape = input.shape or (1,)
         start, end = (resolve_axis("Flatten", axis, shape) for axis in (self.start_dim, self.end_dim))
+        if start > end:
+            raise ShapeError(f"Flatten: axis {self.start_dim} comes after axis {self.end_dim} of the shape {shape}.")
         return reshape(input, (*shape[:start], math.prod(shape[start : end + 1]), *shape[end + 1 :]))

@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from contextvars import ContextVar
 from typing import Any, Self
 
-from pentad.errors import ArgumentError, ShapeError, TraceError
-from pentad.ir.types import DType
+from pentad.errors import ArgumentError, DTypeError, ShapeError, TraceError
+from pentad.ir.types import DType, as_dtype
 from pentad.targets import get_device
 from pentad.tensor.creation import DeviceLike, asarray
 from pentad.tensor.handle import Tensor
 from pentad.tensor.trace import Traced, active
 from pentad.tensor.watch import Watched
+
+# The modules whose `train` is under way, since a layer may refer back to its owner.
+_switching = ContextVar[tuple[int, ...]]("switching", default=())
 
 
 class _Switch(Watched):
@@ -35,6 +39,8 @@ class Parameter(Tensor):
 
     @requires_grad.setter
     def requires_grad(self, value: bool) -> None:
+        if value and not self.dtype.is_float:
+            raise DTypeError(f"Only floats can be trained, not {self.dtype}. Pass requires_grad=False, or convert it.")
         self._trains.on = bool(value)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Parameter:
@@ -47,8 +53,16 @@ class Module(Watched):
     Lists, tuples and dictionaries of them count too, under their indices or keys.
     """
 
-    training: bool = True
+    training: bool
     _buffers: tuple[str, ...] = ()
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        self = super().__new__(cls)
+        self.training = True  # Here, so that a subclass need not call __init__.
+        return self
+
+    def __init__(self) -> None:
+        super().__init__()
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         raise NotImplementedError(f"{type(self).__name__} has no forward method.")
@@ -60,7 +74,7 @@ class Module(Watched):
         old = vars(self).get(name)
         if old is value and name in vars(self):
             return  # As after `self.count += 1`, which has already changed the tensor.
-        if isinstance(old, Parameter) and isinstance(value, Tensor) and not isinstance(value, Parameter):
+        if isinstance(old, Parameter) and not isinstance(value, Parameter | None):
             raise ArgumentError(f"`{name}` is a parameter. Write {name}[...] = value, or assign a Parameter.")
         is_traced = isinstance(value, Tensor) and isinstance(value._data, Traced)
         if is_traced and active.trace and active.trace.compiling and isinstance(old, Tensor):
@@ -69,8 +83,8 @@ class Module(Watched):
 
     def register_buffer(self, name: str, tensor: Tensor | None) -> None:
         """Keeps a tensor that is saved with the parameters but not trained, such as a running mean."""
-        self._buffers = (*self._buffers, name)
         setattr(self, name, None if tensor is None else asarray(tensor))
+        self._buffers = (*self._buffers, name)
 
     def _members(self) -> Iterator[tuple[str, Any]]:
         def expand(name: str, value: Any) -> Iterator[tuple[str, Any]]:
@@ -125,12 +139,12 @@ class Module(Watched):
 
         A tied parameter may be given under any of its names.
         """
+        if not isinstance(state_dict, Mapping):
+            raise ArgumentError(f"load_state_dict takes a dictionary of tensors, not {type(state_dict).__name__}.")
         own = {name: member for name, member in self._walk() if isinstance(member, Tensor)}
         given = {id(own[name]) for name in state_dict if name in own}
-        missing, unknown = (
-            [name for name in own if id(own[name]) not in given],
-            sorted(state_dict.keys() - own.keys()),
-        )
+        missing = [name for name in own if id(own[name]) not in given]
+        unknown = [str(name) for name in state_dict if name not in own]
         if missing or unknown:
             faults = [
                 f"{what}: {_some(names)}" for what, names in (("Missing", missing), ("Unknown", unknown)) if names
@@ -138,7 +152,10 @@ class Module(Watched):
             raise ArgumentError(f"The state does not fit {type(self).__name__}. {'. '.join(faults)}.")
         new = {}
         for name, value in state_dict.items():
-            new[name] = asarray(value, dtype=own[name].dtype, device=own[name].device)
+            try:
+                new[name] = asarray(value, dtype=own[name].dtype, device=own[name].device)
+            except (ArgumentError, DTypeError) as error:
+                raise type(error)(f"`{name}` cannot be loaded. {error}") from None
             if new[name].shape != own[name].shape:
                 raise ShapeError(f"`{name}` has the shape {own[name].shape}, but the state's has {new[name].shape}.")
         for name, value in new.items():
@@ -146,8 +163,16 @@ class Module(Watched):
 
     def train(self, mode: bool = True) -> Self:
         """Switches dropout and batch statistics on, here and in every module inside."""
-        for module in self.modules():
-            module.training = mode
+        if not isinstance(mode, bool):
+            raise ArgumentError(f"train takes True or False, not {type(mode).__name__}.")
+        self.training = mode
+        token = _switching.set((*_switching.get(), id(self)))
+        try:
+            for _, member in self._members():
+                if isinstance(member, Module) and id(member) not in _switching.get():
+                    member.train(mode)  # A subclass may have its own, as to keep a batch norm frozen.
+        finally:
+            _switching.reset(token)
         return self
 
     def eval(self) -> Self:
@@ -155,9 +180,9 @@ class Module(Watched):
         return self.train(False)
 
     def requires_grad_(self, requires_grad: bool = True) -> Self:
-        """Freezes or thaws every parameter."""
+        """Freezes or thaws every parameter that is a float."""
         for parameter in self.parameters():
-            parameter.requires_grad = requires_grad
+            parameter.requires_grad = requires_grad and parameter.dtype.is_float
         return self
 
     def to(self, device: DeviceLike | DType = None, dtype: DType | None = None) -> Self:
@@ -166,7 +191,9 @@ class Module(Watched):
             device, dtype = None, device
         if active.trace:
             raise TraceError("A module cannot be moved or converted under `jit` or `grad`. Do it before the call.")
-        device = device and get_device(device)
+        if dtype is not None and not as_dtype(dtype).is_float:
+            raise DTypeError(f"A module converts to a float dtype, not to {as_dtype(dtype)}.")
+        device = None if device is None else get_device(device)
         for tensor in self._distinct(Tensor).values():
             tensor._data = asarray(tensor, dtype=dtype if tensor.dtype.is_float else None, device=device)._data
         return self

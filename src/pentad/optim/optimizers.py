@@ -1,6 +1,7 @@
 """The optimizers. Their learning rates, moments and step counts are tensors, so `jit` compiles a step once."""
 
 import math
+import numbers
 from collections.abc import Mapping
 
 from pentad.errors import ArgumentError, ShapeError, TraceError
@@ -10,12 +11,12 @@ from pentad.runtime.device import Device
 from pentad.tensor.creation import asarray, astype, zeros
 from pentad.tensor.functions import expm1, sqrt
 from pentad.tensor.handle import Tensor
-from pentad.tensor.trace import active, tracing
+from pentad.tensor.trace import active, different_devices, tracing
 from pentad.tensor.watch import Watched
 
 
 def _within(name: str, value: float, below: float = math.inf) -> float:
-    if not isinstance(value, int | float) or not 0 <= value < below:
+    if not isinstance(value, numbers.Real) or not 0 <= value < below:
         raise ArgumentError(f"{name} must be a number in [0, {below}), not {value!r}.")
     return float(value)
 
@@ -43,11 +44,14 @@ class _States:
         # Moments of 16-bit weights are kept in float32, where their squares do not vanish.
         dtype, device = float64 if scalar else accumulator(parameter.dtype), parameter.device
         state = self._found.get((parameter, name))
-        if state is None or state.dtype is not dtype or state.device is not device:
-            with tracing(None):
-                start = zeros(() if scalar else parameter.shape, dtype=dtype, device=device) if state is None else state
-                self._found[parameter, name] = asarray(start, dtype=dtype, device=device)
-        return self._found[parameter, name]
+        with tracing(None):
+            if state is None:
+                state = zeros(() if scalar else parameter.shape, dtype=dtype, device=device)
+                self._found[parameter, name] = state
+            elif state.dtype is not dtype or state.device is not device:
+                # The model was moved. The handle stays, because compiled steps hold it.
+                state._data = asarray(state, dtype=dtype, device=device)._data
+        return state
 
 
 class Optimizer(Watched):
@@ -75,13 +79,17 @@ class Optimizer(Watched):
             tensor[...] = self._rate.value
 
     def update(self, gradients: Mapping[str, Tensor]) -> None:
-        """Takes one step, for the parameters that `gradients` names and that are not frozen."""
+        """Takes one step, for the parameters that `gradients` names and that are not frozen. It checks all first."""
         if not isinstance(gradients, Mapping):
             raise ArgumentError(f"update takes the dictionary that grad returns, not {type(gradients).__name__}.")
         parameters = dict(self._model.named_parameters())
         for name, gradient in gradients.items():
             if name not in parameters:
                 raise ArgumentError(f"There is a gradient for `{name}`, which is not a parameter of this model.")
+            if not isinstance(gradient, Tensor):
+                raise ArgumentError(f"The gradient for `{name}` is {type(gradient).__name__}, and not a tensor.")
+            if gradient.device is not parameters[name].device:
+                raise different_devices(parameters[name].device, gradient.device)
             if gradient.shape != parameters[name].shape:
                 raise ShapeError(f"`{name}` has the shape {parameters[name].shape}, but its gradient {gradient.shape}.")
         for name, gradient in gradients.items():
@@ -100,10 +108,7 @@ class SGD(Optimizer):
 
     def __init__(self, model: Module, lr: float = 1e-3, momentum: float = 0.0, *, weight_decay: float = 0.0) -> None:
         super().__init__(model, lr)
-        self.momentum, self.weight_decay = (
-            _within("momentum", momentum),
-            _within("weight_decay", weight_decay),
-        )
+        self.momentum, self.weight_decay = _within("momentum", momentum), _within("weight_decay", weight_decay)
 
     def _next(self, parameter: Parameter, weights: Tensor, gradient: Tensor, rate: Tensor) -> Tensor:
         if self.weight_decay:
@@ -126,6 +131,8 @@ class AdamW(Optimizer):
         weight_decay: float = 1e-2,
     ) -> None:
         super().__init__(model, lr)
+        if not isinstance(betas, tuple | list) or len(betas) != 2:
+            raise ArgumentError(f"betas is a pair of numbers, not {betas!r}.")
         self.betas = _within("betas[0]", betas[0], 1), _within("betas[1]", betas[1], 1)
         self.eps, self.weight_decay = _within("eps", eps), _within("weight_decay", weight_decay)
 
@@ -134,7 +141,7 @@ class AdamW(Optimizer):
         mean, square = self._states.get(parameter, "exp_avg"), self._states.get(parameter, "exp_avg_sq")
         step += 1
         mean += (1 - self.betas[0]) * (gradient - mean)
-        square += (1 - self.betas[1]) * (gradient * gradient - square)
+        square[...] = self.betas[1] * square + (1 - self.betas[1]) * gradient * gradient  # No inf - inf, ever.
         # Both moments start at 0, which after t steps leaves them short by a factor of 1 - beta ** t.
         first, second = (-expm1(step * (math.log(beta) if beta else -math.inf)) for beta in self.betas)
         keep, size, scale = (

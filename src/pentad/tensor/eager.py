@@ -56,6 +56,11 @@ def row_major_copy(array: Array) -> Array:
     return compiled(_copy, array.device, (array.form,), ()).run([array])[0]
 
 
+def owned(array: Array) -> Array:
+    """`array`, or a copy if its memory is borrowed: what a tensor is assigned must not change unseen."""
+    return array if array.buffer.pool is not None else row_major_copy(array)
+
+
 def exact_copy(array: Array) -> Array:
     """A dense array in new memory, with the same strides."""
     flat = Form.dense((array.form.view().size,), array.form.dtype)._replace(aligned=array.form.aligned)

@@ -10,6 +10,7 @@ from pentad.errors import ArgumentError, DTypeError, ShapeError
 from pentad.graph.autodiff import gradients
 from pentad.graph.node import Node
 from pentad.graph.views import Alias, full
+from pentad.runtime.device import Device
 from pentad.tensor import eager
 from pentad.tensor.creation import asarray
 from pentad.tensor.handle import Tensor
@@ -27,6 +28,11 @@ def value_and_grad(
     the same structure. A module's is a dictionary by `state_dict` name, with each trainable parameter once. With
     `has_aux`, `fun` returns a pair whose first item is differentiated. Assignments that `fun` makes persist.
     """
+    if not callable(fun):
+        raise ArgumentError(f"grad takes a function, not {type(fun).__name__}.")
+    positions = tuple(argnums) if isinstance(argnums, Sequence) else (argnums,)
+    if not all(isinstance(i, int) for i in positions):
+        raise ArgumentError(f"argnums is an integer or a sequence of them, not {argnums!r}.")
 
     @functools.wraps(fun, updated=())
     def differentiated(*args: Any, **kwargs: Any) -> tuple[Any, Any]:
@@ -62,7 +68,7 @@ def _settle(trace: Trace, result: Any) -> None:
     if trace.device:
         arrays = eager.evaluate(trace.device, [node for _, node in pending], keep=False)
         for (tensor, _), array in zip(pending, arrays, strict=True):
-            tensor._data = array
+            tensor._data = eager.owned(array)
 
 
 class _Marks:
@@ -73,7 +79,7 @@ class _Marks:
         self._by_handle: dict[int, tuple[Tensor, Node, Node]] = {}  # A parameter, its node before, and its mark.
         self._stand_ins: list[tuple[Tensor, Tensor, Node]] = []
 
-    def mark(self, leaf: Any) -> tuple[Any, Any]:
+    def mark(self, leaf: Any, device: Device | None) -> tuple[Any, Any]:
         """What the function is given for a leaf of an argument, and its mark or dictionary of marks."""
         if isinstance(leaf, Watched) and (parameters := leaf._trainable()) is not None:
             return leaf, {name: self._in_place(parameter) for name, parameter in parameters.items()}
@@ -81,7 +87,7 @@ class _Marks:
             return None, None
         if not isinstance(leaf, Tensor | np.ndarray | np.generic | int | float):
             raise DTypeError(f"grad differentiates by tensors and modules, not by {type(leaf).__name__}.")
-        tensor = leaf if isinstance(leaf, Tensor) else asarray(leaf, device=self._trace.device)
+        tensor = leaf if isinstance(leaf, Tensor) else asarray(leaf, device=device or self._trace.device)
         mark = self._new(tensor)
         self._stand_ins.append((tensor, stand_in := Tensor(Traced(self._trace, mark, tensor.device)), mark))
         return stand_in, mark
@@ -93,11 +99,8 @@ class _Marks:
 
     def _in_place(self, parameter: Tensor) -> Node:
         if id(parameter) not in self._by_handle:
-            self._by_handle[id(parameter)] = (
-                parameter,
-                self._trace.read(parameter),
-                (mark := self._new(parameter)),
-            )
+            before, mark = self._trace.read(parameter), self._new(parameter)
+            self._by_handle[id(parameter)] = parameter, before, mark
             self._trace.write(parameter, mark)
         return self._by_handle[id(parameter)][2]
 
@@ -121,17 +124,19 @@ def _differentiate(
     kwargs: Any,
 ) -> tuple[Any, Any]:
     positions = [argnums] if isinstance(argnums, int) else list(argnums)
-    if not all(-len(args) <= i < len(args) for i in positions) or len({i % len(args) for i in positions}) < len(
-        positions
-    ):
+    if not all(-len(args) <= i < len(args) for i in positions):
         raise ArgumentError(f"argnums is {argnums}, but the function was given {len(args)} positional arguments.")
+    if len({i % len(args) for i in positions}) < len(positions):
+        raise ArgumentError(f"argnums is {argnums}, which names one argument twice.")
+    flatten((args, kwargs), given := list[Any]())
+    device = trace.device or next((leaf.device for leaf in given if isinstance(leaf, Tensor)), None)
     marks, wanted = _Marks(trace), []
     try:
         for i in positions:
             leaves: list[Any] = []
             structure = flatten(args[i], leaves)
-            pairs = [marks.mark(leaf) for leaf in leaves]
-            args[i] = unflatten(structure, (given for given, _ in pairs))
+            pairs = [marks.mark(leaf, device) for leaf in leaves]
+            args[i] = unflatten(structure, (leaf for leaf, _ in pairs))
             wanted.append(unflatten(structure, (mark for _, mark in pairs)))
         value = fun(*args, **kwargs)
         output = trace.read(_loss(value, has_aux))

@@ -19,22 +19,22 @@ from pentad.graph import indexing, views
 from pentad.graph.elementwise import astype
 from pentad.graph.node import OPERATORS, Node
 from pentad.graph.operators import Operators
-from pentad.ir.types import DType, Shape, as_dtype, float32, int64
+from pentad.ir.types import DType, Shape, int64
 from pentad.lang.launcher import Call
 from pentad.runtime import dlpack
 from pentad.runtime.array import Array
 from pentad.runtime.device import Device
-from pentad.runtime.view import Form
 from pentad.targets import get_device
-from pentad.tensor import eager, kernels
+from pentad.tensor import eager, host, kernels
 from pentad.tensor.trace import Traced, active, different_devices
+from pentad.tensor.tree import flatten
 
 _NUMBERS = (bool, int, float)
 
 
 def _in_place(name: str) -> Callable[[Tensor, Any], Tensor]:
     def update(self: Tensor, other: Any) -> Tensor:
-        return assign(_updated, (self, other), name)
+        return assign(_updated, _given(self, other), name)
 
     return update
 
@@ -100,7 +100,7 @@ class Tensor(Operators):
     def _operate(self, name: str, *operands: Any) -> Any:
         if name == "pow" and type(exponent := operands[1]) in (int, float) and (type(exponent) is int or exponent == 2):
             return apply(_power, operands[:1], exponent, type(exponent))  # Known, it becomes products.
-        return apply(OPERATORS[name], operands)
+        return apply(OPERATORS[name], _given(*operands))
 
     def __eq__(self, other: Any) -> Tensor:  # type: ignore[override]
         return self._operate("equal", self, other) if _is_operand(other) else NotImplemented
@@ -223,9 +223,13 @@ class Tensor(Operators):
             raise TraceError("A function under `jit` or `grad` runs on one device. Move the tensor before the call.")
         return from_host(self.numpy(), self.dtype, destination)
 
+    def _twin(self) -> Tensor:
+        """Another handle to the very same array."""
+        return Tensor(self._settled())
+
     def __copy__(self) -> Tensor:
         trace = active.trace
-        return Tensor(Traced(trace, trace.read(self), self.device) if trace else self._data)
+        return Tensor(Traced(trace, trace.read(self), self.device) if trace else eager.owned(self._settled()))
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Tensor:
         return self.__copy__()
@@ -264,8 +268,24 @@ def _power(x: Node, exponent: float, kind: type) -> Node:
     return OPERATORS["pow"](x, exponent)
 
 
+def _given(*operands: Any) -> tuple[Any, ...]:
+    """To `apply`, None means an optional operand that was left out. An operator has none."""
+    for x in operands:
+        if x is None:
+            raise DTypeError("Expected a tensor or a number, but got None.")
+    return operands
+
+
 def _is_operand(x: Any) -> bool:
     return isinstance(x, (Tensor, np.ndarray, np.generic, list, tuple, *_NUMBERS))
+
+
+def _slice_bound(bound: Any) -> int | None:
+    if isinstance(bound, Tensor) and active.trace and active.trace.compiling:
+        raise TraceError("Under jit, a tensor cannot bound a slice. Index with an array: x[start + pentad.arange(n)].")
+    if bound is not None and not hasattr(bound, "__index__"):
+        raise IndexingError(f"A slice takes integers, not {bound!r}.")
+    return None if bound is None else operator.index(bound)
 
 
 def _split_key(key: Any, device: Device) -> tuple[Tensor | None, tuple[Any, ...]]:
@@ -277,7 +297,7 @@ def _split_key(key: Any, device: Device) -> tuple[Tensor | None, tuple[Any, ...]
             arrays.append(item if isinstance(item, Tensor) else from_host(item, int64 if empty else None, device))
             basic.append(indexing.ARRAY)
         elif isinstance(item, slice) and item.step != 0:
-            basic.append(tuple(None if n is None else operator.index(n) for n in (item.start, item.stop, item.step)))
+            basic.append(tuple(map(_slice_bound, (item.start, item.stop, item.step))))
         elif item is None or item is Ellipsis:
             basic.append(item)
         elif isinstance(item, int | np.integer) and not isinstance(item, bool):
@@ -293,15 +313,11 @@ def _split_key(key: Any, device: Device) -> tuple[Tensor | None, tuple[Any, ...]
 
 def from_host(data: Any, dtype: DType | None, device: Device) -> Tensor:
     """A tensor with a copy of NumPy or Python data."""
-    try:
-        if dtype is None and not isinstance(data, np.ndarray | np.generic):
-            inferred = np.asarray(data)
-            dtype = float32 if inferred.dtype == np.float64 and not hasattr(data, "dtype") else as_dtype(inferred.dtype)
-        dtype = dtype or as_dtype(data.dtype)
-        host = np.asarray(data, dtype.numpy, order="C")
-    except (ValueError, OverflowError) as error:
-        raise ArgumentError(f"This cannot become a tensor: {error}") from None
-    return wrap(Array.upload(device, host, Form.dense(host.shape, dtype)))
+    if active.trace and isinstance(data, list | tuple):
+        flatten(data, leaves := list[Any]())
+        if any(isinstance(leaf, Tensor) for leaf in leaves):  # By way of the host, they would lose their gradients.
+            raise TraceError("Under `jit` or `grad`, a list of tensors becomes one tensor with pentad.stack.")
+    return wrap(host.upload(data, dtype, device))
 
 
 def wrap(array: Array) -> Tensor:
@@ -315,7 +331,7 @@ def _normalized(operands: Sequence[Any], device: Device | None) -> list[Any]:
     device = device or next((x.device for x in operands if isinstance(x, Tensor)), None)
     result = []
     for x in operands:
-        if isinstance(x, np.generic) and not isinstance(x, np.str_):
+        if isinstance(x, np.generic) and x.dtype.kind in "biufV":
             x = float(x) if x.dtype.kind in "fV" else x.item()
         elif isinstance(x, np.ndarray | list | tuple):
             x = from_host(x, None, device or get_device())
@@ -372,5 +388,6 @@ def assign(function: Callable[..., Node], operands: Sequence[Any], *options: Any
     held = [x._settled() for x in tensors[1:]]  # In x[::-1] = x, holding the source makes the target copy.
     if executable.overwritten:
         target._make_only_holder()
-    (target._data,) = executable.run([target._settled(), *held], [x for x in others if type(x) in _NUMBERS])
+    (result,) = executable.run([target._settled(), *held], [x for x in others if type(x) in _NUMBERS])
+    target._data = eager.owned(result)
     return target

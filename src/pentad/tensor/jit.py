@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import threading
 import types
@@ -11,14 +12,15 @@ from typing import Any, Generic, ParamSpec, TypeVar
 import numpy as np
 
 from pentad.compiler import Executable
-from pentad.errors import ArgumentError
+from pentad.errors import ArgumentError, TraceError
 from pentad.graph.node import Node
 from pentad.lang.captures import Captures
 from pentad.targets import get_device
+from pentad.tensor import eager
 from pentad.tensor.handle import Tensor, from_host
 from pentad.tensor.trace import Trace, Traced, active, tracing
 from pentad.tensor.tree import flatten, unflatten
-from pentad.tensor.watch import Guard, Watched
+from pentad.tensor.watch import Guard, Snapshot, Watched, methods
 
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
@@ -49,14 +51,15 @@ class _Jitted(Generic[Parameters, Result]):
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
 
+    def __deepcopy__(self, memo: dict[int, Any]) -> _Jitted[Parameters, Result]:
+        return _Jitted(copy.deepcopy(self._function, memo))  # A copied module's method acts on the copy.
+
     def __call__(self, *args: Parameters.args, **kwargs: Parameters.kwargs) -> Result:
+        given: list[Any] = []
+        structure = flatten((args, kwargs), given)
+        leaves = _uploaded(given) if any(isinstance(leaf, np.ndarray) for leaf in given) else given
         if active.trace:
-            return self._function(*args, **kwargs)
-        leaves: list[Any] = []
-        structure = flatten((args, kwargs), leaves)
-        if any(isinstance(leaf, np.ndarray) for leaf in leaves):
-            device = next((leaf.device for leaf in leaves if isinstance(leaf, Tensor)), None) or get_device()
-            leaves = [from_host(leaf, None, device) if isinstance(leaf, np.ndarray) else leaf for leaf in leaves]
+            return self._inline(structure, leaves)
         tensors = list({id(leaf): leaf for leaf in leaves if isinstance(leaf, Tensor)}.values())
         places = {id(tensor): i for i, tensor in enumerate(tensors)}
         key = (structure, *[_describe(leaf, places) for leaf in leaves])
@@ -69,11 +72,25 @@ class _Jitted(Generic[Parameters, Result]):
                     if len(self._traces) >= _MOST_KEYS:
                         del self._traces[next(iter(self._traces))]
                     self._traces[key] = [compiled, *traces][:_MOST_TRACES_A_KEY]
+            if leaves is not given:
+                assigned = {id(tensors[i]) for i in compiled.assigned if i < len(tensors)}
+                if any(new is not old and id(new) in assigned for new, old in zip(leaves, given, strict=True)):
+                    raise TraceError(
+                        "The function writes to an argument that is a NumPy array, of which jit has only a copy. "
+                        "Pass a tensor from pentad.asarray."
+                    )
             return compiled.run(tensors)
+
+    def _inline(self, structure: Any, leaves: Sequence[Any]) -> Any:
+        """Inside another trace, the function's ops join that one's. Its results are new handles there too."""
+        args, kwargs = unflatten(structure, iter(leaves))
+        results: list[Any] = []
+        shape = flatten(self._function(*args, **kwargs), results)
+        return unflatten(shape, (x.__copy__() if isinstance(x, Tensor) else x for x in results))
 
     def _trace(self, structure: Any, leaves: Sequence[Any], tensors: Sequence[Tensor]) -> _Compiled:
         trace = Trace(compiling=True)
-        reached = Captures([self._function, *leaves], lambda x: isinstance(x, Tensor | Watched))
+        reached = [Captures([self._function, *leaves], _is_state)]
         with tracing(trace):
             # The function gets stand-ins, since it may also capture an argument, and be given another next time.
             stand_ins = {id(tensor): trace.stand_in(tensor) for tensor in tensors}
@@ -81,8 +98,22 @@ class _Jitted(Generic[Parameters, Result]):
             results: list[Any] = []
             shape = flatten(self._function(*args, **kwargs), results)
             outputs = [trace.read(x) for x in results if isinstance(x, Tensor)]
+        # A module that the function made is followed from here on, in case it was kept.
+        trace.watched |= {key: Snapshot(made) for key, made in trace.made.items()}
+        reached.append(Captures(methods(trace.watched.values()), _is_state))
         template = [_TENSOR if isinstance(x, Tensor) else x for x in results]
         return _Compiled(trace, len(tensors), outputs, (shape, template), reached)
+
+
+def _is_state(x: Any) -> bool:
+    return isinstance(x, Tensor | Watched)
+
+
+def _uploaded(leaves: Sequence[Any]) -> list[Any]:
+    """NumPy arrays join the tensors beside them on their device."""
+    device = next((leaf.device for leaf in leaves if isinstance(leaf, Tensor)), None)
+    device = device or (active.trace and active.trace.device) or get_device()
+    return [from_host(leaf, None, device) if isinstance(leaf, np.ndarray) else leaf for leaf in leaves]
 
 
 def _describe(leaf: Any, places: dict[int, int]) -> Any:
@@ -107,7 +138,7 @@ class _Compiled:
         arguments: int,
         outputs: list[Node],
         result: tuple[Any, list[Any]],
-        reached: Captures,
+        reached: Sequence[Captures],
     ) -> None:
         entries = list({id(entry): entry for entry in trace.captured.values()}.values())
         self.guard, self._reached, self._result = Guard(trace.watched.values()), reached, result
@@ -115,15 +146,15 @@ class _Compiled:
         self._captured_ids = set(map(id, self._captured))
         # Where an argument was also captured, the trace holds only while that argument is the same tensor.
         self._pinned = {i: entry.also for i, entry in enumerate(entries[:arguments]) if entry.also is not None}
-        self._assigned = [i for i, entry in enumerate(entries) if entry.latest is not entry.first]
+        self.assigned = [i for i, entry in enumerate(entries) if entry.latest is not entry.first]
         forms = [entry.handle._settled().form for entry in entries]
         self._forms, self._device = forms[arguments:], trace.device or get_device()
         self._executable = Executable(
             self._device,
             [entry.first for entry in entries],
             forms,
-            [*(entries[i].latest for i in self._assigned), *outputs],
-            list(enumerate(self._assigned)),
+            [*(entries[i].latest for i in self.assigned), *outputs],
+            list(enumerate(self.assigned)),
         )
         # What the trace held would count as a second holder of the arguments, and make every write copy.
         trace.captured.clear()
@@ -133,11 +164,11 @@ class _Compiled:
     def suits(self, arguments: Sequence[Tensor]) -> bool:
         return (
             self.guard.holds()
-            and self._reached.current()
+            and all(captures.current() for captures in self._reached)
             and [tensor._data.form for tensor in self._captured] == self._forms
             and all(tensor._data.device is self._device for tensor in self._captured)
             and all(arguments[i] is tensor for i, tensor in self._pinned.items())
-            and not (self._assigned and self._captured_ids.intersection(map(id, arguments)))
+            and not (self.assigned and self._captured_ids.intersection(map(id, arguments)))
         )
 
     def run(self, arguments: Sequence[Tensor]) -> Any:
@@ -145,7 +176,7 @@ class _Compiled:
         for i in self._executable.overwritten:
             tensors[i]._make_only_holder()
         arrays = iter(self._executable.run([tensor._settled() for tensor in tensors]))
-        for i in self._assigned:
-            tensors[i]._data = next(arrays)
+        for i in self.assigned:
+            tensors[i]._data = eager.owned(next(arrays))
         shape, template = self._result
         return unflatten(shape, (Tensor(next(arrays)) if x is _TENSOR else x for x in template))

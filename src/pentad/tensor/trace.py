@@ -68,7 +68,8 @@ class Trace:
         self.compiling = compiling
         self.device: Device | None = None
         self.captured: dict[int, Captured] = {}
-        self.watched: dict[int, Any] = {}
+        self.watched: dict[int, Any] = {}  # Snapshots of the modules and optimizers that the function touched.
+        self.made: dict[int, Any] = {}  # Those that it made.
         self._stand_ins: dict[int, Tensor] = {}  # By the argument's id.
 
     def use(self, device: Device) -> Device:
@@ -94,8 +95,7 @@ class Trace:
 
     def stand_in(self, argument: Tensor) -> Tensor:
         """A new handle for an argument. It and the argument are one tensor to this trace."""
-        with tracing(None):
-            handle = self._stand_ins[id(argument)] = argument.__copy__()
+        handle = self._stand_ins[id(argument)] = argument._twin()
         self.read(handle)
         return handle
 

@@ -1,5 +1,6 @@
 """Takes nested tuples, lists and dictionaries apart into leaves, and puts them together again."""
 
+from collections import OrderedDict
 from collections.abc import Iterator
 from typing import Any
 
@@ -11,7 +12,8 @@ def flatten(tree: Any, leaves: list[Any]) -> Structure:
     if isinstance(tree, tuple | list):
         return type(tree), None, tuple([flatten(item, leaves) for item in tree])
     if isinstance(tree, dict):
-        return dict, tuple(tree), tuple([flatten(item, leaves) for item in tree.values()])
+        kind = OrderedDict if isinstance(tree, OrderedDict) else dict
+        return kind, tuple(tree), tuple([flatten(item, leaves) for item in tree.values()])
     leaves.append(tree)
     return None
 
@@ -22,5 +24,5 @@ def unflatten(structure: Structure, leaves: Iterator[Any]) -> Any:
     kind, keys, children = structure
     items = [unflatten(child, leaves) for child in children]
     if keys is not None:
-        return dict(zip(keys, items, strict=True))
+        return kind(zip(keys, items, strict=True))
     return kind(*items) if hasattr(kind, "_fields") else kind(items)

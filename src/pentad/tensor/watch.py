@@ -4,8 +4,9 @@ A compiled function is used again only while they are the same, so `eval()`, fre
 again, and going back to `train()` finds the first trace.
 """
 
-from collections.abc import Iterable
-from typing import Any, ClassVar
+from collections.abc import Iterable, Iterator
+from types import FunctionType
+from typing import Any, ClassVar, Self
 
 from pentad.tensor.handle import Tensor
 from pentad.tensor.trace import active
@@ -14,9 +15,15 @@ from pentad.tensor.trace import active
 class Watched:
     _changes: ClassVar[list[int]] = [0]  # Counts writes to every watched object, so that most calls check nothing.
 
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        self = super().__new__(cls)
+        if active.trace:  # Setting up a module that the traced function makes is no change to follow.
+            active.trace.made[id(self)] = self
+        return self
+
     def __getattribute__(self, name: str) -> Any:
         trace = active.trace
-        if trace is not None and trace.compiling and id(self) not in trace.watched:
+        if trace is not None and trace.compiling and id(self) not in trace.watched and id(self) not in trace.made:
             trace.watched[id(self)] = Snapshot(self)
         return object.__getattribute__(self, name)
 
@@ -45,13 +52,28 @@ def _items(container: Any) -> tuple[Any, ...]:
     return (*container, *container.values()) if isinstance(container, dict) else tuple(container)
 
 
+def _containers(values: Iterable[Any], seen: set[int]) -> Iterator[Any]:
+    """The lists and dictionaries among `values`, at any depth."""
+    for x in values:
+        if isinstance(x, tuple | list | dict) and id(x) not in seen:
+            seen.add(id(x))
+            yield from () if isinstance(x, tuple) else (x,)
+            yield from _containers(_items(x), seen)
+
+
+def methods(snapshots: Iterable["Snapshot"]) -> list[FunctionType]:
+    """Those of the watched objects' classes. They may name global tensors, as the traced function itself may."""
+    classes = {base for snapshot in snapshots for base in type(snapshot.watched).__mro__}
+    return [x for base in classes for x in vars(base).values() if isinstance(x, FunctionType)]
+
+
 class Snapshot:
     def __init__(self, watched: Watched) -> None:
         self.watched = watched
         attributes = object.__getattribute__(watched, "__dict__")
         self.attributes = (attributes, _items(attributes))
         # A list can change without its owner knowing.
-        self.containers = [(x, _items(x)) for x in attributes.values() if isinstance(x, list | dict)]
+        self.containers = [(x, _items(x)) for x in _containers(attributes.values(), set())]
 
 
 class Guard:

@@ -1,0 +1,92 @@
+import numpy as np
+import pytest
+import torch
+
+import pentad as pt
+from support.comparing import check_gradients, check_with_torch, normal
+
+
+def pair(name, *args, **options):
+    libraries = (pt.nn.functional, torch.nn.functional)
+    return [lambda *xs, library=library: getattr(library, name)(*xs, *args, **options) for library in libraries]
+
+
+@pytest.mark.parametrize(
+    ("images", "weights", "options"),
+    [
+        ((2, 3, 7, 11), (5, 3, 3, 3), {"padding": 1}),
+        ((3, 7, 11), (5, 3, 2, 3), {"stride": (3, 2), "padding": [0, 4]}),
+        ((2, 6, 13, 11), (4, 3, 3, 2), {"stride": 2, "dilation": (2, 3), "padding": 2, "groups": 2}),
+        ((2, 5, 7, 7), (5, 1, 3, 3), {"groups": 5}),
+        ((2, 67, 5, 5), (71, 67, 1, 1), {"stride": 3}),
+        ((1, 1, 1, 1), (1, 1, 3, 3), {"padding": 1}),
+        ((5, 2, 61, 67), (3, 2, 3, 3), {}),
+        ((0, 3, 7, 11), (5, 3, 3, 3), {}),
+    ],
+    ids=str,
+)
+def test_convolution_and_its_gradients(device, rng, images, weights, options):
+    arrays = [normal(rng, shape) for shape in (images, weights, weights[:1])]
+    check_with_torch(*pair("conv2d", **options), *arrays)
+    check_gradients(*pair("conv2d", **options), *arrays)
+
+
+@pytest.mark.parametrize("dtype", [pt.float16, pt.bfloat16, pt.float64], ids=str)
+def test_convolution_in_other_floats(device, rng, dtype):
+    arrays = normal(rng, (2, 19, 7, 7), dtype), normal(rng, (5, 19, 3, 3), dtype)
+    check_with_torch(*pair("conv2d"), *arrays)
+    check_gradients(*pair("conv2d"), *arrays)
+
+
+def test_convolution_of_views(device, rng):
+    ours, theirs = pair("conv2d", padding=1)
+    arrays = normal(rng, (2, 3, 11, 14)), normal(rng, (5, 3, 3, 3))
+    check_with_torch(
+        lambda x, w: ours(x.mT[:, :, ::2], w[..., ::-1]), lambda x, w: theirs(x.mT[:, :, ::2], w.flip(-1)), *arrays
+    )
+
+
+def test_second_derivatives_of_a_convolution_and_pools(device, rng):
+    def network(functional):
+        return lambda x, w: functional.avg_pool2d(functional.max_pool2d(functional.conv2d(x, w) ** 2, 2), 2, 1) ** 2
+
+    arrays = normal(rng, (2, 2, 7, 7), pt.float64), normal(rng, (3, 2, 2, 2), pt.float64)
+    check_gradients(network(pt.nn.functional), network(torch.nn.functional), *arrays, order=2)
+
+
+@pytest.mark.parametrize(
+    ("name", "shape", "arguments"),
+    [
+        ("max_pool2d", (2, 3, 7, 11), (2,)),
+        ("max_pool2d", (3, 7, 11), (3, 2, 1)),
+        ("max_pool2d", (2, 67, 13, 11), ((3, 2), (1, 3), 1, 2)),
+        ("max_pool2d", (0, 3, 7, 11), (2,)),
+        ("avg_pool2d", (2, 3, 7, 11), (2,)),
+        ("avg_pool2d", (3, 7, 11), (3, 2, 1)),
+        ("avg_pool2d", (2, 3, 7, 11), ((7, 11),)),
+        ("avg_pool2d", (2, 3, 7, 11), (1, (2, 3))),
+    ],
+    ids=str,
+)
+def test_pooling_and_its_gradient(device, rng, name, shape, arguments):
+    x = normal(rng, shape) - np.float32(3)  # Negative, so that padding must not count as a maximum of 0.
+    check_with_torch(*pair(name, *arguments), x)
+    check_gradients(*pair(name, *arguments), x)
+
+
+@pytest.mark.parametrize("name", ["max_pool2d", "avg_pool2d"])
+def test_pooling_large_float16_values(device, rng, name):
+    check_with_torch(*pair(name, 3), rng.uniform(3e4, 6e4, (2, 3, 7, 11)).astype(np.float16))
+
+
+def test_max_pooling_chooses_among_ties_infinities_and_nan_as_pytorch(device, rng):
+    x = rng.choice(np.float32([-np.inf, 0, 1, np.nan]), (3, 7, 11), p=[0.6, 0.2, 0.15, 0.05])
+    x[0] = -np.inf
+    check_with_torch(*pair("max_pool2d", 3, 2, 1), x)
+    check_gradients(*pair("max_pool2d", 3, 2, 1), x)
+
+
+def test_an_input_that_no_window_covers_leaves_the_weights_gradient_finite(device, rng):
+    x, weight = normal(rng, (1, 1, 7, 7)), normal(rng, (1, 1, 2, 2))
+    x[..., -1], x[..., -1, :] = np.inf, np.nan
+    check_gradients(*pair("conv2d", stride=2), x, weight)

@@ -1,0 +1,88 @@
+import numpy as np
+import pytest
+
+import pentad as pt
+from pentad.errors import IndexingError
+from support.comparing import check, normal
+
+REPEATED = np.array([2, -1, 0, 2, -3])
+KEYS = [
+    *(-1, (1, 2, 3), (), ..., (..., None, -2), np.s_[::-1], np.s_[1:, ::-2, 1:100:3], np.s_[2:1], np.s_[-9:9:-1]),
+    *(REPEATED, [], np.array(1), np.s_[:, REPEATED], np.s_[::-1, 1:, REPEATED[:4].reshape(2, 2)]),
+    *(np.s_[1, REPEATED], np.s_[1, :, REPEATED], np.s_[:, REPEATED, None, 2], np.s_[:, 1, ..., REPEATED]),
+]
+
+
+def assigned(x, key, value):
+    x[key] = value
+    return x
+
+
+@pytest.mark.parametrize("key", KEYS, ids=str)
+def test_reading_follows_numpy(device, rng, key):
+    x = normal(rng, (3, 5, 7))
+    check(lambda x: x[key], x[key], x, dtype=pt.float32)
+
+
+@pytest.mark.parametrize("key", KEYS, ids=str)
+def test_assigning_follows_numpy_and_the_last_write_stays(device, rng, key):
+    x = normal(rng, (3, 5, 7))
+    value = normal(rng, x[key].shape)
+    check(lambda x, value: assigned(x, key, value), assigned(x.copy(), key, value), x, value)
+
+
+@pytest.mark.parametrize("key", [np.s_[1:], [2, 0]], ids=str)
+@pytest.mark.parametrize("value", [2.75, [1, 2], np.float64([[[1.5], [-2.5]]])], ids=["number", "list", "array"])
+def test_an_assigned_value_is_broadcast_and_converted(device, key, value):
+    x = np.zeros((3, 2), np.int32)
+    check(lambda x: assigned(x, key, value), assigned(x.copy(), key, value), x, dtype=pt.int32)
+
+
+@pytest.mark.parametrize("size", [4, 10**6])
+@pytest.mark.parametrize(
+    ("to", "source"), [(np.s_[1:], np.s_[:-1]), (np.s_[:-1], np.s_[1:]), (np.s_[::-1], ...)], ids=str
+)
+def test_an_assignment_reads_before_it_writes(device, size, to, source):
+    x = np.arange(size, dtype=np.float32)
+    check(lambda x: pt.astype(assigned(x, to, x[source]), pt.int32), assigned(x.copy(), to, x[source].copy()), x)
+
+
+def test_a_tensor_can_index_its_own_assignment(device, rng):
+    x = rng.permutation(1009)
+    check(lambda x: assigned(x, x, pt.arange(1009)), np.argsort(x), x)
+
+
+@pytest.mark.parametrize(("rows", "columns", "count"), [(5003, 1, 10007), (11, 1543, 301), (3, 0, 2)])
+def test_many_repeated_rows(device, rng, rows, columns, count):
+    x, picks, new = normal(rng, (rows, columns)), rng.integers(-rows, rows, count), normal(rng, (count, columns))
+    check(lambda x, picks: x[picks], x[picks], x, picks)
+    check(assigned, assigned(x.copy(), picks, new), x, picks, new)
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8, np.int32, np.uint64])
+def test_narrow_and_unsigned_indices(device, dtype):
+    x, picks = np.arange(300) % 3 == 0, np.array([0, 127, 200 if dtype(1).dtype.kind == "u" else -102], dtype)
+    check(pt.take, x[picks], x, picks, dtype=pt.bool)
+
+
+@pytest.mark.parametrize(("shape", "axis"), [((3, 5, 2), -1), ((4, 1, 7), 0), ((1, 9, 7), 1), ((3, 0, 7), 1)], ids=str)
+def test_take_along_axis(device, rng, shape, axis):
+    x, picks = normal(rng, (3, 5, 7)), rng.integers(-3, 3, shape)
+    check(lambda x, picks: pt.take_along_axis(x, picks, axis=axis), np.take_along_axis(x, picks, axis), x, picks)
+    check(lambda x, picks: pt.take(x, picks, axis=axis), np.take(x, picks, axis), x, picks)
+
+
+@pytest.mark.parametrize("wrap", [lambda function: function, pt.jit], ids=["eager", "jit"])
+@pytest.mark.parametrize("bad", [3, -4, 2**32, -(2**63), np.uint64(2**64 - 1), np.int32(-(2**31))], ids=str)
+def test_an_index_out_of_range_raises_and_changes_nothing(device, wrap, bad):
+    x, picks = pt.asarray([10.0, 20, 30]), pt.asarray(np.array([0, bad], type(bad)))
+    with pytest.raises(IndexingError, match="out of range"):
+        wrap(pt.take)(x, picks).numpy()
+    with pytest.raises(IndexingError, match="out of range"):
+        wrap(assigned)(x, picks, 0).numpy()
+    assert x.numpy().tolist() == [10, 20, 30]
+
+
+def test_an_empty_axis_has_no_index(device):
+    with pytest.raises(IndexingError, match="out of range"):
+        pt.asarray(np.zeros((0, 3), np.float32))[[0]].numpy()

@@ -1,0 +1,212 @@
+"""The optimizers against PyTorch's, and whole training steps under `jit`."""
+
+import numpy as np
+import pytest
+import torch
+from numpy.testing import assert_allclose, assert_array_equal
+
+import pentad as pt
+from pentad import nn, optim
+from pentad.errors import ArgumentError, IndexingError, ShapeError, TraceError
+from pentad.runtime import cache
+
+SETTINGS = [
+    ("SGD", {}),
+    ("SGD", {"lr": 0.1, "momentum": 0.9, "weight_decay": 0.05}),
+    ("AdamW", {}),
+    ("AdamW", {"lr": 0.05, "betas": (0.5, 0.9), "eps": 0.1, "weight_decay": 0.3}),
+    ("AdamW", {"betas": (0.0, 0.0), "weight_decay": 0}),
+]
+
+
+def twins(build, dtype=torch.float64):
+    torch.manual_seed(0)
+    ours, theirs = build(nn), build(torch.nn)
+    ours.load_state_dict(theirs.state_dict())
+    return ours, theirs.to(dtype)
+
+
+def step_both(update, peer, model, gradients):
+    """`model` is PyTorch's. A parameter without a gradient takes no step."""
+    update({name: pt.asarray(g) for name, g in gradients.items()})
+    for name, parameter in model.named_parameters():
+        parameter.grad = torch.tensor(gradients[name], dtype=parameter.dtype) if name in gradients else None
+    peer.step()
+
+
+def random_gradients(rng, model):
+    return {name: rng.standard_normal(p.shape, np.float32) for name, p in model.named_parameters()}
+
+
+def assert_same_state(ours, theirs, atol=1e-6):
+    for name, expected in theirs.state_dict().items():
+        assert_allclose(ours.state_dict()[name], expected, rtol=1e-6, atol=atol, err_msg=name)
+
+
+def on_host(model):
+    return {name: x.numpy() for name, x in model.state_dict().items()}
+
+
+@pytest.mark.parametrize("compiled", [False, True], ids=["eager", "jit"])
+@pytest.mark.parametrize("name, settings", SETTINGS)
+def test_steps_match_pytorch_through_new_rates_and_freezing(device, rng, name, settings, compiled):
+    ours, theirs = twins(lambda nn: nn.Linear(5, 3))
+    opt, peer = getattr(optim, name)(ours, **settings), getattr(torch.optim, name)(theirs.parameters(), **settings)
+    update = pt.jit(opt.update) if compiled else opt.update
+    for number in range(8):
+        gradients = random_gradients(rng, ours)
+        if number == 5:
+            opt.lr = peer.param_groups[0]["lr"] = 0.25
+        ours.bias.requires_grad = number not in (0, 3)
+        update({name: pt.asarray(g) for name, g in gradients.items()})
+        for key, parameter in theirs.named_parameters():
+            frozen = key == "bias" and not ours.bias.requires_grad
+            parameter.grad = None if frozen else torch.tensor(gradients[key]).double()
+        peer.step()
+        assert_same_state(ours, theirs)
+
+
+def test_a_gradient_whose_square_overflows_gives_no_nan(device):
+    ours, theirs = twins(lambda nn: nn.Linear(3, 1, bias=False), torch.float32)
+    opt, peer = optim.AdamW(ours), torch.optim.AdamW(theirs.parameters())
+    for _ in range(3):
+        step_both(opt.update, peer, theirs, {"weight": np.array([[1e30, 1e20, 0]], np.float32)})
+    assert_same_state(ours, theirs)
+
+
+@pytest.mark.parametrize("dtype", [pt.float16, pt.bfloat16])
+def test_moments_of_16_bit_weights_do_not_vanish(device, dtype):
+    model = nn.LayerNorm(3, bias=False, dtype=dtype)
+    optim.AdamW(model, lr=0.25, weight_decay=0).update({"weight": pt.full(3, 1e-4, dtype=dtype)})
+    assert model.weight.dtype == dtype
+    assert_array_equal(model.weight.numpy().astype(np.float32), [0.75] * 3)
+
+
+def test_a_compiled_step_keeps_its_moments_when_the_model_is_converted_and_back(device, rng):
+    ours, theirs = twins(lambda nn: nn.Linear(5, 3))
+    opt, peer = optim.AdamW(ours, lr=0.1), torch.optim.AdamW(theirs.parameters(), lr=0.1)
+    update = pt.jit(opt.update)
+    for dtype in (pt.float32, pt.float64, pt.float32, pt.float64):
+        ours.to(dtype)
+        step_both(update, peer, theirs, random_gradients(rng, ours))
+    assert_same_state(ours, theirs)
+
+
+def test_a_compiled_step_trains_a_replaced_layer_from_fresh_moments(device):
+    model = nn.Sequential(nn.LayerNorm(1))
+    opt = optim.SGD(model, lr=1, momentum=0.5)
+    step = pt.jit(lambda: opt.update(pt.grad(lambda m: pt.sum(m[0].bias))(model)))
+    old = model[0]
+    step(), step()
+    model[0] = nn.LayerNorm(1)
+    step()
+    assert (float(old.bias), float(model[0].bias)) == (-2.5, -1)
+
+
+@pytest.mark.parametrize(
+    "bad, error, message",
+    [
+        ({"other": np.ones(1)}, ArgumentError, "`other`"),
+        ({"bias": np.ones(1)}, ShapeError, r"`bias`.*\(3,\)"),
+        ({"bias": None}, ArgumentError, "`bias` is NoneType"),
+    ],
+)
+def test_bad_gradients_are_named_before_anything_changes(device, bad, error, message):
+    model = nn.Linear(2, 3)
+    before = on_host(model)
+    with pytest.raises(error, match=message):
+        given = {name: g if g is None else pt.asarray(g) for name, g in bad.items()}
+        optim.AdamW(model).update({"weight": pt.ones((3, 2))} | given)
+    np.testing.assert_equal(on_host(model), before)
+
+
+@pytest.mark.parametrize(
+    "attempt, error, message",
+    [
+        (lambda m: optim.SGD(m.parameters()), ArgumentError, "the model itself"),
+        (lambda m: optim.SGD(m, lr=-1), ArgumentError, "lr"),
+        (lambda m: optim.SGD(m, lr=float("nan")), ArgumentError, "lr"),
+        (lambda m: optim.AdamW(m, betas=(0.9, 1)), ArgumentError, r"betas\[1\]"),
+        (lambda m: optim.AdamW(m, betas=0.9), ArgumentError, "pair"),
+        (lambda m: optim.SGD(m).update((1, {})), ArgumentError, "tuple"),
+        (lambda m: pt.jit(lambda opt: opt.lr)(optim.SGD(m)), TraceError, "learning rate"),
+        (lambda m: pt.jit(lambda opt: setattr(opt, "lr", 1))(optim.SGD(m)), TraceError, "learning rate"),
+    ],
+)
+def test_misuse_is_named(attempt, error, message):
+    with pytest.raises(error, match=message):
+        attempt(nn.Linear(1, 1))
+
+
+# Whole steps
+
+
+def network(nn):
+    features = nn.Conv2d(1, 4, 3, bias=False), nn.BatchNorm2d(4), nn.ReLU(), nn.MaxPool2d(2)
+    return nn.Sequential(*features, nn.Flatten(), nn.Linear(16, 3))
+
+
+def training_step(model):
+    opt = optim.AdamW(model, lr=1e-3)
+
+    @pt.jit
+    def step(x, y):
+        loss, grads = pt.value_and_grad(lambda m: nn.functional.cross_entropy(m(x), y))(model)
+        opt.update(grads)
+        return loss
+
+    return step, opt
+
+
+def batch(rng, size=9):
+    return rng.standard_normal((size, 1, 6, 6), np.float32), rng.integers(3, size=size)
+
+
+def test_a_training_step_matches_pytorch_and_is_planned_once(device, rng):
+    ours, theirs = twins(network)
+    (step, opt), peer, plans = training_step(ours), torch.optim.AdamW(theirs.parameters(), lr=1e-3), []
+    for number in range(6):
+        x, y = batch(rng)
+        loss = step(pt.asarray(x), pt.asarray(y))
+        peer.zero_grad()
+        expected = torch.nn.functional.cross_entropy(theirs(torch.tensor(x).double()), torch.tensor(y))
+        expected.backward()
+        peer.step()
+        assert_allclose(loss, expected.item(), rtol=1e-5)
+        opt.lr = peer.param_groups[0]["lr"] = float(np.float32(0.01) / (number + 1))
+        plans.append(cache.counts["planned"])
+    assert_same_state(ours, theirs, atol=1e-5)
+    assert len(set(plans)) == 1
+
+
+def test_a_rate_may_come_from_numpy():
+    assert optim.SGD(nn.ReLU(), lr=np.float32(0.5)).lr == 0.5
+
+
+def test_training_gives_the_same_bits_on_each_run(device):
+    def run():
+        pt.random.seed(3)
+        rng, model = np.random.default_rng(3), network(nn).append(nn.Dropout(0.1))
+        step, _ = training_step(model)
+        losses = [step(*map(pt.asarray, batch(rng, 1031))) for _ in range(4)]
+        return [x.numpy().tobytes() for x in (*losses, *model.state_dict().values())]
+
+    assert run() == run() == run()
+
+
+@pytest.mark.parametrize("labels, error", [([0] * 8, ShapeError), ([0] * 8 + [3], IndexingError)])
+def test_on_the_cpu_a_step_with_bad_labels_leaves_weights_and_moments_alone(monkeypatch, labels, error):
+    monkeypatch.setenv("PENTAD_DEVICE", "cpu")
+
+    def run(fails):
+        rng, (model, _) = np.random.default_rng(0), twins(network)
+        step, _ = training_step(model)
+        for _ in range(3):
+            x, y = map(pt.asarray, batch(rng))
+            if fails:
+                with pytest.raises(error):
+                    step(x, pt.asarray(labels))
+            step(x, y)
+        return [p.numpy() for p in model.parameters()]
+
+    np.testing.assert_equal(run(True), run(False))
