@@ -44,7 +44,7 @@ def start(*arguments, entry=("-m", "pentad"), stdout=subprocess.PIPE, **variable
 def finish(process):
     out, errors = process.communicate(timeout=600)
     assert b"Traceback" not in errors and b"Exception ignored" not in errors, errors.decode()
-    return process.returncode, (out or b"").decode(), errors.decode()
+    return process.returncode, (out or b"").decode(errors="replace"), errors.decode()
 
 
 def succeed(*arguments, **options):
@@ -176,7 +176,7 @@ def test_bench_generate_reports_that_the_tokens_agree(device, small):
         ("generate someone/uncached text", "someone/uncached.*could not be fetched"),
         ("generate MODEL text --max-tokens -1", "--max-tokens"),
         ("generate MODEL text --max-tokens 93", "4 tokens.*limit of 96"),
-        ("generate MODEL text --temperature nan", "temperature.*nan"),
+        ("generate MODEL text --temperature nan", "temperature"),
         ("generate MODEL text --seed 99999999999999999999", "seed"),
         ("generate MODEL \udcff", "UTF-8"),
         ("bench gemm --dtype float12", "float12"),

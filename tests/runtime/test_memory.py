@@ -1,5 +1,6 @@
 """The pool reuses freed blocks and never a live one, and running out of memory loses nothing."""
 
+import gc
 import itertools
 import weakref
 
@@ -45,6 +46,17 @@ def test_a_block_is_reused_only_once_it_is_free():
     del first
     assert pool.allocate(5000).address != freed
     assert pool.allocate(1001).address == freed
+
+
+def test_a_buffer_that_dies_in_a_cycle_gives_back_a_live_block():
+    memory = Memory(1 << 20)
+    pool = Pool("toy", memory.reserve, idle_limit=1 << 20)
+    cycle = [pool.allocate(1024)]
+    cycle.append(cycle)
+    del cycle
+    gc.collect()
+    assert memory.used() == 1024
+    assert pool.allocate(1024).address == 0
 
 
 def test_idle_memory_stays_under_its_limit(rng):

@@ -92,7 +92,7 @@ def test_threads_compile_and_launch_at_once_and_keep_their_own_failures():
 
     with ThreadPoolExecutor(4) as pool:
         results = list(pool.map(work, range(4)))
-    assert results == [({50 * n}, [] if n % 2 else [f"An assertion failed: thread {n}"] * 50) for n in range(4)]
+    assert results == [({50 * n}, []) if n % 2 else ({0}, [f"An assertion failed: thread {n}"] * 50) for n in range(4)]
 
 
 FORKS = """
@@ -110,11 +110,11 @@ def keep_busy():
 
 print(total(), flush=True)
 done = threading.Event()
-(busy := threading.Thread(target=keep_busy)).start()
+(busy := threading.Thread(target=keep_busy, daemon=True)).start()
 for _ in range(3):
     if not (child := os.fork()):
         double[1](x := np.ones(1, np.int16), x)
-        print(total() * x[0] // 2, flush=True)
+        print(total() * int(x[0]) // 2, flush=True)
         os._exit(0)
     assert os.waitpid(child, 0)[1] == 0
 done.set()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
@@ -40,29 +41,38 @@ class Pool:
 
     def __init__(self, device: str, reserve: Callable[[int], tuple[int, Any]], idle_limit: int) -> None:
         self._device, self._reserve, self._idle_limit = device, reserve, idle_limit
+        # The pool holds every block's owner. Held by its buffer alone, an owner would be finalised along with a
+        # buffer that dies in a reference cycle, and the block would come back freed.
+        self._owners: dict[int, Any] = {}
         # Lists append and pop atomically. A lock would deadlock when a finaliser runs inside `allocate`.
-        self._idle: defaultdict[int, list[tuple[int, Any]]] = defaultdict(list)
+        self._idle: defaultdict[int, list[int]] = defaultdict(list)
         self._idle_bytes = 0
 
     def allocate(self, nbytes: int) -> Buffer:
         size = size_class(nbytes)
         try:
-            address, owner = self._idle[size].pop()
+            address = self._idle[size].pop()
             self._idle_bytes -= size
         except IndexError:
-            address, owner = self._fresh(size)
-        return Buffer(address, size, owner, self)
+            address, self._owners[address] = self._fresh(size)
+        return Buffer(address, size, None, self)
 
     def take_back(self, buffer: Buffer) -> None:
         if self._idle_bytes + buffer.nbytes > self._idle_limit:
             self.release()
         if buffer.nbytes <= self._idle_limit:
-            self._idle[buffer.nbytes].append((buffer.address, buffer.owner))
+            self._idle[buffer.nbytes].append(buffer.address)
             self._idle_bytes += buffer.nbytes
+        else:
+            del self._owners[buffer.address]
 
     def release(self) -> None:
         """Frees every idle block."""
-        self._idle, self._idle_bytes = defaultdict(list), 0
+        self._idle_bytes = 0
+        for addresses in list(self._idle.values()):
+            with contextlib.suppress(IndexError):
+                while True:
+                    del self._owners[addresses.pop()]
 
     def _fresh(self, size: int) -> tuple[int, Any]:
         if size < 1 << 60:

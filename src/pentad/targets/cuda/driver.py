@@ -1,6 +1,6 @@
 """Calls into the CUDA driver, with its errors as exceptions, and objects that free what they own."""
 
-import contextlib
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -24,10 +24,11 @@ class Owned:
     """A handle of the driver that is freed with this object, on whichever thread drops it."""
 
     def __init__(self, context: Any, handle: Any, free: Callable[[Any], Any]) -> None:
-        self.handle, self._context, self._free = handle, context, free
+        self.handle = handle
+        weakref.finalize(self, _release, context, handle, free).atexit = False  # The process's end frees it all.
 
-    def __del__(self) -> None:
-        with contextlib.suppress(Exception):  # At exit, the driver may already be gone.
-            cu.cuCtxPushCurrent(self._context)
-            self._free(self.handle)
-            cu.cuCtxPopCurrent()
+
+def _release(context: Any, handle: Any, free: Callable[[Any], Any]) -> None:
+    cu.cuCtxPushCurrent(context)
+    free(handle)
+    cu.cuCtxPopCurrent()

@@ -65,7 +65,7 @@ class Library:
     """An object file loaded into this process, for as long as this object lives."""
 
     def __init__(self, code: bytes, exports: Sequence[str], imports: dict[str, int]) -> None:
-        """Only `imports` can be linked against, so that no call to libm slips in unseen."""
+        """LLVM would also link a call to libm without a word, so the tests check that no kernel has one."""
         with _lock:
             llvm.initialize_native_target()
             llvm.initialize_native_asmprinter()
