@@ -270,6 +270,10 @@ def _shift(op: str, x: Number, y: Number) -> Value:
     a, count = as_value(x, dtype), as_value(y, dtype)
     if not dtype.is_integer:
         raise KernelError(f"<< and >> take integers, not {dtype}.")
+    if dtype.itemsize == 8 and count.constant is None:
+        # In two steps, because LLVM turns the select below into a PTX shift that reads only 32 bits of the count.
+        places = elementwise("min", count.to(uint64), 64).to(dtype)
+        return elementwise(op, elementwise(op, a, places >> 1), places - (places >> 1))
     inside = count.to(unsigned(dtype.itemsize)) < dtype.bits
     shifted = elementwise(op, a, where(inside, count, dtype.bits - 1))
     return shifted if op == "shr" and dtype.kind == "int" else where(inside, shifted, 0)
