@@ -1,7 +1,7 @@
 """Pentad: a whole AI computing stack in Python, from `grad` down to vector and Tensor Core instructions.
 
-What is public is in the `__all__` of this module, `nn`, `nn.functional`, `optim`, `lang`, `models` and `errors`.
-Everything else is internal.
+What is public is in the `__all__` of this module, `nn`, `nn.functional`, `optim`, `lang`, `models`, `random` and
+`errors`. Everything else is internal.
 """
 
 import importlib
