@@ -119,3 +119,17 @@ def test_what_is_neither_a_folder_nor_a_name_is_refused_without_the_network(name
 def test_a_missing_device_is_named_first():
     with pytest.raises(DeviceError):
         models.load("./missing", device="cuda:99")
+
+
+@pytest.mark.parametrize("dtype", ["int8", "float8_e4m3fn"])
+def test_quantized_weights_are_refused(tmp_path, dtype):
+    save_gpt2(tmp_path)
+    edit_weights(tmp_path, lambda weights: {name: x.to(getattr(torch, dtype)) for name, x in weights.items()})
+    with pytest.raises(ModelError, match=f"{dtype}. Pentad loads floats"):
+        models.load(tmp_path)
+
+
+@pytest.mark.parametrize("kind", [list, np.array, torch.tensor])
+def test_the_model_takes_token_ids_from_the_host(device, tmp_path, kind):
+    theirs, tokens = save_gpt2(tmp_path), [[1, 2, 3]]
+    assert_allclose(models.load(tmp_path)(kind(tokens)), theirs(torch.tensor(tokens)).logits.detach(), atol=1e-4)

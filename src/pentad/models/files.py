@@ -65,6 +65,8 @@ def read_weights(model: str | os.PathLike[str]) -> dict[str, np.ndarray[Any, Any
         return load_file(path)
     except (SafetensorError, OSError, TypeError) as error:
         raise ModelError(f"{path} cannot be read as safetensors, and may be cut short: {error}.") from None
+    except AttributeError as error:  # The library looks each dtype up in NumPy, which has no 8-bit floats.
+        raise ModelError(f"{path} holds {error.name}. Pentad loads floats of 16 bits or more.") from None
 
 
 def read_tokenizer(model: str | os.PathLike[str]) -> Tokenizer:

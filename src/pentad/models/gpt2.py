@@ -12,6 +12,7 @@ from pentad.errors import ModelError, ShapeError
 from pentad.ir.types import int64
 from pentad.nn import functional, init
 from pentad.runtime.device import Device
+from pentad.tensor.arguments import tensors
 from pentad.tensor.creation import arange, zeros
 from pentad.tensor.functions import permute_dims, reshape
 from pentad.tensor.handle import Tensor
@@ -184,7 +185,8 @@ class GPT2(nn.Module):
 
     def forward(self, input_ids: Tensor) -> Tensor:
         """For token ids of (batch, length), the logits of each next token: (batch, length, vocabulary)."""
-        return self.lm_head(self.transformer(input_ids))
+        tokens, _ = tensors("GPT-2", input_ids, self.lm_head.weight)
+        return self.lm_head(self.transformer(tokens))
 
     def _next_logits(self, tokens: Tensor, cache: Cache) -> Tensor:
         """Appends `tokens` to the cache, and gives the logits of the one token after them."""
