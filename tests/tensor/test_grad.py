@@ -221,3 +221,23 @@ def test_a_failed_call_leaves_the_module_as_it_was(mode, fault, error):
         mode(pt.grad(loss))(model)
     assert_array_equal(model(x), before)
     assert_array_equal(pt.grad(lambda m: pt.sum(m(x)))(model)["bias"], [1, 1, 1])
+
+
+def test_a_parameter_gets_the_gradient_of_its_uses_in_a_module(device, mode, rng):
+    model, x = nn.Linear(3, 1), rng.standard_normal((5, 3), np.float32)
+    gradients = mode(pt.grad(lambda given: pt.sum(model(x)) + pt.sum(given["bias"])))(dict(model.named_parameters()))
+    assert_allclose(gradients["weight"], [x.sum(0)], rtol=1e-5)
+    assert_array_equal(gradients["bias"], [6])
+
+
+def test_a_pytorch_tensor_is_named_as_such(device):
+    for call in (pt.grad(pt.sum), lambda x: pt.ones(2) + x):
+        with pytest.raises(DTypeError, match=r"torch\.Tensor"):
+            call(torch.ones(2))
+
+
+def test_one_function_tells_a_modules_parameter_from_other_tensors(device, mode):
+    model = nn.Linear(1, 1)
+    gradient = mode(pt.grad(lambda bias: pt.sum(model(pt.ones(1)) + 2 * bias)))
+    given = [pt.asarray(model.bias), nn.Parameter(model.bias), model.bias]
+    assert [float(gradient(bias)) for bias in given * 2] == [2, 2, 3] * 2

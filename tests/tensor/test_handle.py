@@ -129,3 +129,15 @@ def test_tensors_move_between_devices_only_when_asked(rng):
     for attempt in (operator.matmul, pt.jit(operator.matmul), lambda a, b: operator.iadd(a, b.T)):
         with pytest.raises(DeviceError, match="different devices"):
             attempt(here, there)
+
+
+def test_a_list_of_float64_arrays_keeps_their_precision(device, rng):
+    rows = rng.standard_normal((2, 3))
+    for data in (list(rows), [list(row) for row in rows], [pt.asarray(row) for row in rows]):
+        assert_array_equal(pt.asarray(data).numpy(), rows, strict=True)
+    assert pt.asarray([np.float32(1), 0.1]).dtype is pt.float32
+
+
+def test_a_shape_beyond_any_memory_is_refused(device):
+    with pytest.raises(ShapeError, match="too many elements"):
+        pt.zeros((2**40, 2**40))

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+import torch
 from numpy.testing import assert_allclose, assert_array_equal
 
 import pentad as pt
@@ -327,3 +328,29 @@ def test_on_the_cpu_nothing_after_a_bad_index_takes_effect():
         step(pt.asarray([2], device="cpu"))
     step(pt.asarray([1], device="cpu"))
     assert float(total) == 4
+
+
+def test_a_pytorch_argument_is_read_at_each_call(device):
+    total, traces = counted(pt.sum)
+    batch = torch.ones(3)
+    assert [float(total(batch)), float(total(batch.add_(1))), float(total(torch.zeros(3)))] == [3, 6, 0]
+    assert len(traces) == 1
+
+
+def test_numpy_zeros_of_two_signs_are_two_arguments(device):
+    divide = pt.jit(lambda zero: pt.ones(()) / zero)
+    assert [float(divide(np.float32(zero))) for zero in (0.0, -0.0)] == [np.inf, -np.inf]
+
+
+@pytest.mark.parametrize("outer", [lambda f: f, lambda f: pt.jit(lambda state: f(state))])
+def test_a_change_to_an_arguments_container_is_never_lost(device, outer):
+    def replace(state):
+        state["w"] = state["w"] + 1
+
+    state = {"w": pt.ones(()), "cache": []}
+    with pytest.raises(TraceError, match="changes a dict among its arguments"):
+        outer(pt.jit(replace))(state)
+    with pytest.raises(TraceError, match="changes a list among its arguments"):
+        outer(pt.jit(lambda state: state["cache"].append(state["w"])))(state)
+    returning = outer(pt.jit(lambda state: replace(state) or state))
+    assert float(returning(returning(state))["w"]) == 3

@@ -106,6 +106,8 @@ def checked_shape(name: str, shape: Any, lowest: int = 0) -> Shape:
     sizes = shape if isinstance(shape, tuple) else (shape,)
     if not all(hasattr(size, "__index__") and size >= lowest for size in sizes):
         raise ShapeError(f"{name}: a shape is whole numbers that are not negative, not {shape}.")
+    if math.prod(max(1, int(size)) for size in sizes) >> 60:  # Its bytes could not be counted in 64 bits.
+        raise ShapeError(f"{name}: the shape {shape} has too many elements.")
     return tuple(map(int, sizes))
 
 

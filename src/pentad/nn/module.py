@@ -26,6 +26,7 @@ class Parameter(Tensor):
     """A tensor that a module trains. Give one object to two modules to tie their weights."""
 
     __slots__ = ("_trains",)
+    _tracked_by_handle = True
 
     def __init__(self, data: Any, requires_grad: bool = True) -> None:
         super().__init__(asarray(data)._data)

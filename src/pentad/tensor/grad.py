@@ -13,7 +13,7 @@ from pentad.graph.views import Alias, full
 from pentad.runtime.device import Device
 from pentad.tensor import eager
 from pentad.tensor.creation import asarray
-from pentad.tensor.handle import Tensor
+from pentad.tensor.handle import Tensor, type_name
 from pentad.tensor.trace import Trace, Traced, active, tracing
 from pentad.tensor.tree import flatten, unflatten
 from pentad.tensor.watch import Watched
@@ -25,8 +25,9 @@ def value_and_grad(
     """A function that returns the value of `fun`, and its gradient by the arguments `argnums`.
 
     Such an argument is a float tensor, a module, or tuples, lists and dictionaries of them, and its gradient has
-    the same structure. A module's is a dictionary by `state_dict` name, with each trainable parameter once. With
-    `has_aux`, `fun` returns a pair whose first item is differentiated. Assignments that `fun` makes persist.
+    the same structure. A module's is a dictionary by `state_dict` name, with each trainable parameter once. Every
+    use of a parameter counts, however `fun` reaches it. With `has_aux`, `fun` returns a pair whose first item is
+    differentiated. Assignments that `fun` makes persist.
     """
     if not callable(fun):
         raise ArgumentError(f"grad takes a function, not {type(fun).__name__}.")
@@ -83,10 +84,12 @@ class _Marks:
         """What the function is given for a leaf of an argument, and its mark or dictionary of marks."""
         if isinstance(leaf, Watched) and (parameters := leaf._trainable()) is not None:
             return leaf, {name: self._in_place(parameter) for name, parameter in parameters.items()}
+        if isinstance(leaf, Tensor) and leaf._tracked_by_handle:  # The function reaches it through its module.
+            return leaf, self._in_place(leaf)
         if leaf is None:
             return None, None
         if not isinstance(leaf, Tensor | np.ndarray | np.generic | int | float):
-            raise DTypeError(f"grad differentiates by tensors and modules, not by {type(leaf).__name__}.")
+            raise DTypeError(f"grad differentiates by tensors and modules, not by {type_name(leaf)}.")
         tensor = leaf if isinstance(leaf, Tensor) else asarray(leaf, device=device or self._trace.device)
         mark = self._new(tensor)
         self._stand_ins.append((tensor, stand_in := Tensor(Traced(self._trace, mark, tensor.device)), mark))

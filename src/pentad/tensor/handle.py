@@ -56,6 +56,7 @@ class Tensor(Operators):
 
     __slots__ = ("__weakref__", "_data")
     __array_ufunc__ = None  # Makes NumPy arrays defer to the reflected operators.
+    _tracked_by_handle = False  # Whether `grad` counts every use of it, and not only those through an argument.
 
     def __init__(self, data: Array | Traced) -> None:
         if not isinstance(data, Array | Traced):
@@ -225,7 +226,7 @@ class Tensor(Operators):
 
     def _twin(self) -> Tensor:
         """Another handle to the very same array."""
-        return Tensor(self._settled())
+        return (_TrackedTwin if self._tracked_by_handle else Tensor)(self._settled())
 
     def __copy__(self) -> Tensor:
         trace = active.trace
@@ -254,6 +255,13 @@ class Tensor(Operators):
 
     def _run_kernel(self, call: Call, arrays: Sequence[Any], numbers: Sequence[float]) -> None:
         kernels.run(call, arrays, numbers)
+
+
+class _TrackedTwin(Tensor):
+    """Stands in for a parameter that is an argument of a function under `jit`."""
+
+    __slots__ = ()
+    _tracked_by_handle = True
 
 
 def _references(tensor: Any) -> tuple[int, int]:
@@ -326,6 +334,11 @@ def wrap(array: Array) -> Tensor:
     return tensor.__copy__() if active.trace else tensor
 
 
+def type_name(x: Any) -> str:
+    """For messages. Another library's `Tensor` must not read as ours."""
+    return f"{type(x).__module__}.Tensor" if type(x).__name__ == "Tensor" else type(x).__name__
+
+
 def _normalized(operands: Sequence[Any], device: Device | None) -> list[Any]:
     """Tensors, plain Python numbers and None."""
     device = device or next((x.device for x in operands if isinstance(x, Tensor)), None)
@@ -336,9 +349,7 @@ def _normalized(operands: Sequence[Any], device: Device | None) -> list[Any]:
         elif isinstance(x, np.ndarray | list | tuple):
             x = from_host(x, None, device or get_device())
         elif not (x is None or isinstance(x, Tensor) or type(x) in _NUMBERS):
-            raise DTypeError(
-                f"Expected a tensor or a number, but got {type(x).__name__}. Convert it with pentad.asarray."
-            )
+            raise DTypeError(f"Expected a tensor or a number, but got {type_name(x)}. Convert it with pentad.asarray.")
         result.append(x)
     return result
 

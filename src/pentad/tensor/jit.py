@@ -6,7 +6,7 @@ import copy
 import functools
 import threading
 import types
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Generic, ParamSpec, TypeVar
 
 import numpy as np
@@ -20,7 +20,7 @@ from pentad.tensor import eager
 from pentad.tensor.handle import Tensor, from_host
 from pentad.tensor.trace import Trace, Traced, active, tracing
 from pentad.tensor.tree import flatten, unflatten
-from pentad.tensor.watch import Guard, Snapshot, Watched, methods
+from pentad.tensor.watch import Contents, Guard, Snapshot, Watched, methods
 
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
@@ -57,7 +57,7 @@ class _Jitted(Generic[Parameters, Result]):
     def __call__(self, *args: Parameters.args, **kwargs: Parameters.kwargs) -> Result:
         given: list[Any] = []
         structure = flatten((args, kwargs), given)
-        leaves = _uploaded(given) if any(isinstance(leaf, np.ndarray) for leaf in given) else given
+        leaves = _uploaded(given) if any(map(_is_foreign, given)) else given
         if active.trace:
             return self._inline(structure, leaves)
         tensors = list({id(leaf): leaf for leaf in leaves if isinstance(leaf, Tensor)}.values())
@@ -76,16 +76,28 @@ class _Jitted(Generic[Parameters, Result]):
                 assigned = {id(tensors[i]) for i in compiled.assigned if i < len(tensors)}
                 if any(new is not old and id(new) in assigned for new, old in zip(leaves, given, strict=True)):
                     raise TraceError(
-                        "The function writes to an argument that is a NumPy array, of which jit has only a copy. "
-                        "Pass a tensor from pentad.asarray."
+                        "The function writes to an argument that is a NumPy or PyTorch array, of which jit has only "
+                        "a copy. Pass a tensor from pentad.asarray."
                     )
             return compiled.run(tensors)
 
+    def _call(self, structure: Any, leaves: Iterator[Any]) -> tuple[Any, list[Any]]:
+        """The structure and the leaves of the function's result."""
+        args, kwargs = unflatten(structure, leaves)
+        given = Contents([*args, *kwargs.values()])
+        result = self._function(*args, **kwargs)
+        returned = {id(x) for x, _ in Contents([result]).containers}
+        if lost := [x for x in given.changed() if id(x) not in returned]:
+            raise TraceError(
+                f"The function changes a {type(lost[0]).__name__} among its arguments, of which jit has only a copy. "
+                "Return it, or write to its tensors: old[...] = new. If the caller need not see the change, copy it."
+            )
+        results: list[Any] = []
+        return flatten(result, results), results
+
     def _inline(self, structure: Any, leaves: Sequence[Any]) -> Any:
         """Inside another trace, the function's ops join that one's. Its results are new handles there too."""
-        args, kwargs = unflatten(structure, iter(leaves))
-        results: list[Any] = []
-        shape = flatten(self._function(*args, **kwargs), results)
+        shape, results = self._call(structure, iter(leaves))
         return unflatten(shape, (x.__copy__() if isinstance(x, Tensor) else x for x in results))
 
     def _trace(self, structure: Any, leaves: Sequence[Any], tensors: Sequence[Tensor]) -> _Compiled:
@@ -94,9 +106,7 @@ class _Jitted(Generic[Parameters, Result]):
         with tracing(trace):
             # The function gets stand-ins, since it may also capture an argument, and be given another next time.
             stand_ins = {id(tensor): trace.stand_in(tensor) for tensor in tensors}
-            args, kwargs = unflatten(structure, (stand_ins.get(id(leaf), leaf) for leaf in leaves))
-            results: list[Any] = []
-            shape = flatten(self._function(*args, **kwargs), results)
+            shape, results = self._call(structure, (stand_ins.get(id(leaf), leaf) for leaf in leaves))
             outputs = [trace.read(x) for x in results if isinstance(x, Tensor)]
         # A module that the function made is followed from here on, in case it was kept.
         trace.watched |= {key: Snapshot(made) for key, made in trace.made.items()}
@@ -109,19 +119,24 @@ def _is_state(x: Any) -> bool:
     return isinstance(x, Tensor | Watched)
 
 
+def _is_foreign(x: Any) -> bool:
+    """Whether it is another library's array. PyTorch's can be hashed, but taken for a constant it would go stale."""
+    return not isinstance(x, Tensor | np.generic) and hasattr(type(x), "__array__")
+
+
 def _uploaded(leaves: Sequence[Any]) -> list[Any]:
-    """NumPy arrays join the tensors beside them on their device."""
+    """Other libraries' arrays join the tensors beside them on their device."""
     device = next((leaf.device for leaf in leaves if isinstance(leaf, Tensor)), None)
     device = device or (active.trace and active.trace.device) or get_device()
-    return [from_host(leaf, None, device) if isinstance(leaf, np.ndarray) else leaf for leaf in leaves]
+    return [from_host(leaf, None, device) if _is_foreign(leaf) else leaf for leaf in leaves]
 
 
 def _describe(leaf: Any, places: dict[int, int]) -> Any:
     if isinstance(leaf, Tensor):
         array = leaf._settled()
-        return places[id(leaf)], array.form, array.device.name
+        return places[id(leaf)], array.form, array.device.name, leaf._tracked_by_handle
     try:
-        return hash(leaf), type(leaf), repr(leaf) if isinstance(leaf, float) else leaf
+        return hash(leaf), type(leaf), repr(leaf) if isinstance(leaf, float | np.floating) else leaf
     except TypeError:
         raise ArgumentError(
             f"A function under jit cannot take a {type(leaf).__name__}. It takes tensors, modules, values that can "
@@ -168,7 +183,7 @@ class _Compiled:
             and [tensor._data.form for tensor in self._captured] == self._forms
             and all(tensor._data.device is self._device for tensor in self._captured)
             and all(arguments[i] is tensor for i, tensor in self._pinned.items())
-            and not (self.assigned and self._captured_ids.intersection(map(id, arguments)))
+            and not any(id(x) in self._captured_ids for x in arguments if self.assigned or x._tracked_by_handle)
         )
 
     def run(self, arguments: Sequence[Tensor]) -> Any:

@@ -61,6 +61,16 @@ def _containers(values: Iterable[Any], seen: set[int]) -> Iterator[Any]:
             yield from _containers(_items(x), seen)
 
 
+class Contents:
+    """What the lists and dictionaries among some values hold now, at any depth."""
+
+    def __init__(self, values: Iterable[Any]) -> None:
+        self.containers = [(x, _items(x)) for x in _containers(values, set())]
+
+    def changed(self) -> list[Any]:
+        return [x for x, items in self.containers if not _same(_items(x), items)]
+
+
 def methods(snapshots: Iterable["Snapshot"]) -> list[FunctionType]:
     """Those of the watched objects' classes. They may name global tensors, as the traced function itself may."""
     classes = {base for snapshot in snapshots for base in type(snapshot.watched).__mro__}
@@ -73,7 +83,7 @@ class Snapshot:
         attributes = object.__getattribute__(watched, "__dict__")
         self.attributes = (attributes, _items(attributes))
         # A list can change without its owner knowing.
-        self.containers = [(x, _items(x)) for x in _containers(attributes.values(), set())]
+        self.containers = Contents(attributes.values()).containers
 
 
 class Guard:
