@@ -167,3 +167,15 @@ def test_containers_behave_as_lists(make):
             container[index]
     with pytest.raises(ArgumentError, match="holds modules"):
         container.append(pt.tanh)
+
+
+def test_a_sequential_runs_layers_that_are_set_by_name(device, rng):
+    ours, theirs = (library.Sequential(library.Linear(2, 3), library.ReLU()) for library in (nn, torch.nn))
+    for model, library in ((ours, nn), (theirs, torch.nn)):
+        model.head = library.Linear(3, 4)
+        model.append(library.Linear(4, 5))
+        delattr(model, "1")
+    ours.load_state_dict(theirs.state_dict())
+    x = rng.standard_normal((7, 2), np.float32)
+    np.testing.assert_allclose(ours(x), theirs(torch.tensor(x)).detach(), atol=1e-6)
+    assert ours[1] is ours.head and len(ours.append(nn.ReLU())) == 4

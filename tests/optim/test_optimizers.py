@@ -180,7 +180,7 @@ def test_a_training_step_matches_pytorch_and_is_planned_once(device, rng):
 
 
 def test_a_rate_may_come_from_numpy():
-    assert optim.SGD(nn.ReLU(), lr=np.float32(0.5)).lr == 0.5
+    assert optim.SGD(nn.Linear(1, 1), lr=np.float32(0.5)).lr == 0.5
 
 
 def test_training_gives_the_same_bits_on_each_run(device):
@@ -210,3 +210,10 @@ def test_on_the_cpu_a_step_with_bad_labels_leaves_weights_and_moments_alone(monk
         return [p.numpy() for p in model.parameters()]
 
     np.testing.assert_equal(run(True), run(False))
+
+
+def test_a_model_without_parameters_is_refused(device):
+    model = nn.Module()
+    model.weight = pt.ones(2)
+    with pytest.raises(ArgumentError, match=r"no parameters to train\. Wrap its tensors in nn\.Parameter"):
+        optim.AdamW(model)

@@ -1,6 +1,7 @@
 """Modules that hold others in order, under the names 0, 1, 2 and so on."""
 
 from collections.abc import Iterable, Iterator
+from itertools import count
 from typing import Any, Self
 
 from pentad.errors import ArgumentError, IndexingError
@@ -12,34 +13,38 @@ class _Ordered(Module):
         for module in modules:
             self.append(module)
 
+    def _names(self) -> list[str]:
+        """As in PyTorch, a module that is set as an attribute takes the next place."""
+        return [name for name, value in vars(self).items() if isinstance(value, Module)]
+
     def __len__(self) -> int:
-        return sum(map(str.isdecimal, vars(self)))
+        return len(self._names())
 
     def __iter__(self) -> Iterator[Any]:
-        return (getattr(self, str(i)) for i in range(len(self)))
+        return (getattr(self, name) for name in self._names())
 
     def __getitem__(self, index: int | slice) -> Any:
         if isinstance(index, slice):
             return self._of(list(self)[index])
-        return getattr(self, str(self._position(index)))
+        return getattr(self, self._name(index))
 
     def __setitem__(self, index: int, module: Module) -> None:
-        self._put(self._position(index), module)
+        self._put(self._name(index), module)
 
     def append(self, module: Module) -> Self:
         """Adds a module at the end."""
-        self._put(len(self), module)
+        self._put(next(name for name in map(str, count(len(self))) if name not in vars(self)), module)
         return self
 
-    def _position(self, index: int) -> int:
+    def _name(self, index: int) -> str:
         if not hasattr(index, "__index__") or not -len(self) <= index < len(self):
             raise IndexingError(f"This {type(self).__name__} of {len(self)} modules has no index {index!r}.")
-        return int(index) % len(self)
+        return self._names()[index]
 
-    def _put(self, position: int, module: Module) -> None:
+    def _put(self, name: str, module: Module) -> None:
         if not isinstance(module, Module):
             raise ArgumentError(f"{type(self).__name__} holds modules, not {module!r}.")
-        setattr(self, str(position), module)
+        setattr(self, name, module)
 
     def _of(self, modules: list[Module]) -> Module:
         raise NotImplementedError

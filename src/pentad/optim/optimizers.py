@@ -60,6 +60,11 @@ class Optimizer(Watched):
     def __init__(self, model: Module, lr: float) -> None:
         if not isinstance(model, Module):
             raise ArgumentError(f"An optimizer takes the model itself, not {type(model).__name__}.")
+        if not list(model.parameters()):
+            raise ArgumentError(
+                f"This {type(model).__name__} has no parameters to train. Wrap its tensors in nn.Parameter, and keep "
+                "them and its layers as attributes of the instance, or in lists, tuples or dictionaries there."
+            )
         self._model, self._rate, self._states = model, _Rate(), _States()
         self.lr = lr
 
