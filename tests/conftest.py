@@ -1,4 +1,8 @@
-"""Fixtures for every test. A test that takes `device` runs on the CPU and, where there is one, on the GPU."""
+"""Fixtures for every test.
+
+A test that takes `device` runs on the CPU and, where there is one, on the GPU. Marked `every_device`, it runs on the
+slower back ends too. PENTAD_TEST_DEVICES=opencl,emulator runs all such tests on those devices instead.
+"""
 
 import os
 
@@ -7,7 +11,7 @@ import pytest
 
 os.environ["PENTAD_VERIFY"] = "1"
 
-from pentad.targets import list_devices
+from pentad.targets import BACK_ENDS, list_devices
 
 
 def pytest_runtest_setup(item):
@@ -15,7 +19,15 @@ def pytest_runtest_setup(item):
         pytest.skip("needs an NVIDIA GPU")
 
 
-@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def pytest_generate_tests(metafunc):
+    if "device" in metafunc.fixturenames:
+        usual = BACK_ENDS if metafunc.definition.get_closest_marker("every_device") else ("cpu", "cuda")
+        names = os.environ.get("PENTAD_TEST_DEVICES", ",".join(usual)).split(",")
+        cases = [pytest.param(name, marks=[pytest.mark.gpu] * (name == "cuda")) for name in names]
+        metafunc.parametrize("device", cases, indirect=True)
+
+
+@pytest.fixture
 def device(request, monkeypatch):
     """Also makes the device the default one."""
     monkeypatch.setenv("PENTAD_DEVICE", request.param)

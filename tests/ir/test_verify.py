@@ -85,7 +85,7 @@ def test_a_malformed_instruction_is_refused(cause, lines):
         ("an mbarrier", "mbarrier_init %p (arrivals=1)"),
         ("a tensor map", "tma_prefetch_map %p"),
         ("multiple of 8", "claim_registers (count=30)"),
-        ("mode index", "%y: float32 = shuffle %x, %n (mode='left')"),
+        ("mode index", "%y: float32 = shuffle %x, %n, %n (mode='left')"),
     ],
 )
 def test_a_malformed_thread_instruction_is_refused(cause, line):

@@ -26,7 +26,7 @@ REFUSED = [
     ("`match` cannot", "match n: #\n  case 1: pass"),
     ("`:=` cannot", "x[0] = (m := n)"),
     ("cannot have `else`", "for i in range(n): pass #\nelse: pass"),
-    ("print is not available", "print(n)"),
+    ("is not a format for int32", "print(f'{n:s}')"),
     ("`raise` cannot depend", "if n:\n  raise ValueError"),
     ("ValueError: no good", "raise ValueError('no good')"),
     ("An assertion failed: rank", "assert x.ndim == 2, 'rank'"),

@@ -64,12 +64,11 @@ def test_writing_a_tensor_changes_no_other(device, rng, wrap):
     np.testing.assert_array_equal(view.numpy(), values[1:])
 
 
-@pytest.mark.gpu
 @pytest.mark.parametrize("blocks", [0, 1, 7])
 @pytest.mark.parametrize("wrap", [lambda f: f, pt.jit], ids=["eager", "jit"])
-def test_reverse(rng, blocks, wrap):
+def test_reverse(device, rng, blocks, wrap):
     values = rng.standard_normal(blocks * 256, np.float32)
-    x = pt.asarray(values, device="cuda")
+    x = pt.asarray(values)
     wrap(lambda: reverse[(blocks,), (256,)](x))()
     np.testing.assert_array_equal(x.numpy(), values.reshape(blocks, 256)[:, ::-1].ravel())
 
@@ -83,9 +82,8 @@ def coordinates(out):
     out[place] = pl.grid_dim.x + 10 * pl.grid_dim.y + 100 * pl.grid_dim.z + 1000 * sum(place)
 
 
-@pytest.mark.gpu
-def test_each_thread_knows_its_place_and_may_return_alone():
-    (out,) = launch(coordinates[(2, 3, 4), (6, 5, 2)], "cuda", np.zeros((8, 15, 12), np.int32))
+def test_each_thread_knows_its_place_and_may_return_alone(device):
+    (out,) = launch(coordinates[(2, 3, 4), (6, 5, 2)], device, np.zeros((8, 15, 12), np.int32))
     z, y, x = np.indices(out.shape)
     np.testing.assert_array_equal(out, np.where(x % 3 == 2, 0, 432 + 1000 * (x + y + z)))
 
@@ -99,8 +97,3 @@ def test_they_assemble_without_spills(architecture):
         traced(coordinates, target, np.zeros((2, 2, 2), np.int32)),
     ):
         assert " 0 bytes spill stores" in assemble(to_ptx(kernel, target), architecture)
-
-
-def test_a_thread_kernel_on_the_cpu_says_what_to_use():
-    with pytest.raises(pl.KernelError, match=r"reverse is a thread kernel.*@pl\.kernel"):
-        reverse[(1,), (256,)](np.zeros(256, np.float32))

@@ -69,7 +69,7 @@ def test_an_assertion_in_stored_code_still_has_its_message(folder):
         assert x[0] > 0, "stored"
 
     for _ in range(2):
-        with pytest.raises(pl.KernelError, match="failed: stored"):
+        with pytest.raises(pl.KernelError, match=r"failed.*: stored"):
             compilations(refuse)
 
 

@@ -1,4 +1,4 @@
-"""Random tile programs give NumPy's numbers, however a back end places, postpones and spreads their tiles.
+"""Random programs give Python's numbers, however a back end places and spreads tiles, or masks threads.
 
 PENTAD_TEST_SEEDS=1000 tries that many.
 """
@@ -10,15 +10,23 @@ import pytest
 from pentad.runtime.view import Form
 from pentad.targets.cuda.architectures import ARCHITECTURES, cuda_target
 from pentad.targets.cuda.codegen import to_ptx
+from support import random_threads
 from support.ptxas import assemble
 from support.random_kernels import Case
 
 SEEDS = range(int(os.environ.get("PENTAD_TEST_SEEDS", 16)))
 
 
+@pytest.mark.every_device
 @pytest.mark.parametrize("seed", SEEDS)
 def test_a_random_program_gives_numpys_numbers(device, tmp_path, seed):
     Case(seed, tmp_path).check(device)
+
+
+@pytest.mark.every_device
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_random_thread_program_does_what_python_does(device, tmp_path, seed):
+    random_threads.check(seed, tmp_path, device)
 
 
 @pytest.mark.gpu

@@ -87,12 +87,12 @@ def test_threads_compile_and_launch_at_once_and_keep_their_own_failures():
             try:
                 add[997](x)
             except pl.KernelError as error:
-                failures.append(str(error).splitlines()[0])
+                failures.append(str(error).splitlines()[0].rpartition(": ")[2])
         return set(x.tolist()), failures
 
     with ThreadPoolExecutor(4) as pool:
         results = list(pool.map(work, range(4)))
-    assert results == [({50 * n}, []) if n % 2 else ({0}, [f"An assertion failed: thread {n}"] * 50) for n in range(4)]
+    assert results == [({50 * n}, []) if n % 2 else ({0}, [f"thread {n}"] * 50) for n in range(4)]
 
 
 FORKS = """

@@ -7,29 +7,16 @@ from pentad.graph.node import Elementwise, Node, op
 from pentad.graph.sources import Iota
 from pentad.graph.views import broadcast_to
 from pentad.ir.builder import Value
-from pentad.ir.types import DType, Shape, bfloat16, float16, float32, float64, int32, int64, uint32, uint64
+from pentad.ir.types import DType, Shape, bfloat16, float16, float32, float64, int32, int64, uint64
+from pentad.lang.random import threefry
 
-_ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
 _FRACTION_BITS = {float16: 11, bfloat16: 8, float32: 24, float64: 53}
 
 
 @op
 class Threefry(Elementwise):
-    """Threefry-2x32 with 20 rounds (Salmon et al., 2011): 64 random bits for each key and counter.
-
-    It only adds, rotates and xors 32-bit words, which every vector unit does at full rate.
-    """
-
     def emit(self, key: Value, counter: Value) -> Value:
-        keys = [key.to(uint32), (key >> 32).to(uint32)]
-        keys.append(keys[0] ^ keys[1] ^ 0x1BD11BDA)
-        a, b = counter.to(uint32) + keys[0], (counter >> 32).to(uint32) + keys[1]
-        for i in range(1, 6):
-            for places in _ROTATIONS[(i - 1) % 2]:
-                a = a + b
-                b = ((b << places) | (b >> (32 - places))) ^ a
-            a, b = a + keys[i % 3], b + keys[(i + 1) % 3] + i
-        return a.to(uint64) | (b.to(uint64) << 32)
+        return threefry(key, counter)
 
 
 def _bits(seed: Node, counter: Node, shape: Shape) -> Node:

@@ -44,6 +44,7 @@ class _Cursor(threading.local):
         self.open: dict[Block, dict[Any, Instruction]] = {}
         self.location: Location | None = None
         self.substitute: Substitute | None = None
+        self.shown: list[tuple[Value, str]] = []  # Those put into text, with their formats, for `print` to find.
 
 
 cursor = _Cursor()
@@ -52,13 +53,13 @@ cursor = _Cursor()
 @contextmanager
 def new_program(substitute: Substitute | None = None) -> Iterator[Block]:
     """Opens the body of a new kernel."""
-    outer = cursor.open, cursor.location, cursor.substitute
-    cursor.open, cursor.location, cursor.substitute = {}, None, substitute
+    outer = cursor.open, cursor.location, cursor.substitute, cursor.shown
+    cursor.open, cursor.location, cursor.substitute, cursor.shown = {}, None, substitute, []
     try:
         with open_block() as body:
             yield body
     finally:
-        cursor.open, cursor.location, cursor.substitute = outer
+        cursor.open, cursor.location, cursor.substitute, cursor.shown = outer
 
 
 @contextmanager
@@ -400,5 +401,11 @@ class Value:
     def __iter__(self) -> NoReturn:
         raise KernelError("A run-time value cannot be iterated or unpacked.")
 
+    def __format__(self, specification: str) -> str:
+        if not cursor.open:
+            return f"<run-time {self.type}>"
+        cursor.shown.append((self, specification))
+        return f"<run-time {self.type} #{len(cursor.shown) - 1}>"
+
     def __repr__(self) -> str:
-        return f"<run-time {self.type}>"
+        return format(self)

@@ -16,6 +16,16 @@ def loop(start: Number, stop: Number, step: Number, initial: Values, body: Calla
     return emit_all("for", *bounds, *initial, blocks=[block])
 
 
+def repeat(initial: Values, test: Callable[[Values], Value], body: Callable[[Values], Values]) -> Values:
+    """Carries `initial` through `body` while `test` holds."""
+    types = [value.type for value in initial]
+    with open_block(types) as head:
+        emit_all("yield", test(head.arguments))
+    with open_block(types) as block:
+        emit_all("yield", *body(block.arguments))
+    return emit_all("while", *initial, blocks=[head, block])
+
+
 def branch(condition: Value, then: Callable[[], Values], otherwise: Callable[[], Values] = tuple) -> Values:
     blocks = []
     for arm in (then, otherwise):

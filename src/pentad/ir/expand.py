@@ -1,4 +1,4 @@
-"""Rewrites what hardware lacks into plain arithmetic: math functions, and operations on 16-bit floats.
+"""Rewrites what hardware lacks into plain arithmetic: math functions, 16-bit floats and `print`.
 
 Afterwards float16 and bfloat16 are only moved, selected and, where the target can, converted.
 """
@@ -10,16 +10,22 @@ from pentad.ir.builder import Value, broadcast_to, const, emit
 from pentad.ir.instructions import DEFINITIONS
 from pentad.ir.math import FUNCTIONS, conversions
 from pentad.ir.passes import rewrite
+from pentad.ir.printing import write_record
 from pentad.ir.program import Kernel
 from pentad.ir.types import DType, float32, float64
 
 
 def expand(kernel: Kernel, features: frozenset[str]) -> Kernel:
-    """`features` names the conversions that the target has: convert_float16 and convert_bfloat16."""
+    """Of the target's `features`, those that matter here are convert_float16, convert_bfloat16 and bounds."""
 
     def substitute(op: str, operands: Sequence[Value], attributes: dict[str, Any]) -> list[Value] | None:
         result = None
-        if op == "cast":
+        if op == "print":
+            write_record(operands, attributes)
+            return []
+        if op == "bounds" and "bounds" not in features:
+            result = operands[1]
+        elif op == "cast":
             result = _cast(operands[0], attributes["dtype"], features)
         elif op == "dot" and operands[0].dtype is not operands[2].dtype:
             result = emit("dot", *(x.to(operands[2].dtype) for x in operands))

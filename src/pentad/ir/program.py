@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import linecache
 import os
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -80,6 +81,7 @@ class Kernel:
     cluster: int = 1  # Neighbouring blocks that run together and reach each other's shared memory.
     # Pairs of parameters, by position, whose memory may overlap. No other written parameter overlaps any.
     overlaps: tuple[tuple[int, int], ...] = ()
+    names: tuple[str, ...] = ()  # For each parameter, the argument that it is part of, for messages.
 
     @property
     def parameters(self) -> list[Value]:
@@ -90,6 +92,16 @@ class Kernel:
         """The positions of the parameters whose memory the kernel may change."""
         roots = {root for instruction in self.body.walk() for root in written_roots(instruction)}
         return frozenset(i for i, parameter in enumerate(self.parameters) if parameter in roots)
+
+    def describe(self, pointer: Value) -> str:
+        """For messages: the array that a pointer was derived from."""
+        root = root_of(pointer)
+        if root.producer is None:
+            names = [name for name, parameter in zip(self.names, self.parameters, strict=False) if parameter is root]
+            return f"`{names[0]}`" if names else "an argument"
+        line = linecache.getline(*root.producer.location) if root.producer.location else ""
+        assigned = re.match(r"\s*(\w+) = [\w.]*(shared|local|constant)\(", line)
+        return f"`{assigned[1]}`" if assigned else f"a {getattr(root.type, 'space', 'global')} array"
 
     def overlapping(self, pointer: Value) -> set[Value]:
         """The allocations and parameters through which `pointer`'s memory can be reached."""

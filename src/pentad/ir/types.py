@@ -124,7 +124,7 @@ class Tile:
 
 @dataclass(frozen=True, slots=True)
 class Pointer:
-    """An address of elements: in device memory, a block's shared memory, or a program's own scratch."""
+    """An address of elements: in device memory, a block's shared memory, a program's own, or the kernel's constants."""
 
     dtype: DType
     space: str = "global"
@@ -146,4 +146,4 @@ class TensorMap:
 
 
 Type: TypeAlias = Tile | Pointer | TensorMap
-SPACES = ("global", "shared", "local")
+SPACES = ("global", "shared", "local", "constant")

@@ -23,6 +23,8 @@ def verify(kernel: Kernel) -> None:
     pairs = _fits(kernel.overlaps, tuple[tuple[int, int], ...])
     if not pairs or any(not 0 <= i < len(kernel.parameters) for pair in kernel.overlaps for i in pair):
         raise IRError(f"{kernel.name}: `overlaps` must be pairs of the parameters' positions.")
+    if not _fits(kernel.names, tuple[str, ...]) or len(kernel.names) not in (0, len(kernel.parameters)):
+        raise IRError(f"{kernel.name}: `names` must have a name for each parameter.")
     _verify_block(kernel, kernel.body, set())
     defined = list(kernel.parameters)
     for instruction in kernel.body.walk():

@@ -1,7 +1,7 @@
 """The kernel language, used as `from pentad import lang as pl`.
 
-`@pl.kernel` writes a program that works on whole tiles, and runs on every device. `@pl.thread_kernel`
-writes one GPU thread, as in CUDA C. docs/kernels.md is the guide.
+`@pl.kernel` writes a program that works on whole tiles, and `@pl.thread_kernel` one GPU thread, as in CUDA C.
+Both run on every device. docs/kernels.md is the guide.
 """
 
 from pentad.errors import KernelError
@@ -22,8 +22,22 @@ from pentad.ir.types import (
 )
 from pentad.ir.types import bool_ as bool
 from pentad.lang.array import Array
+from pentad.lang.atomics import (
+    atomic_add,
+    atomic_and,
+    atomic_cas,
+    atomic_exch,
+    atomic_max,
+    atomic_min,
+    atomic_or,
+    atomic_xor,
+)
 from pentad.lang.frontend import function, static_range
 from pentad.lang.launcher import const, kernel, thread_kernel
+from pentad.lang.ptx import inline_ptx
+from pentad.lang.random import rand, randint, randn
+from pentad.lang.reductions import argmax, argmin, associative_scan, cumprod, cumsum, max, min, reduce, sum
+from pentad.lang.scalars import abs_ as abs
 from pentad.lang.scalars import (
     cdiv,
     ceil,
@@ -38,44 +52,79 @@ from pentad.lang.scalars import (
     maximum,
     minimum,
     rsqrt,
+    sigmoid,
     sin,
     sqrt,
     tanh,
 )
-from pentad.lang.threads import block_dim, block_idx, grid_dim, shared, sync_threads, thread_idx
-from pentad.lang.tiles import (
-    arange,
-    dot,
-    full,
-    gather,
-    load,
-    max,
-    min,
-    num_programs,
-    program_id,
-    scatter,
-    store,
-    sum,
-    zeros,
+from pentad.lang.shapes import broadcast_to, flip, permute, reshape, take_along_axis, trans
+from pentad.lang.threads import (
+    block_dim,
+    block_idx,
+    constant,
+    grid_dim,
+    load_vector,
+    local,
+    shared,
+    store_vector,
+    sync_threads,
+    thread_fence,
+    thread_idx,
+)
+from pentad.lang.tiles import arange, dot, full, gather, load, num_programs, program_id, scatter, store, zeros
+from pentad.lang.warps import (
+    all_sync,
+    any_sync,
+    ballot_sync,
+    ffs,
+    lane_id,
+    popc,
+    shfl_down_sync,
+    shfl_sync,
+    shfl_up_sync,
+    shfl_xor_sync,
+    sync_warp,
+    warp_size,
 )
 
 __all__ = [
     "Array",
     "KernelError",
     "Value",
+    "abs",
+    "all_sync",
+    "any_sync",
     "arange",
+    "argmax",
+    "argmin",
+    "associative_scan",
+    "atomic_add",
+    "atomic_and",
+    "atomic_cas",
+    "atomic_exch",
+    "atomic_max",
+    "atomic_min",
+    "atomic_or",
+    "atomic_xor",
+    "ballot_sync",
     "bfloat16",
     "block_dim",
     "block_idx",
     "bool",
+    "broadcast_to",
     "cdiv",
     "ceil",
     "const",
+    "constant",
     "cos",
+    "cumprod",
+    "cumsum",
     "dot",
     "erf",
     "exp",
     "expm1",
+    "ffs",
+    "flip",
     "float16",
     "float32",
     "float64",
@@ -85,12 +134,16 @@ __all__ = [
     "function",
     "gather",
     "grid_dim",
+    "inline_ptx",
     "int8",
     "int16",
     "int32",
     "int64",
     "kernel",
+    "lane_id",
     "load",
+    "load_vector",
+    "local",
     "log",
     "log1p",
     "max",
@@ -98,23 +151,41 @@ __all__ = [
     "min",
     "minimum",
     "num_programs",
+    "permute",
+    "popc",
     "program_id",
+    "rand",
+    "randint",
+    "randn",
+    "reduce",
+    "reshape",
     "rsqrt",
     "scatter",
     "shared",
+    "shfl_down_sync",
+    "shfl_sync",
+    "shfl_up_sync",
+    "shfl_xor_sync",
+    "sigmoid",
     "sin",
     "sqrt",
     "static_range",
     "store",
+    "store_vector",
     "sum",
     "sync_threads",
+    "sync_warp",
+    "take_along_axis",
     "tanh",
+    "thread_fence",
     "thread_idx",
     "thread_kernel",
+    "trans",
     "uint8",
     "uint16",
     "uint32",
     "uint64",
+    "warp_size",
     "where",
     "zeros",
 ]

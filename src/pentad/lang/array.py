@@ -31,13 +31,14 @@ class Array:
 
     `x[i, j]` reads an element and `x[i, j] = v` writes one; `x[i]` with fewer indices than axes is a view. In a
     tile kernel, an element outside the array reads as 0 and is not written, and indices may be tiles. In a
-    thread kernel, as in CUDA C, staying inside is up to the kernel.
+    thread kernel, as in CUDA C, staying inside is up to the kernel; the cpu and the emulator check that it does.
     """
 
     _pointer: Value
     shape: tuple[Any, ...]
     strides: tuple[Any, ...]
-    _exists: Any = True  # False in a view that was taken outside its array.
+    _exists: Any = True  # False in a view that a tile kernel took outside its array.
+    _taken: tuple[tuple[Value, Any], ...] = ()  # The indices and sizes of the axes that this view has dropped.
 
     @property
     def dtype(self) -> DType:
@@ -51,7 +52,7 @@ class Array:
     def mT(self) -> Array:
         """The view with the last two axes exchanged."""
         shape, strides = ((*numbers[:-2], numbers[-1], numbers[-2]) for numbers in (self.shape, self.strides))
-        return Array(self._pointer, shape, strides, self._exists)
+        return Array(self._pointer, shape, strides, self._exists, self._taken)
 
     def __getitem__(self, key: Any) -> Any:
         indices = self._indices(key)
@@ -109,7 +110,7 @@ def inside(index: Value, size: Number) -> Value:
     return index.to(dtype) < as_value(size, dtype)
 
 
-def _locate(x: Array, indices: Sequence[Number], mask: Any, check: bool) -> tuple[Value, Value]:
+def _offsets(x: Array, indices: Sequence[Number], mask: Any, check: bool) -> tuple[Value, Value]:
     """The offsets of the elements at `indices`, and which of them exist."""
     offset, exists = as_index(0), as_value(mask, bool_) & x._exists
     for index, size, stride in zip(map(as_index, indices), x.shape, x.strides, strict=False):
@@ -121,11 +122,15 @@ def _locate(x: Array, indices: Sequence[Number], mask: Any, check: bool) -> tupl
 
 def subarray(x: Array, indices: Sequence[Number], check: bool = False) -> Array:
     """The view at `indices` of the leading axes."""
-    offset, exists = _locate(x, indices, True, check)
+    offset, exists = _offsets(x, indices, True, check)
     if offset.shape or exists.shape:
         raise KernelError(f"With tiles as indices, give one for each of the array's {x.ndim} axes.")
     rank = len(indices)
-    return Array(emit("advance", x._pointer, offset), x.shape[rank:], x.strides[rank:], exists)
+    return Array(emit("advance", x._pointer, offset), x.shape[rank:], x.strides[rank:], exists, _taken(x, indices))
+
+
+def _taken(x: Array, indices: Sequence[Number]) -> tuple[tuple[Value, Any], ...]:
+    return (*x._taken, *zip(map(as_index, indices), x.shape, strict=False))
 
 
 def restride(x: Array, starts: Sequence[Number], shape: Sequence[Any], steps: Sequence[Number]) -> Array:
@@ -134,21 +139,38 @@ def restride(x: Array, starts: Sequence[Number], shape: Sequence[Any], steps: Se
     return Array(subarray(x, starts)._pointer, tuple(shape), strides, x._exists)
 
 
-def _all_indices(x: Array, indices: Sequence[Number], mask: Any) -> tuple[Value, Value]:
+def as_array(name: str, x: Any) -> Array:
+    if not isinstance(x, Array):
+        raise KernelError(f"{name} takes an array as its first argument, not {x!r}.")
+    return x
+
+
+def refuse_constant(x: Array) -> None:
+    if getattr(x._pointer.type, "space", None) == "constant":
+        raise KernelError("An array from pl.constant cannot be written.")
+
+
+def locate(x: Array, indices: Any, mask: Any) -> Sequence[Value]:
+    """The offsets of the elements at `indices`, one for each axis, and which of them to touch."""
+    indices = indices if isinstance(indices, tuple | list) else [indices]
     if len(indices) != x.ndim:
         raise KernelError(f"An element of an array with {x.ndim} axes needs {x.ndim} indices, not {len(indices)}.")
-    return _locate(x, indices, mask, check=context().level == "tile")
+    offset, exists = _offsets(x, indices, mask, check=context().level == "tile")
+    if context().level == "thread" and (taken := _taken(x, indices)):
+        exists = emit("bounds", x._pointer, exists, *(i for i, _ in taken), *(as_index(n) for _, n in taken))
+    return broadcast_all(offset, exists)
 
 
-def read(x: Array, indices: Sequence[Number], mask: Any, fill: Number) -> Value:
-    offset, exists = broadcast_all(*_all_indices(x, indices, mask))
+def read(x: Array, indices: Any, mask: Any, fill: Number) -> Value:
+    offset, exists = locate(x, indices, mask)
     if offset.shape:
         return emit("gather", x._pointer, offset, exists, as_value(fill, x.dtype))
     return emit("load", emit("advance", x._pointer, offset), exists, as_value(fill, x.dtype), count=1)
 
 
-def write(x: Array, indices: Sequence[Number], value: Number, mask: Any) -> None:
-    offset, exists = broadcast_all(*_all_indices(x, indices, mask))
+def write(x: Array, indices: Any, value: Number, mask: Any) -> None:
+    refuse_constant(x)
+    offset, exists = locate(x, indices, mask)
     element = as_value(value, x.dtype)
     if broadcast_all(offset, element)[0].shape != offset.shape:
         raise KernelError(

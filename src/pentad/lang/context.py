@@ -14,6 +14,7 @@ class Context:
     threads: tuple[int, int, int]
     # The type of shapes, strides and places in the grid: int32, or int64 where that could wrap.
     index: DType
+    features: frozenset[str]  # The target's.
 
 
 current: ContextVar[Context] = ContextVar("kernel")

@@ -15,6 +15,7 @@ from pentad.lang import flow, syntax
 from pentad.lang.context import context
 from pentad.lang.flow import truth
 from pentad.lang.mutation import read_by, unchanged
+from pentad.lang.printing import print_
 from pentad.lang.scalars import maximum, minimum
 
 Delayed = Callable[[], Any]
@@ -71,10 +72,6 @@ def _conversion(python: Any) -> Callable[..., Any]:
     return convert
 
 
-def _print(*arguments: Any, **options: Any) -> NoReturn:
-    raise KernelError("print is not available in a kernel. Store the value in an array, and print that.")
-
-
 HELPERS: dict[str, Any] = {
     syntax.AND: _and,
     syntax.OR: _or,
@@ -85,5 +82,5 @@ HELPERS: dict[str, Any] = {
     syntax.CONVERSION: _conversion,
     "min": _extreme("min", minimum),
     "max": _extreme("max", maximum),
-    "print": _print,
+    "print": print_,
 }

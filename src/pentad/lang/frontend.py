@@ -22,7 +22,7 @@ from pentad.lang.context import context
 from pentad.lang.expressions import HELPERS
 from pentad.lang.flow import ANYTHING, Variables, truth
 from pentad.lang.mutation import read_by, unchanged
-from pentad.lang.scalars import check
+from pentad.lang.printing import assert_at_run_time, without_marks
 from pentad.lang.syntax import ASSIGNED, assigned_names, can_leave, read_source, source_of
 
 Parameters = ParamSpec("Parameters")
@@ -122,7 +122,7 @@ class _Frame:
         except Exception as error:
             if getattr(error, "kernel_frame", None) is self:
                 raise
-            located = KernelError(f"{self.explain(error)}\n  {location}")
+            located = KernelError(f"{without_marks(self.explain(error))}\n  {location}")
             located.kernel_frame = self  # type: ignore[attr-defined]
             raise located from (error.__cause__ if isinstance(error, PentadError) else error)
 
@@ -163,10 +163,10 @@ class _Frame:
     def assertion(self, node: ast.Assert) -> None:
         condition = self.evaluate(node.test)
         if isinstance(condition, Value) or not condition:
-            message = f"An assertion failed: {self.evaluate(node.msg)}" if node.msg else "An assertion failed."
+            message = str(self.evaluate(node.msg)) if node.msg else None
             if not isinstance(condition, Value) and len(cursor.open) == self.depth:
-                raise KernelError(message)
-            check(condition if isinstance(condition, Value) else False, message)
+                raise KernelError("An assertion failed" + ("." if message is None else f": {message}"))
+            assert_at_run_time(condition if isinstance(condition, Value) else as_value(False), message)
 
     def if_(self, node: ast.If) -> None:
         condition = self.evaluate(node.test)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from pentad.ir.builder import Number, Value, as_value, cursor, elementwise, emit_all
-from pentad.ir.types import bool_, unsigned
+from pentad.ir.types import accumulator, bool_, unsigned
 
 
 def _unary(op: str, meaning: str) -> Callable[[Number], Value]:
@@ -32,6 +32,17 @@ ceil = _unary("ceil", "The smallest whole number that is at least x, as a float.
 def rsqrt(x: Number) -> Value:
     """1 / sqrt(x)."""
     return 1 / sqrt(x)
+
+
+def sigmoid(x: Number) -> Value:
+    """1 / (1 + exp(-x))."""
+    dtype = floor(x).dtype
+    return (1 / (1 + exp(-as_value(x, accumulator(dtype))))).to(dtype)
+
+
+def abs_(x: Number) -> Value:
+    """The magnitude."""
+    return abs(as_value(x))
 
 
 def fma(a: Number, b: Number, c: Number) -> Value:

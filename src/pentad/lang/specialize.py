@@ -81,7 +81,8 @@ class Template:
             else signature.describe(argument, name, index, has_threads, passed)
             for name, argument, fixed in zip(self.names, arguments, self.is_const, strict=True)
         )
-        context = Context(self.level, threads if has_threads or self.level == "thread" else (1, 1, 1), index)
+        threads = threads if has_threads or self.level == "thread" else (1, 1, 1)
+        context = Context(self.level, threads, index, target.features)
         key = (described, context, cluster)
         if key not in self.compiled:
             self.compiled[key] = self._trace(described, context, cluster)
@@ -94,13 +95,16 @@ class Template:
         token = current.set(context)
         try:
             with new_program() as body:
-                arguments = {name: item.declare() for name, item in zip(self.names, described, strict=True)}
+                arguments, names = {}, list[str]()
+                for name, item in zip(self.names, described, strict=True):
+                    arguments[name] = item.declare()
+                    names += [name] * (len(body.arguments) - len(names))
                 if frontend.run(self.function, arguments) is not None:
                     raise KernelError(f"{self.function.__name__} returns a value. A kernel stores its results.")
         finally:
             current.reset(token)
         name = re.sub(r"\W", "_", self.function.__name__, flags=re.ASCII)
-        return finish(ir.Kernel(name, self.level, body, context.threads, cluster))
+        return finish(ir.Kernel(name, self.level, body, context.threads, cluster, names=tuple(names)))
 
 
 def _overlaps(kernel: ir.Kernel, passed: list[Argument], always: bool) -> tuple[tuple[int, int], ...]:

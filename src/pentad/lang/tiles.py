@@ -6,14 +6,14 @@ from typing import Any
 
 from pentad.errors import KernelError
 from pentad.ir.builder import Number, Value, as_value, broadcast_to, common_dtype, emit, emit_all, where
-from pentad.ir.types import DType, Shape, accumulator, as_dtype, float32, int32
-from pentad.lang.array import Array, allocate, as_index, read, static_shape, subarray, write
+from pentad.ir.types import DType, Shape, accumulator, as_dtype, bool_, float32, int32
+from pentad.lang.array import Array, allocate, as_array, as_index, read, static_shape, subarray, write
 from pentad.lang.context import context
 
 MAX_TILE_ELEMENTS = 1 << 20
 
 
-def _tile_shape(name: str, shape: Any) -> Shape:
+def tile_shape(name: str, shape: Any) -> Shape:
     context(name, "tile")
     sizes = static_shape(shape)
     if math.prod(sizes) > MAX_TILE_ELEMENTS:
@@ -40,12 +40,12 @@ def num_programs(axis: int) -> Value:
 
 def arange(start: int, end: int) -> Value:
     """A tile of the int32 numbers from `start` up to `end`, both known at compile time."""
-    return emit("iota", shape=_tile_shape("pl.arange", end - start), axis=0, dtype=int32) + start
+    return emit("iota", shape=tile_shape("pl.arange", end - start), axis=0, dtype=int32) + start
 
 
 def full(shape: Sequence[int], value: Number, dtype: DType) -> Value:
     """A tile with `value` in every element."""
-    return broadcast_to(as_value(value, as_dtype(dtype)), _tile_shape("pl.full", shape))
+    return broadcast_to(as_value(value, as_dtype(dtype)), tile_shape("pl.full", shape))
 
 
 def zeros(shape: Sequence[int], dtype: DType = float32) -> Value:
@@ -55,9 +55,20 @@ def zeros(shape: Sequence[int], dtype: DType = float32) -> Value:
 
 def _array(name: str, x: Any) -> Array:
     context(name, "tile")
-    if not isinstance(x, Array):
-        raise KernelError(f"{name} takes an array as its first argument, not {x!r}.")
+    return as_array(name, x)
+
+
+def as_tile(name: str, x: Any, hint: str = "") -> Value:
+    context(name, "tile")
+    if not isinstance(x, Value) or not x.shape:
+        raise KernelError(f"{name} takes a tile, not {x!r}.{hint}")
     return x
+
+
+def axis_of(x: Value, axis: Any) -> int:
+    if not (isinstance(axis, int) and -len(x.shape) <= axis < len(x.shape)):
+        raise KernelError(f"A tile of shape {x.shape} has no axis {axis}.")
+    return axis % len(x.shape)
 
 
 def _window(x: Array, at: Any, shape: Shape, ragged: Sequence[bool]) -> tuple[Value, list[Value], tuple[bool, ...]]:
@@ -83,22 +94,30 @@ def _window(x: Array, at: Any, shape: Shape, ragged: Sequence[bool]) -> tuple[Va
     return x._pointer, [number.to(dtype) for number in geometry], tuple(flags)
 
 
-def load(x: Array, at: Any, shape: Sequence[int], fill: Number = 0) -> Value:
-    """The window of `x` whose first element is at the indices `at`. Elements outside `x` are `fill`.
+def load(x: Array, at: Any, shape: Sequence[int], fill: Number = 0, mask: Number = True) -> Value:
+    """The window of `x` whose first element is at the indices `at`. Outside `x`, or without `mask`, it is `fill`.
 
     `shape` may have fewer axes than `x`; then it covers the last ones.
     """
-    return load_window(x, at, shape, fill)
+    tile = load_window(x, at, shape, fill)
+    return where(broadcast_to(as_value(mask, bool_), tile.shape), tile, as_value(fill, x.dtype))
 
 
-def store(x: Array, at: Any, value: Value) -> None:
-    """Writes a tile, converted to the dtype of `x`, from the indices `at` on. What falls outside is dropped."""
-    store_window(x, at, value)
+def store(x: Array, at: Any, value: Value, mask: Number = True) -> None:
+    """Writes a tile, converted to the dtype of `x`, from the indices `at` on, inside `x` and where `mask` holds."""
+    if mask is True:
+        return store_window(x, at, value)
+    tile, starts = as_value(value), list(at if isinstance(at, tuple | list) else [at])
+    if tile.shape:
+        _window(_array("pl.store", x), starts, tile.shape, [True] * len(tile.shape))  # Checks the indices.
+    for axis, _ in enumerate(tile.shape, start=-len(tile.shape)):
+        starts[axis] = starts[axis] + emit("iota", shape=tile.shape, axis=axis % len(tile.shape), dtype=int32)
+    return write(_array("pl.store", x), starts, tile, broadcast_to(as_value(mask, bool_), tile.shape))
 
 
 def load_window(x: Array, at: Any, shape: Sequence[int], fill: Number = 0, ragged: Any = True) -> Value:
     """Internal: `load`, where the caller promises that axes whose `ragged` flag is false stay inside."""
-    sizes = _tile_shape("pl.load", shape)
+    sizes = tile_shape("pl.load", shape)
     pointer, geometry, flags = _window(_array("pl.load", x), at, sizes, _flags(ragged, sizes))
     return emit("load_tile", pointer, as_value(fill, x.dtype), *geometry, shape=sizes, ragged=flags)
 
@@ -107,7 +126,7 @@ def store_window(x: Array, at: Any, value: Value, ragged: Any = True) -> None:
     """Internal: `store`, with the promise of `load_window`."""
     tile = as_value(value, _array("pl.store", x).dtype)
     if not tile.shape:
-        return write(x, at if isinstance(at, tuple | list) else [at], tile, True)
+        return write(x, at, tile, True)
     pointer, geometry, flags = _window(x, at, tile.shape, _flags(ragged, tile.shape))
     emit_all("store_tile", pointer, tile, *geometry, ragged=flags)
     return None
@@ -119,44 +138,12 @@ def _flags(ragged: bool | Sequence[bool], shape: Shape) -> Sequence[bool]:
 
 def gather(x: Array, indices: Any, mask: Number = True, fill: Number = 0) -> Value:
     """The elements at `indices`, one tile or scalar an axis. Outside `x`, or where `mask` is false, `fill`."""
-    return read(_array("pl.gather", x), indices if isinstance(indices, tuple | list) else [indices], mask, fill)
+    return read(_array("pl.gather", x), indices, mask, fill)
 
 
 def scatter(x: Array, indices: Any, value: Number, mask: Number = True) -> None:
     """Writes the elements that `gather` would read. Of two values for one element, either may stay."""
-    write(_array("pl.scatter", x), indices if isinstance(indices, tuple | list) else [indices], value, mask)
-
-
-def reduce(combine: str, x: Value, axis: int | None = None, keepdims: bool = False) -> Value:
-    """Internal: combines with add, mul, min or max. Narrow types are widened to 32 bits on the way."""
-    context("A reduction", "tile")
-    if not isinstance(x, Value) or not x.shape:
-        raise KernelError(f"A reduction takes a tile, not {x!r}. For two values, use pl.minimum or pl.maximum.")
-    rank = len(x.shape)
-    if axis is not None and not (isinstance(axis, int) and -rank <= axis < rank):
-        raise KernelError(f"A tile of shape {x.shape} has no axis {axis}.")
-    axes = range(rank) if axis is None else [axis % rank]
-    result = x.to(accumulator(x.dtype))
-    for each in axes:
-        result = emit("reduce", result, axis=each, combine=combine) if x.shape[each] > 1 else result
-    if x.dtype.is_float or combine in ("min", "max"):
-        result = result.to(x.dtype)
-    return result if keepdims else result.reshape([n for i, n in enumerate(x.shape) if i not in axes])
-
-
-def sum(x: Value, axis: int | None = None, keepdims: bool = False) -> Value:
-    """The sum along an axis, or of everything. It is added up in at least 32 bits."""
-    return reduce("add", x, axis, keepdims)
-
-
-def max(x: Value, axis: int | None = None, keepdims: bool = False) -> Value:
-    """The largest element along an axis, or of all; NaN if there is one."""
-    return reduce("max", x, axis, keepdims)
-
-
-def min(x: Value, axis: int | None = None, keepdims: bool = False) -> Value:
-    """The smallest element along an axis, or of all; NaN if there is one."""
-    return reduce("min", x, axis, keepdims)
+    write(_array("pl.scatter", x), indices, value, mask)
 
 
 def dot(a: Value, b: Value, acc: Value | None = None) -> Value:

@@ -12,7 +12,7 @@ import numpy as np
 
 from pentad.ir.program import Kernel
 from pentad.ir.text import to_text
-from pentad.runtime import cache, status
+from pentad.runtime import cache, report
 from pentad.runtime.launch import Schedule
 from pentad.runtime.memory import Buffer, Pool
 from pentad.runtime.target import Target
@@ -102,12 +102,11 @@ class Device(ABC):
 
     def _function(self, kernel: Kernel) -> Any:
         if (function := self._by_kernel.get(kernel)) is None:
-            text = to_text(kernel, locations=False)
+            text = f"{report.register(kernel)}\n{to_text(kernel, locations=False)}"
             if (function := self._by_text.get(text)) is None:
                 target = self.target
                 key = f"{target.triple} {target.processor} {target.flags} {target.near_bytes}\n{text}"
                 function = self._load(kernel, cache.cached(key, lambda: self._compile(kernel)))
-                status.register_checks(kernel)
             self._by_kernel[kernel] = self._by_text[text] = function
         return function
 

@@ -38,7 +38,7 @@ class Word(NamedTuple):
 
 
 # A run's table starts with these entries, and goes on with the schedule's bindings.
-ZERO, ARENA, STATUS, FIRST_BINDING = range(4)
+ZERO, ARENA, REPORT, FIRST_BINDING = range(4)
 _ARENA_ALIGNMENT = 256
 
 

@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass
 
+from pentad.errors import KernelError
+from pentad.ir import Instruction
+
 
 @dataclass(frozen=True)
 class Target:
@@ -9,11 +12,15 @@ class Target:
 
     The library picks schedules by `features` and sizes, never by name:
 
-    threads            blocks of threads with shared memory, so thread kernels run
+    threads            runs blocks of threads with shared memory, over which tiles are spread
     vectors            cores with vector registers and caches
     fma                multiplies and adds with one rounding
     convert_float16    converts between float16 and float32 in hardware; convert_bfloat16 likewise
-    tma, wgmma         Hopper's copy engine and its warpgroup matrix instructions
+    bounds             checks the indices of thread kernels
+    ptx                runs inline PTX
+    mma                a warp's Tensor Cores, on float16; mma_ampere adds bfloat16, TF32 and int8
+    copy_async         copies to shared memory in the background
+    tma, wgmma         Hopper's copy engine and its warpgroup matrix instructions; clusters, its groups of blocks
     """
 
     triple: str  # LLVM's names for the architecture, the processor and its options.
@@ -45,3 +52,13 @@ class Target:
         broadcast element of the left.
         """
         return 6, self.vector_registers // 8 * self.vector_bytes // itemsize
+
+
+def unsupported(instruction: Instruction, reason: str) -> KernelError:
+    return KernelError(reason + (f"\n  {instruction.location}" if instruction.location else ""))
+
+
+def lacking(instruction: Instruction, feature: str, target: Target) -> KernelError:
+    return unsupported(
+        instruction, f"{instruction.op} needs the feature {feature}, which {target.instruction_set} lacks."
+    )

@@ -6,10 +6,13 @@ Elementwise instructions take operands of one type. Promotion and broadcasting a
 from collections.abc import Sequence
 
 from pentad.ir.instructions.table import define, element_of, integers, predicate, require, same
-from pentad.ir.types import DType, Pointer, Tile, Type, bool_, int32
+from pentad.ir.types import DType, Pointer, Tile, Type, bool_, int32, uint64
 
 MATH = ("exp", "expm1", "log", "log1p", "tanh", "erf", "sin", "cos")
 NUMBERS = "int uint float"
+# The ways in which an atomic combines, and the kinds of element that each takes.
+ATOMICS = dict.fromkeys(("add", "min", "max", "exchange", "compare_exchange"), tuple(NUMBERS.split()))
+ATOMICS |= dict.fromkeys(("and", "or", "xor"), ("int", "uint"))
 
 
 @define("const")
@@ -133,6 +136,20 @@ def store(pointer: Type, mask: Type, *values: Type) -> None:
     same(element_of(pointer), *values)
 
 
+@define("atomic", effect="acts", writes=(0,))
+def atomic(pointer: Type, mask: Type, *values: Type, combine: str) -> Tile:
+    """If `mask` is true, combines the element with a value in one step, and gives its old value; else gives 0.
+
+    `compare_exchange` takes two values, and stores the second if the element has the bits of the first. A thread's
+    atomic orders no other access. A tile program's has a `fence` before and after it, for the whole program.
+    """
+    predicate(mask)
+    element = same(element_of(pointer), *values)
+    require(len(values) == 1 + (combine == "compare_exchange"), "one value, or two to compare and exchange")
+    require(element.dtype.kind in ATOMICS.get(combine, ()) and element.dtype.itemsize >= 4, "an atomic that exists")
+    return element
+
+
 @define("prefetch", effect="acts")
 def prefetch(pointer: Type) -> None:
     """A hint to bring the address into the cache. It never faults."""
@@ -147,9 +164,28 @@ def allocate(*, dtype: DType, size: int, space: str, alignment: int) -> Pointer:
     return Pointer(dtype, space)
 
 
+@define("constant")
+def constant(*, values: tuple[float, ...], dtype: DType) -> Pointer:
+    """Memory that holds `values`, and is never written."""
+    require(values and [const(value=value, dtype=dtype) for value in values], "one or more values")
+    return Pointer(dtype, "constant")
+
+
+@define("report")
+def report() -> Pointer:
+    """The words through which kernels speak to the host. `ir.printing` has their layout."""
+    return Pointer(uint64)
+
+
+@define("print", effect="acts")
+def print_(*values: Type, pieces: tuple[str, ...], formats: tuple[str, ...], explains_failure: bool) -> None:
+    """Has the host print `pieces` with the values between them or, with `explains_failure`, raise that text."""
+    require(len([same(value) for value in values]) == len(formats) == len(pieces) - 1, "a place for each value")
+
+
 @define("check", effect="acts")
 def check(condition: Type, *, message: str, error: str) -> None:
-    """Unless `condition` holds everywhere, the host raises `error` afterwards. The kernel goes on."""
+    """Unless `condition` holds everywhere, the host raises `error` afterwards. The kernel may go on."""
     same(condition, kinds="bool")
     require(error in ("KernelError", "IndexingError"), "KernelError or IndexingError")
 

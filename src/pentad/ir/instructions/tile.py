@@ -5,8 +5,9 @@ A program sees its own earlier stores. Nothing orders two programs of one launch
 
 import math
 
+from pentad.ir.instructions.common import atomic
 from pentad.ir.instructions.table import define, element_of, integers, require, same
-from pentad.ir.types import DType, Shape, Tile, Type, accumulator, bool_
+from pentad.ir.types import DType, Shape, Tile, Type, accumulator, bool_, int32
 
 
 def _tile(dtype: DType, shape: Shape) -> Tile:
@@ -56,6 +57,24 @@ def reduce(a: Type, *, axis: int, combine: str) -> Tile:
     return Tile(source.dtype, (*source.shape[:axis], 1, *source.shape[axis + 1 :]))
 
 
+@define("scan", level="tile")
+def scan(a: Type, *, axis: int, combine: str) -> Tile:
+    """Each element combined with those before it along `axis`, in an order that is fixed for each target."""
+    reduce(a, axis=axis, combine=combine)
+    require(combine in ("add", "mul"), "add or mul")
+    return same(a)
+
+
+@define("take", level="tile")
+def take(a: Type, indices: Type, *, axis: int) -> Tile:
+    """Each element is the one of `a` at the same index, except that `indices` gives it along `axis`, in range."""
+    source, picks = same(a), same(indices)
+    require(picks.dtype is int32 and 0 <= axis < len(picks.shape), "int32 indices, and one of their axes")
+    others = [[size for i, size in enumerate(tile.shape) if i != axis] for tile in (source, picks)]
+    require(len(source.shape) == len(picks.shape) and others[0] == others[1], "the other axes to match")
+    return Tile(source.dtype, picks.shape)
+
+
 @define("dot", level="tile")
 def dot(a: Type, b: Type, total: Type) -> Tile:
     """total + a @ b, with products and sums in the type of `total`."""
@@ -102,3 +121,10 @@ def gather(pointer: Type, offsets: Type, mask: Type, fill: Type) -> Tile:
 def scatter(pointer: Type, offsets: Type, mask: Type, value: Type) -> None:
     """Writes each element at its offset where `mask` is true. Of two at one offset, either may stay."""
     require(value == gather(pointer, offsets, mask, element_of(pointer)), "a value like the offsets")
+
+
+@define("scatter_atomic", level="tile", effect="acts", writes=(0,))
+def scatter_atomic(pointer: Type, offsets: Type, mask: Type, *values: Type, combine: str) -> Tile:
+    """An `atomic` for each element, in any order, and without fences."""
+    atomic(pointer, Tile(bool_), *(Tile(value.dtype) for value in values), combine=combine)
+    return same(gather(pointer, offsets, mask, element_of(pointer)), *values)

@@ -10,9 +10,9 @@ from collections.abc import Sequence
 from pentad import lang as pl
 from pentad.ir.builder import as_value, broadcast_to, elementwise
 from pentad.ir.types import DType, accumulator
+from pentad.lang.reductions import reduce_with
 from pentad.lang.scalars import unravel
 from pentad.lang.specialize import tile_template
-from pentad.lang.tiles import reduce as reduce_tile
 from pentad.library.operands import Fused, Work, positions, unchanged
 from pentad.library.sizes import covering, dividing
 from pentad.runtime.launch import Launch
@@ -99,4 +99,4 @@ def reduce_part(
         (tile,) = work.function(*work.read((*outer, *inner, *pair), shape))
         exists = positions(shape, axis, j * length) < reduced[-1]
         totals = elementwise(COMBINE, totals, pl.where(exists, tile.to(dtype), start))
-    pl.store(out, (part, *outer, i * width), reduce_tile(COMBINE, totals, axis))
+    pl.store(out, (part, *outer, i * width), reduce_with(COMBINE, totals, axis))

@@ -7,8 +7,8 @@ import math
 
 from pentad import lang as pl
 from pentad.ir.builder import as_value, broadcast_to
+from pentad.lang.reductions import reduce_with
 from pentad.lang.specialize import tile_template
-from pentad.lang.tiles import reduce
 from pentad.library.fused.maps import tile_corner, tile_grid
 from pentad.library.fused.reductions import neutral
 from pentad.library.operands import Fused, Work, positions
@@ -42,7 +42,7 @@ def whole_rows(work: Work, length: int, TILE: pl.const) -> None:
 
     def reduce_row(combine: str, tile: pl.Value) -> pl.Value:
         padded = pl.where(in_row, tile, as_value(neutral(combine, tile.dtype), tile.dtype))
-        return reduce(combine, broadcast_to(padded, TILE), axis, keepdims=True)
+        return reduce_with(combine, broadcast_to(padded, TILE), axis, keepdims=True)
 
     for output, tile in zip(work.outputs, work.function(reduce_row, *work.read(at, TILE)), strict=True):
         per_row = isinstance(output.strides[-1], int) and output.strides[-1] == 0

@@ -1,10 +1,10 @@
 """Turns a kernel into an LLVM module whose function `run` executes a range of its programs."""
 
-from pentad.errors import KernelError
 from pentad.ir import Kernel, Pointer, Value
 from pentad.ir.expand import expand
 from pentad.ir.types import int32
 from pentad.runtime.target import Target
+from pentad.targets.cpu.lockstep import to_tiles
 from pentad.targets.cpu.tiles import TileEmitter
 from pentad.targets.llvm.writer import Reg, Writer, register_type
 
@@ -12,17 +12,17 @@ from pentad.targets.llvm.writer import Reg, Writer, register_type
 _ATTRIBUTES = 'nounwind "min-legal-vector-width"="512" "prefer-vector-width"="512" "no-builtins"'
 
 
-def to_llvm(kernel: Kernel, target: Target) -> str:
-    """`run(words, begin, end, scratch)`: `words` holds the grid, the status word's address and the arguments."""
-    if kernel.level != "tile":
-        raise KernelError(
-            f"{kernel.name} is a thread kernel, which needs a device with threads, such as cuda. "
-            "On the cpu, write it with @pl.kernel."
-        )
+def to_tile_level(kernel: Kernel, target: Target) -> Kernel:
     kernel = expand(kernel, target.features)
+    return kernel if kernel.level == "tile" else to_tiles(kernel, target)
+
+
+def to_llvm(kernel: Kernel, target: Target) -> str:
+    """`run(words, begin, end, scratch)`: `words` holds the grid, the report's address and the arguments."""
+    kernel = to_tile_level(kernel, target)
     emitter = TileEmitter(kernel, target)
     parameters = [f"i32 %{name}{axis}" for name in ("id", "grid") for axis in range(3)]
-    parameters += ["ptr noalias %status", "ptr noalias %scratch"]
+    parameters += ["ptr %report", "ptr noalias %scratch"]
     for i, parameter in enumerate(kernel.parameters):
         reg = emitter.scalars[parameter] = Reg(_type_of(parameter), f"%argument{i}")
         alone = reg.element == "ptr" and len(kernel.overlapping(parameter)) == 1

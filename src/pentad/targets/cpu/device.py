@@ -12,10 +12,10 @@ import numpy as np
 
 from pentad.errors import DeviceError, KernelError
 from pentad.ir import Kernel
-from pentad.runtime import status
 from pentad.runtime.device import Device, Event, Plan, Queue
-from pentad.runtime.launch import FIRST_BINDING, STATUS, ZERO, Schedule, Word
+from pentad.runtime.launch import FIRST_BINDING, REPORT, ZERO, Schedule, Word
 from pentad.runtime.memory import Pool
+from pentad.runtime.report import REPORT_BYTES, Report
 from pentad.runtime.target import Target
 from pentad.targets.cpu import host
 from pentad.targets.cpu.codegen import to_llvm
@@ -48,7 +48,8 @@ class CpuQueue(Queue):
     def __init__(self, pool: Pool, target: Target) -> None:
         super().__init__(pool)
         self.workers = Workers(target)
-        self.status = ctypes.c_int32()
+        address, self._report_owner = reserve(REPORT_BYTES)
+        self.report = Report(address)
         os.register_at_fork(after_in_child=self._replace_lock)
 
     def _replace_lock(self) -> None:
@@ -62,9 +63,7 @@ class CpuQueue(Queue):
 
     def synchronize(self) -> None:
         with self.lock:  # Otherwise this could take the failure of a plan that another thread is running.
-            code, self.status.value = self.status.value, 0
-        if code:
-            raise status.failure(code)
+            self.report.deliver()
 
     def record(self) -> Event:
         return CpuEvent()
@@ -74,11 +73,10 @@ class CpuPlan(Plan):
     def __init__(self, queue: CpuQueue, schedule: Schedule, libraries: list[toolchain.Library], workers: int) -> None:
         self._queue, self._libraries, self._arena_bytes = queue, libraries, schedule.arena_bytes
         self._pack = struct.Struct(f"{FIRST_BINDING + len(schedule.bindings)}Q").pack
-        self._status = ctypes.addressof(queue.status)
         self._parallel = workers > 1 and any(launch.programs > 1 for launch in schedule.launches)
         commands: list[int] = []
         for launch, library in zip(schedule.launches, libraries, strict=True):
-            words = [*(Word(ZERO, size) for size in launch.grid), Word(STATUS, 0)]
+            words = [*(Word(ZERO, size) for size in launch.grid), Word(REPORT, 0)]
             words += map(schedule.word, launch.arguments)
             if len(words) > MAX_WORDS:
                 raise KernelError(f"{launch.kernel.name} has more than {MAX_WORDS} numbers as arguments.")
@@ -91,7 +89,7 @@ class CpuPlan(Plan):
     def run(self, bindings: Sequence[int]) -> None:
         queue = self._queue
         with queue.lock:
-            table = self._pack(0, queue.arena(self._arena_bytes), self._status, *bindings)
+            table = self._pack(0, queue.arena(self._arena_bytes), queue.report.address, *bindings)
             queue.workers.execute(self._first, table, self._parallel)
             queue.synchronize()
 

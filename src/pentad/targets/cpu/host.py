@@ -26,7 +26,7 @@ def cpu_target(
         processor,
         flags,
         name,
-        frozenset({"vectors", *features}),
+        frozenset({"vectors", "bounds", *features}),
         units=workers,
         tile_elements=2048,
         row_elements=4096,

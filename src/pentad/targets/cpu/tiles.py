@@ -16,16 +16,16 @@ from pentad.ir.types import DType, Shape
 from pentad.runtime.target import Target
 from pentad.runtime.view import dense_strides
 from pentad.targets.cpu.dot import emit_dot
-from pentad.targets.cpu.memory import Region, masked_load, masked_store
+from pentad.targets.cpu.memory import Region
 from pentad.targets.cpu.placement import Placement, cheapest_axis, lane_axis
-from pentad.targets.cpu.vectors import Index, Spot, chunks, fold_lanes, linear, nest, plus, transpose
-from pentad.targets.llvm import arithmetic
+from pentad.targets.cpu.reductions import Lines
+from pentad.targets.cpu.scattered import Scattered
+from pentad.targets.cpu.vectors import Index, Spot, all_of, linear, nest, plus, transpose
 from pentad.targets.llvm.emitter import Emitter
-from pentad.targets.llvm.writer import Reg, literal, memory_type, register_type, sequence
+from pentad.targets.llvm.writer import Reg, constant, literal, memory_type, register_type, sequence
 
 SCRATCH_BYTES = 32 << 20  # Each worker's room for the buffers that are too large for its stack.
 _STACK_BYTES = 4096
-_INDEPENDENT_SUMS = 4  # Hides the latency of an addition.
 
 Known = dict[tuple[Value, Spot], Reg]
 
@@ -33,7 +33,7 @@ Known = dict[tuple[Value, Spot], Reg]
 class TileEmitter(Emitter):
     def __init__(self, kernel: Kernel, target: Target) -> None:
         super().__init__(kernel, target)
-        self.status, self._scratch, self._scratch_used = Reg("ptr", "%status"), Reg("ptr", "%scratch"), 0
+        self.report, self._scratch, self._scratch_used = Reg("ptr", "%report"), Reg("ptr", "%scratch"), 0
         self._placement = Placement(kernel)
         self._buffers: dict[Value, Region] = {}
         self._windows: dict[Instruction, Region] = {}
@@ -55,8 +55,15 @@ class TileEmitter(Emitter):
         value = instruction.result
         if instruction.op == "dot":
             emit_dot(self.w, self.target, instruction, self.read, buffer)
-        elif instruction.op == "reduce":
-            self._reduce(instruction, buffer)
+        elif instruction.op in ("reduce", "scan"):
+            lines = Lines(
+                self.w, self.target, instruction, self.read, self._in_registers(instruction.operands[0].shape)
+            )
+            lines.reduce(buffer) if instruction.op == "reduce" else lines.scan(buffer)
+        elif instruction.op == "take":
+            self._take(instruction, buffer)
+        elif instruction.op == "scatter_atomic":
+            self._scatter_atomic(instruction, buffer)
         elif instruction.op == "reshape" and source_axes(instruction) is None:
             source = instruction.operands[0]
             self._copy(source, Region(self.w, value.dtype, buffer.origin, dense_strides(source.shape), {}))
@@ -98,7 +105,7 @@ class TileEmitter(Emitter):
         if producer.op == "load_tile":
             return self._windows[producer].read(spot, self.scalars[producer.operands[1]])
         if producer.op == "gather":
-            return self._gather(producer, spot, known)
+            return self._scattered(producer, spot, known).read(self.read(producer.operands[3], spot, known))
         if producer.op == "iota":
             element, first = register_type(value.dtype), spot.at[producer["axis"]]
             start = literal(first, element) if isinstance(first, int) else w.convert("trunc", first, element)
@@ -111,22 +118,11 @@ class TileEmitter(Emitter):
         inner = Spot(index, axes.index(spot.axis), spot.lanes) if moving else Spot(index)
         return w.splat(self.read(producer.operands[0], inner, known), spot.lanes)
 
-    def _addresses(self, instruction: Instruction, spot: Spot, known: Known) -> Reg:
-        """Where a gather or scatter goes: one address if the lanes are neighbours in memory."""
-        pointer, offsets = instruction.operands[:2]
-        if spot.lanes > 1 and step_along(offsets, spot.axis) == 1:
-            spot = Spot(spot.at)
-        wide = self.w.convert("sext", self.read(offsets, spot, known), "i64")
-        return self.w.advance(self.scalars[pointer], pointer.dtype, wide)
-
-    def _gather(self, gather: Instruction, spot: Spot, known: Known) -> Reg:
-        w, dtype, address = self.w, gather.result.dtype, self._addresses(gather, spot, known)
-        mask, fill = (self.read(operand, spot, known) for operand in gather.operands[2:])
-        if spot.lanes > 1:
-            return masked_load(w, address, dtype, mask, fill)
-        result = w.variable(fill)
-        w.branch(mask, lambda: w.set(result, w.load(address, dtype)))
-        return w.get(result)
+    def _scattered(self, access: Instruction, spot: Spot, known: Known) -> Scattered:
+        pointer, offsets, mask = access.operands[:3]
+        neighbours = spot.lanes > 1 and step_along(offsets, spot.axis) == 1
+        wide = self.w.convert("sext", self.read(offsets, Spot(spot.at) if neighbours else spot, known), "i64")
+        return Scattered(self.w, pointer.dtype, self.scalars[pointer], wide, self.read(mask, spot, known))
 
     # Sinks
 
@@ -176,21 +172,45 @@ class TileEmitter(Emitter):
         self._copy(value, self._windows[store], Window.of(store).contiguous_axis(value.shape))
 
     def emit_scatter(self, scatter: Instruction) -> None:
-        w, (_, _, mask, value) = self.w, scatter.operands
-
         def write(spot: Spot) -> None:
             known: Known = {}
-            address = self._addresses(scatter, spot, known)
-            active, vector = self.read(mask, spot, known), self.read(value, spot, known)
-            if address.lanes > 1:
-                return masked_store(w, address, value.dtype, active, vector)
-            return w.branch(
-                self._all(active),
-                lambda: w.store(address, value.dtype, vector),
-                lambda: masked_store(w, address, value.dtype, active, vector) if spot.lanes > 1 else None,
-            )
+            self._scattered(scatter, spot, known).write(self.read(value, spot, known))
 
+        value = scatter.operands[3]
         self._sweep(value.shape, lane_axis(value.shape), write)
+
+    def _scatter_atomic(self, instruction: Instruction, out: Region) -> None:
+        """No CPU has atomics on vectors. The ordering costs x86 nothing, and gives thread kernels their fences."""
+        pointer, *tiles = instruction.operands
+
+        def update(index: tuple[Index, ...], counts: dict[int, int]) -> None:
+            offset, mask, *values = (buffer.read(Spot(index)) for buffer in buffers)
+            address = self.w.advance(self.scalars[pointer], pointer.dtype, self.w.convert("sext", offset, "i64"))
+            out.write(Spot(index), self.atomic(instruction, address, mask, values, "acq_rel"))
+
+        buffers = list(map(self._buffer_of, tiles))
+        nest(self.w, instruction.result.shape, {}, update, unroll=False)
+
+    def _take(self, take: Instruction, out: Region) -> None:
+        w, (source, indices), axis = self.w, take.operands, take["axis"]
+        buffer, along = self._buffer_of(source), lane_axis(indices.shape)
+
+        def pick(spot: Spot) -> None:
+            line = buffer.address([0 if i == axis else start for i, start in enumerate(spot.at)])
+            offsets = w.binary("mul", w.convert("sext", self.read(indices, spot), "i64"), buffer.strides[axis])
+            if along != axis:
+                steps = [lane * dense_strides(source.shape)[along] for lane in range(spot.lanes)]
+                offsets = w.binary("add", offsets, sequence(steps, "i64"))
+            scattered = Scattered(w, source.dtype, line, offsets, literal(1, "i1", spot.lanes))
+            out.write(spot, scattered.read(constant(0, source.dtype, spot.lanes)))
+
+        self._sweep(indices.shape, along, pick)
+
+    def _buffer_of(self, value: Value) -> Region:
+        if value in self._buffers:
+            return self._buffers[value]
+        self._copy(value, buffer := self._new_buffer(value.dtype, value.shape))
+        return buffer
 
     def emit_check(self, check: Instruction) -> None:
         (condition,) = check.operands
@@ -199,47 +219,8 @@ class TileEmitter(Emitter):
         return self._sweep(
             condition.shape,
             lane_axis(condition.shape),
-            lambda spot: self.report_unless(self._all(self.read(condition, spot)), check),
+            lambda spot: self.report_unless(all_of(self.w, self.read(condition, spot)), check),
         )
-
-    def _all(self, mask: Reg) -> Reg:
-        return self.w.binary("icmp eq", self.w.convert("bitcast", mask, f"i{mask.lanes}", 1), -1)
-
-    def _reduce(self, instruction: Instruction, out: Region) -> None:
-        w, (source,), axis = self.w, instruction.operands, instruction["axis"]
-        size, across = source.shape[axis], lane_axis(source.shape) == axis
-        width = min(self.target.lanes, size) if across else 1  # The reduced elements in one read.
-        streams = max(1, min(_INDEPENDENT_SUMS, size // width))
-        unroll = self._in_registers(source.shape)
-
-        def combine(a: Reg, b: Reg) -> Reg:
-            features = self.target.features
-            return arithmetic.elementwise(w, instruction["combine"], [a, b], dtype, dtype, features)
-
-        def one(spot: Spot) -> None:
-            def at(position: Index, lanes: int = width) -> Reg:
-                index = (*spot.at[:axis], position, *spot.at[axis + 1 :])
-                return self.read(source, Spot(index, axis, lanes) if across else spot._replace(at=index))
-
-            sums = [w.variable(at(i * width)) for i in range(streams)]
-
-            def accumulate(start: Index, count: int) -> None:
-                for i in range(count):
-                    vector = at(plus(w, linear(w, [start], [width]), (streams + i) * width))
-                    w.set(sums[i], combine(w.get(sums[i]), vector))
-
-            chunks(w, size // width - streams, streams, accumulate, unroll)
-            partial = [w.get(variable) for variable in sums]
-            while len(partial) > 1:
-                partial = [*partial[2:], combine(*partial[:2])]
-            total = fold_lanes(w, partial[0], combine) if across else partial[0]
-            if rest := size % width:
-                total = combine(total, fold_lanes(w, at(size - rest, rest), combine))
-            out.write(spot, total)
-
-        dtype, shape = source.dtype, instruction.result.shape
-        kept, step = lane_axis(source.shape), 1 if across else self.target.lanes
-        nest(w, shape, {kept: step}, lambda index, counts: one(Spot(index, kept, counts[kept])), unroll)
 
     # Memory
 

@@ -85,6 +85,14 @@ def nest(
     level({}, {})
 
 
+def all_of(w: Writer, mask: Reg) -> Reg:
+    return w.binary("icmp eq", w.convert("bitcast", mask, f"i{mask.lanes}", 1), -1)
+
+
+def any_of(w: Writer, mask: Reg) -> Reg:
+    return w.binary("icmp ne", w.convert("bitcast", mask, f"i{mask.lanes}", 1), 0)
+
+
 def fold_lanes(w: Writer, vector: Reg, combine: Callable[[Reg, Reg], Reg]) -> Reg:
     """Combines a vector's lanes into one, by halves."""
     if vector.lanes == 1:

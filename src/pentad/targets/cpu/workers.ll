@@ -182,10 +182,10 @@ advance:
   %next.function = load ptr, ptr %following
   %last = icmp eq ptr %next.function, null
   ; After a failed check nothing more runs, so a training step with a bad label leaves the weights alone.
-  %status.word = getelementptr i64, ptr %words, i64 3
-  %status.at = load ptr, ptr %status.word
-  %status = load i32, ptr %status.at
-  %failed = icmp ne i32 %status, 0
+  %report.word = getelementptr i64, ptr %words, i64 3
+  %report.at = load ptr, ptr %report.word
+  %failure = load i64, ptr %report.at
+  %failed = icmp ne i64 %failure, 0
   %stop = or i1 %last, %failed
   br i1 %stop, label %out, label %clock
 clock:

@@ -3,12 +3,12 @@
 from pentad.errors import DeviceError
 from pentad.runtime.target import Target
 
-_PLAIN = {"threads", "fma", "convert_float16"}
-_AMPERE = _PLAIN | {"convert_bfloat16", "nan_minmax"}
+_PLAIN = {"threads", "fma", "convert_float16", "ptx", "mma"}
+_AMPERE = _PLAIN | {"convert_bfloat16", "nan_minmax", "mma_ampere", "copy_async"}
 # For each architecture: the oldest PTX that has what we use, since a driver refuses any newer than itself;
 # its features; and the most shared memory that a block gets on its best-known chip.
 ARCHITECTURES = {
-    "sm_75": (63, _PLAIN, 64 << 10),
+    "sm_75": (65, _PLAIN, 64 << 10),
     "sm_80": (71, _AMPERE, 163 << 10),
     "sm_90a": (80, _AMPERE | {"tma", "wgmma", "clusters"}, 227 << 10),
 }

@@ -1,4 +1,4 @@
-"""Turns a kernel into PTX. Its parameters are the kernel's own, and then the status word's address."""
+"""Turns a kernel into PTX. Its parameters are the kernel's own, and then the report's address."""
 
 import math
 import re
@@ -7,16 +7,15 @@ from pentad.errors import KernelError
 from pentad.ir import Instruction, Kernel, Pointer, TensorMap, Value
 from pentad.ir.expand import expand
 from pentad.ir.instructions.thread import WARP
-from pentad.runtime.target import Target
+from pentad.runtime.target import Target, unsupported
 from pentad.targets.cuda.hopper import HopperEmitter
+from pentad.targets.cuda.matrix import MatrixEmitter
 from pentad.targets.llvm import toolchain
-from pentad.targets.llvm.emitter import unsupported
 from pentad.targets.llvm.writer import Reg, literal, memory_type, register_type
 from pentad.targets.simt import to_threads
 
 GLOBAL, SHARED = "ptr addrspace(1)", "ptr addrspace(3)"
 SHARED_ALIGNMENT = 1024  # The period of the widest swizzle pattern.
-_ALL_LANES = literal(-1, "i32")
 
 
 def entry_name(kernel: Kernel) -> str:
@@ -25,7 +24,8 @@ def entry_name(kernel: Kernel) -> str:
 
 def to_ptx(kernel: Kernel, target: Target) -> str:
     kernel = expand(kernel, target.features)
-    emitter = ThreadEmitter(to_threads(kernel) if kernel.level == "tile" else kernel, target)
+    by_threads = kernel.level == "thread"
+    emitter = ThreadEmitter(kernel if by_threads else to_threads(kernel), target, by_threads)
     ptx = toolchain.to_assembly(emitter.module(), target)
     return f"// shared bytes: {emitter.shared_bytes}\n{ptx}"
 
@@ -37,10 +37,13 @@ def shared_bytes(ptx: str) -> int:
     return int(found[1])
 
 
-class ThreadEmitter(HopperEmitter):
-    def __init__(self, kernel: Kernel, target: Target) -> None:
+class ThreadEmitter(MatrixEmitter, HopperEmitter):
+    constant_space, atomic_scope = "addrspace(4)", 'syncscope("device")'
+
+    def __init__(self, kernel: Kernel, target: Target, failure_ends_thread: bool) -> None:
         super().__init__(kernel, target)
-        self.status, self.shared_bytes = Reg(GLOBAL, "%status"), 0
+        self.report, self.shared_bytes = Reg(GLOBAL, "%report"), 0
+        self._failure_ends_thread = failure_ends_thread
 
     def module(self) -> str:
         kernel = self.kernel
@@ -54,7 +57,7 @@ class ThreadEmitter(HopperEmitter):
             if not self.target.has("clusters"):
                 raise KernelError(f"{kernel.name} needs the feature clusters, which {self.target.processor} lacks.")
             attributes += f' "nvvm.cluster_dim"="{kernel.cluster},1,1"'
-        header = f"define ptx_kernel void @{entry_name(kernel)}({', '.join([*parameters, str(self.status)])})"
+        header = f"define ptx_kernel void @{entry_name(kernel)}({', '.join([*parameters, str(self.report)])})"
         shared = f"@shared = external addrspace(3) global [0 x i8], align {SHARED_ALIGNMENT}"
         return "\n".join([shared, self.w.function(f"{header} {attributes}"), *self.w.declarations.values()])
 
@@ -108,15 +111,33 @@ class ThreadEmitter(HopperEmitter):
         self.w.call("llvm.nvvm.barrier0", "void")
 
     def emit_sync_warp(self, instruction: Instruction) -> None:
-        self.w.call("llvm.nvvm.bar.warp.sync", "void", [_ALL_LANES])
+        self.w.call("llvm.nvvm.bar.warp.sync", "void", self.operands(instruction))
+
+    def emit_fence(self, instruction: Instruction) -> None:
+        self._ptx("fence.acq_rel.gpu;")
+
+    def fail(self, check: Instruction) -> None:
+        super().fail(check)
+        if self._failure_ends_thread:  # What follows an assertion may rely on it to stay inside its arrays.
+            self._ptx("exit;")
+
+    def emit_ballot(self, instruction: Instruction) -> Reg:
+        condition, members = self.operands(instruction)
+        return self.w.call("llvm.nvvm.vote.ballot.sync", "i32", [members, condition])
+
+    def emit_inline_ptx(self, instruction: Instruction) -> list[Reg]:
+        text = re.sub(
+            r"%(%|\d+)", lambda m: "%" if m[1] == "%" else f"${{{m[1]}}}", instruction["text"].replace("$", "$$")
+        )
+        return self._ptx(text, *self.operands(instruction), results=[*map(register_type, instruction["outputs"])])
 
     def emit_shuffle(self, instruction: Instruction) -> Reg:
-        w, (value, lane), dtype = self.w, self.operands(instruction), instruction.result.dtype
+        w, (value, lane, members), dtype = self.w, self.operands(instruction), instruction.result.dtype
         mode = {"index": "idx", "xor": "bfly"}.get(instruction["mode"], instruction["mode"])
         bound = literal(0 if mode == "up" else WARP - 1, "i32")
 
         def move(word: Reg) -> Reg:
-            return w.call(f"llvm.nvvm.shfl.sync.{mode}.i32", "i32", [_ALL_LANES, word, lane, bound])
+            return w.call(f"llvm.nvvm.shfl.sync.{mode}.i32", "i32", [members, word, lane, bound])
 
         # The hardware moves 32 bits at a time.
         if dtype.itemsize == 8:

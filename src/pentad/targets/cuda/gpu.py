@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from pentad.errors import DeviceError, KernelError
 from pentad.ir import Kernel
 from pentad.runtime.device import Device, Plan
 from pentad.runtime.launch import Schedule
@@ -47,7 +48,16 @@ class CudaDevice(Device):
 
     def _load(self, kernel: Kernel, code: bytes) -> Function:
         self.queue.enter()
-        module = Owned(self._context, call(cu.cuModuleLoadData, code + b"\0"), _unload)
+        log, option = bytearray(4096), cu.CUjit_option
+        options = [option.CU_JIT_ERROR_LOG_BUFFER, option.CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES]
+        try:
+            module = Owned(
+                self._context, call(cu.cuModuleLoadDataEx, code + b"\0", 2, options, [log, len(log)]), _unload
+            )
+        except DeviceError:
+            if complaint := log.partition(b"\0")[0].decode():  # Inline PTX is the usual cause.
+                raise KernelError(f"The driver cannot assemble {kernel.name}:\n{complaint}") from None
+            raise
         handle = call(cu.cuModuleGetFunction, module.handle, codegen.entry_name(kernel).encode())
         function = Function(module, handle, codegen.shared_bytes(code.decode()))
         limit = cu.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES

@@ -4,14 +4,8 @@ from collections.abc import Sequence
 
 from pentad.ir import Instruction, Value
 from pentad.ir.instructions.hopper import WGMMA_DEPTH, WGMMA_SWIZZLE
-from pentad.targets.llvm.emitter import Emitter
+from pentad.targets.cuda.assembly import AssemblyEmitter, operand_list
 from pentad.targets.llvm.writer import Reg, literal
-
-_CONSTRAINTS = {"i1": "b", "i16": "h", "i32": "r", "i64": "l", "ptr": "l", "float": "f"}
-
-
-def _operand_list(first: int, count: int) -> str:
-    return "{" + ", ".join(f"${i}" for i in range(first, first + count)) + "}"
 
 
 def _split_constant(pointer: Value) -> tuple[Value, int]:
@@ -23,26 +17,7 @@ def _split_constant(pointer: Value) -> tuple[Value, int]:
     return pointer, 0
 
 
-class HopperEmitter(Emitter):
-    def _ptx(self, text: str, *inputs: Reg, results: Sequence[str] = (), updated: Sequence[Reg] = ()) -> list[Reg]:
-        """In `text`, $0, $1 ... are the results, which start as `updated`, and then the inputs."""
-        constraints = [f"={_CONSTRAINTS[element]}" for element in results]
-        constraints += [_CONSTRAINTS[reg.element] for reg in inputs]
-        constraints += [*map(str, range(len(updated))), "~{memory}"]
-        returns = f"{{{', '.join(results)}}}" if len(results) > 1 else results[0] if results else "void"
-        arguments = ", ".join(map(str, [*inputs, *updated]))
-        call = f'call {returns} asm sideeffect "{text}", "{",".join(constraints)}"({arguments}) convergent'
-        if not results:
-            self.w.line(call)
-            return []
-        returned = self.w.assign(returns, call)
-        if len(results) == 1:
-            return [returned]
-        return [self.w.assign(element, f"extractvalue {returned}, {i}") for i, element in enumerate(results)]
-
-    def _address(self, shared_pointer: Value) -> Reg:
-        return self.w.convert("ptrtoint", self.scalars[shared_pointer], "i32")
-
+class HopperEmitter(AssemblyEmitter):
     def emit_cluster_rank(self, instruction: Instruction) -> Reg:
         return self.w.call("llvm.nvvm.read.ptx.sreg.cluster.ctarank", "i32")
 
@@ -103,7 +78,7 @@ class HopperEmitter(Emitter):
     def emit_tma_load(self, instruction: Instruction) -> None:
         tensor, destination, barrier, *corner = instruction.operands
         name = f"cp.async.bulk.tensor.{len(corner)}d.shared::cluster.global.mbarrier::complete_tx::bytes"
-        operands = f"[$0], [$1, {_operand_list(3, len(corner))}], [$2]"
+        operands = f"[$0], [$1, {operand_list(3, len(corner))}], [$2]"
         if mask := instruction["multicast"]:
             name, operands = f"{name}.multicast::cluster", f"{operands}, {mask}"
         places = self._address(destination), self.scalars[tensor], self._address(barrier)
@@ -112,7 +87,7 @@ class HopperEmitter(Emitter):
     def emit_tma_store(self, instruction: Instruction) -> None:
         tensor, source, *corner = instruction.operands
         name = f"cp.async.bulk.tensor.{len(corner)}d.global.shared::cta.bulk_group"
-        operands = f"[$0, {_operand_list(2, len(corner))}], [$1]"
+        operands = f"[$0, {operand_list(2, len(corner))}], [$1]"
         self._ptx(f"{name} {operands};", self.scalars[tensor], self._address(source), *self._coordinates(corner))
 
     def emit_tma_commit(self, instruction: Instruction) -> None:
@@ -146,7 +121,7 @@ class HopperEmitter(Emitter):
         # Whether to add to the sums, the sign of each factor, and whether to transpose each.
         options = f"{bool(sums):d}, 1, 1, {not a_major:d}, {not b_major:d}"
         return self._ptx(
-            f"{name} {_operand_list(0, count)}, ${count}, ${count + 1}, {options};",
+            f"{name} {operand_list(0, count)}, ${count}, ${count + 1}, {options};",
             self._descriptor(a, a_major, panel),
             self._descriptor(b, b_major, panel),
             results=["float"] * count,
@@ -166,10 +141,9 @@ class HopperEmitter(Emitter):
         return self._ptx(text, results=["float"] * len(sums), updated=sums)
 
     def emit_store_matrices(self, instruction: Instruction) -> None:
-        w, (_, *values) = self.w, self.operands(instruction)
-        pairs = [w.convert("bitcast", w.pack(values[i : i + 2]), "i32", 1) for i in range(0, len(values), 2)]
+        pairs = self._words(instruction.operands[1:])
         self._ptx(
-            f"stmatrix.sync.aligned.m8n8.x4.shared.b16 [$0], {_operand_list(1, len(pairs))};",
+            f"stmatrix.sync.aligned.m8n8.x4.shared.b16 [$0], {operand_list(1, len(pairs))};",
             self._address(instruction.operands[0]),
             *pairs,
         )

@@ -9,7 +9,7 @@ from typing import Any
 from pentad.errors import KernelError
 from pentad.ir import TensorMap
 from pentad.runtime.device import Plan
-from pentad.runtime.launch import STATUS, Launch, Schedule, Word
+from pentad.runtime.launch import REPORT, Launch, Schedule, Word
 from pentad.runtime.view import View
 from pentad.targets.cuda.driver import Owned, call, cu
 from pentad.targets.cuda.queue import CudaQueue
@@ -31,7 +31,7 @@ class _Node:
     def __init__(self, launch: Launch, function: Function, schedule: Schedule) -> None:
         if max(launch.grid[1:]) > _GRID_LIMIT:
             raise KernelError(f"On cuda, a grid's y and z are at most {_GRID_LIMIT:,}, not {launch.grid}. Use x.")
-        self.words = [*map(schedule.word, launch.arguments), Word(STATUS, 0)]
+        self.words = [*map(schedule.word, launch.arguments), Word(REPORT, 0)]
         self._values = (ctypes.c_uint64 * len(self.words))()
         first = ctypes.addressof(self._values)
         self._pointers = (ctypes.c_uint64 * len(self.words))(*range(first, first + 8 * len(self.words), 8))
@@ -76,7 +76,7 @@ class CudaPlan(Plan):
         queue = self._queue
         with queue.lock:
             queue.enter()
-            changed = self._bind((0, queue.arena(self._arena_bytes), queue.status_address, *bindings))
+            changed = self._bind((0, queue.arena(self._arena_bytes), queue.report_address, *bindings))
             if len(self._nodes) < _FEWEST_FOR_GRAPH:
                 for node in self._nodes:
                     node.launch(queue.stream)

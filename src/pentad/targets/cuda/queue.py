@@ -1,13 +1,12 @@
 """A GPU's queue: the default stream of its primary context, which PyTorch and others also order against."""
 
-import ctypes
 from typing import Any
 
 import numpy as np
 
-from pentad.runtime import status
 from pentad.runtime.device import Event, Queue
 from pentad.runtime.memory import Pool
+from pentad.runtime.report import REPORT_BYTES, Report
 from pentad.targets.cuda.driver import Owned, call, cu
 
 
@@ -26,12 +25,10 @@ class CudaQueue(Queue):
     def __init__(self, pool: Pool, context: Any) -> None:
         super().__init__(pool)
         self.context, self.stream = context, cu.CUstream(0)
-        # The status word lies in host memory that kernels can write, so reading it needs no copy.
+        # The report lies in host memory that kernels can write, so reading it needs no copy.
         flags = cu.CU_MEMHOSTALLOC_DEVICEMAP | cu.CU_MEMHOSTALLOC_PORTABLE
-        host_address = int(call(cu.cuMemHostAlloc, 4, flags))
-        self.status_address = int(call(cu.cuMemHostGetDevicePointer, host_address, 0))
-        self._status = ctypes.c_int32.from_address(host_address)
-        self._status.value = 0
+        self._report = Report(int(call(cu.cuMemHostAlloc, REPORT_BYTES, flags)))
+        self.report_address = int(call(cu.cuMemHostGetDevicePointer, self._report.address, 0))
 
     def enter(self) -> None:
         """Makes this GPU the calling thread's."""
@@ -44,17 +41,12 @@ class CudaQueue(Queue):
     def download(self, array: np.ndarray[Any, Any], address: int) -> None:
         self.enter()
         call(cu.cuMemcpyDtoH, array.ctypes.data, address, array.nbytes)
-        self._raise_reported()
+        self._report.deliver()
 
     def synchronize(self) -> None:
         self.enter()
         call(cu.cuStreamSynchronize, self.stream)
-        self._raise_reported()
-
-    def _raise_reported(self) -> None:
-        if code := self._status.value:
-            self._status.value = 0
-            raise status.failure(code)
+        self._report.deliver()
 
     def record(self) -> Event:
         self.enter()

@@ -6,21 +6,26 @@ A back end subclasses `Emitter`, and adds a method `emit_<op>` for each instruct
 from collections.abc import Sequence
 from typing import Any
 
-from pentad.errors import KernelError
 from pentad.ir import Block, Instruction, Kernel, Value
-from pentad.ir.types import bool_, int32
-from pentad.runtime.status import failure_code
-from pentad.runtime.target import Target
+from pentad.ir.types import bool_, uint64
+from pentad.runtime.report import failure_code
+from pentad.runtime.target import Target, lacking
 from pentad.targets.llvm import arithmetic
-from pentad.targets.llvm.writer import Reg, Writer, constant, literal, register_type
+from pentad.targets.llvm.writer import Reg, Writer, constant, escaped, literal, register_type
 
-
-def unsupported(instruction: Instruction, reason: str) -> KernelError:
-    return KernelError(reason + (f"\n  {instruction.location}" if instruction.location else ""))
+# LLVM's names, for floats, signed and unsigned integers.
+_ATOMICS = {
+    "add": ("fadd", "add", "add"),
+    "min": ("fminimum", "min", "umin"),
+    "max": ("fmaximum", "max", "umax"),
+    "exchange": ("xchg",) * 3,
+}
 
 
 class Emitter:
-    status: Reg  # The address of the status word.
+    report: Reg  # Its address.
+    constant_space = ""  # LLVM's qualifier for the memory that holds a kernel's constants.
+    atomic_scope = ""
 
     def __init__(self, kernel: Kernel, target: Target) -> None:
         self.kernel, self.target = kernel, target
@@ -32,11 +37,12 @@ class Emitter:
             if instruction.op != "yield":
                 self.instruction(instruction)
 
-    def instruction(self, instruction: Instruction) -> None:
-        feature = instruction.definition.feature
+    def require(self, instruction: Instruction, feature: str | None) -> None:
         if feature and not self.target.has(feature):
-            reason = f"{instruction.op} needs the feature {feature}, which {self.target.instruction_set} lacks."
-            raise unsupported(instruction, reason)
+            raise lacking(instruction, feature, self.target)
+
+    def instruction(self, instruction: Instruction) -> None:
+        self.require(instruction, instruction.definition.feature)
         if instruction.definition.elementwise:
             results = self.elementwise(instruction, self.operands(instruction))
         else:
@@ -86,8 +92,41 @@ class Emitter:
         self.report_unless(self.scalars[instruction.operands[0]], instruction)
 
     def report_unless(self, holds: Reg, check: Instruction) -> None:
-        code = constant(failure_code(check), int32)
-        self.w.branch(holds, tuple, lambda: self.w.store(self.status, int32, code), likely=True)
+        self.w.branch(holds, tuple, lambda: self.fail(check), likely=True)
+
+    def fail(self, check: Instruction) -> None:
+        self.w.store(self.report, uint64, constant(failure_code(check), uint64))
+
+    def emit_report(self, instruction: Instruction) -> Reg:
+        return self.report
+
+    def emit_constant(self, instruction: Instruction) -> Reg:
+        dtype, name = instruction["dtype"], f"@constant{len(self.w.declarations)}"
+        data = b"".join(dtype.encode(value).to_bytes(dtype.itemsize, "little") for value in instruction["values"])
+        array = f'[{len(data)} x i8] c"{escaped(data)}"'
+        self.w.declarations[name] = f"{name} = internal {self.constant_space} constant {array}, align 16"
+        return Reg(f"ptr {self.constant_space}".strip(), name)
+
+    def emit_atomic(self, instruction: Instruction) -> Reg:
+        pointer, mask, *values = self.operands(instruction)
+        return self.atomic(
+            instruction, pointer, mask, values, "acq_rel" if self.kernel.level == "tile" else "monotonic"
+        )
+
+    def atomic(self, instruction: Instruction, pointer: Reg, mask: Reg, values: Sequence[Reg], ordering: str) -> Reg:
+        w, dtype, combine = self.w, instruction.result.dtype, instruction["combine"]
+        old, order = w.variable(constant(0, dtype)), f"{self.atomic_scope} {ordering}"
+
+        def update() -> Reg:
+            if combine != "compare_exchange":
+                name = _ATOMICS.get(combine, (combine,) * 3)[("float", "int", "uint").index(dtype.kind)]
+                return w.assign(old.element, f"atomicrmw {name} {pointer}, {values[0]} {order}")
+            expected, new = (w.convert("bitcast", value, f"i{dtype.bits}") for value in values)
+            pair = w.assign(f"{{ {new.type}, i1 }}", f"cmpxchg {pointer}, {expected}, {new} {order} monotonic")
+            return w.convert("bitcast", w.assign(new.element, f"extractvalue {pair}, 0"), old.element)
+
+        w.branch(mask, lambda: w.set(old, update()))
+        return w.get(old)
 
     # Values that cross the edge of a block live in cells. A back end with tiles adds cells for those.
 

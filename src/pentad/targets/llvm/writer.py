@@ -65,6 +65,11 @@ def sequence(numbers: Sequence[int], element: str = "i32") -> Reg:
     return Reg(element, f"<{', '.join(f'{element} {number}' for number in numbers)}>", len(numbers))
 
 
+def escaped(data: bytes) -> str:
+    """The inside of an LLVM string."""
+    return "".join(chr(byte) if 32 <= byte < 127 and chr(byte) not in '"\\' else f"\\{byte:02X}" for byte in data)
+
+
 class Writer:
     def __init__(self) -> None:
         self.declarations: dict[str, str] = {}

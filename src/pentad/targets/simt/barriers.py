@@ -2,7 +2,7 @@
 
 from pentad.ir import Block, Instruction, Kernel, Value
 
-_ACCESSES = ("load", "store", "load_tile", "store_tile", "gather", "scatter")
+_ACCESSES = ("load", "store", "load_tile", "store_tile", "gather", "scatter", "scatter_atomic")
 Access = tuple[Value, bool]  # A parameter or allocation, and whether it was written.
 
 

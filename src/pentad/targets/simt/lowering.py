@@ -18,6 +18,7 @@ from pentad.targets.simt import dot, memory
 from pentad.targets.simt.barriers import needing_barriers
 from pentad.targets.simt.layout import Layout, Registers, Spread
 from pentad.targets.simt.reduce import reduce_axis
+from pentad.targets.simt.scan import scan_axis
 
 _LONGEST_RUN = 8
 _LOADS = ("load_tile", "gather")
@@ -61,6 +62,9 @@ class _Lowering:
     def scalar_instruction(self, instruction: Instruction) -> None:
         """Every thread computes a program's scalars, and one stores them."""
         operands, attributes = [self.scalars[v] for v in instruction.operands], instruction.attributes
+        if instruction.op == "atomic":
+            self.scalars[instruction.result] = self.threads.atomic_once(operands, attributes["combine"])
+            return
         if instruction.op == "store":
             operands[1] = operands[1] & (self.threads.thread == 0)
         elif instruction.op == "allocate":
@@ -94,6 +98,12 @@ class _Lowering:
         op, operands, result = instruction.op, instruction.operands, instruction.result
         if op == "reduce":
             return reduce_axis(self.threads, self.spread(operands[0]), instruction["axis"], instruction["combine"])
+        if op == "scan":
+            return scan_axis(self.threads, self.spread(operands[0]), instruction["axis"], instruction["combine"])
+        if op == "take":
+            return self.threads.take(self.spread(operands[0]), self.spread(operands[1]), instruction["axis"])
+        if op == "scatter_atomic":
+            return self.scatter_atomic(instruction)
         if op == "dot":
             total = self.spread(operands[2], layout := self.layout(result))
             return Spread(layout, dot.multiply(self.threads, self.spread(operands[0]), self.spread(operands[1]), total))
@@ -105,6 +115,17 @@ class _Lowering:
         if op in _LOADS and not self.written.isdisjoint(self.kernel.overlapping(operands[0])):
             return self.spread(result)
         return None
+
+    def scatter_atomic(self, instruction: Instruction) -> Spread:
+        layout, old = self.layout(instruction.operands[3]), {}
+        values = [self.registers(value, layout) for value in instruction.operands[3:]]
+        first_copy = self.threads.is_first_copy(layout)
+        for o, at, mask in self.addresses(instruction, layout):
+            old[o] = emit("atomic", at, mask & first_copy, *(x[o] for x in values), **instruction.attributes)
+        used = any(instruction.result in set(each.operands) for each in self.kernel.body.walk())
+        if used and first_copy.constant is None:  # The threads that hold copies need the old elements too.
+            old = self.threads.exchange(Spread(layout, old), layout)
+        return Spread(layout, old)
 
     # Choosing layouts
 

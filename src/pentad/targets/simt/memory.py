@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pentad.ir import Value
 from pentad.ir.analysis import Window, known_factor
 from pentad.ir.builder import as_value, emit, emit_all
+from pentad.ir.control import branch
 from pentad.ir.types import DType, Shape, unsigned
 from pentad.runtime.view import ALIGNMENT
 from pentad.targets.simt.layout import Layout, Offset, Registers, Spread
@@ -70,6 +71,33 @@ class Block:
         self.store(dense_window(pointer, old, padding), tile, 1)
         emit_all("sync_threads")
         return self.load(dense_window(pointer, layout.shape, padding), layout, 1, as_value(0, dtype))
+
+    def take(self, tile: Spread, indices: Spread, axis: int) -> Spread:
+        shape, dtype, layout = tile.layout.shape, next(iter(tile.registers.values())).dtype, indices.layout
+        window, picked = dense_window(shared(dtype, math.prod(shape)), shape), {}
+        emit_all("sync_threads")  # In a loop, some threads may still be reading the last round's.
+        self.store(window, tile, 1)
+        emit_all("sync_threads")
+        for offset, index in indices.registers.items():
+            at = [index if i == axis else layout.first(self.thread, i) + step for i, step in enumerate(offset)]
+            address = emit("advance", window.pointer, _dot(at, window.strides))
+            picked[offset] = emit("load", address, layout.exists(self.thread, offset), as_value(0, dtype), count=1)
+        return Spread(layout, picked)
+
+    def atomic_once(self, operands: Sequence[Value], combine: str) -> Value:
+        """One thread acts for the program. The barriers extend its fences to all, and share what it saw."""
+        slot, yes = shared(operands[0].dtype, 1), as_value(True)
+
+        def act() -> tuple[()]:
+            emit_all("fence")
+            emit_all("store", slot, yes, emit("atomic", *operands, combine=combine))
+            emit_all("fence")
+            return ()
+
+        emit_all("sync_threads")
+        branch(self.thread == 0, act)
+        emit_all("sync_threads")
+        return emit("load", slot, yes, as_value(0, slot.dtype), count=1)
 
 
 def shared(dtype: DType, size: int) -> Value:

@@ -3,7 +3,8 @@
 from functools import reduce
 
 from pentad.ir.builder import Value, as_value, emit, emit_all, where
-from pentad.ir.instructions.thread import WARP
+from pentad.ir.instructions.thread import ALL_LANES, WARP
+from pentad.ir.types import uint32
 from pentad.targets.simt.layout import Registers, Spread
 from pentad.targets.simt.memory import Block, shared
 
@@ -22,9 +23,9 @@ def reduce_axis(block: Block, tile: Spread, axis: int, op: str) -> Spread:
         row = (*offset[:axis], 0, *offset[axis + 1 :])
         totals[row] = combine(totals[row], element) if row in totals else element
 
-    bits = layout.thread_bits(axis)
+    bits, everyone = layout.thread_bits(axis), as_value(ALL_LANES, uint32)
     for bit in (1 << i for i in range(WARP.bit_length() - 1) if bits >> i & 1):
-        totals = {row: combine(x, emit("shuffle", x, as_value(bit), mode="xor")) for row, x in totals.items()}
+        totals = {row: combine(x, emit("shuffle", x, as_value(bit), everyone, mode="xor")) for row, x in totals.items()}
 
     if warp_bits := bits & -WARP:
         pointer, yes = shared(dtype, len(totals) * block.size), as_value(True)

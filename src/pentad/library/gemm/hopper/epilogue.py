@@ -22,7 +22,7 @@ from pentad.ir.types import DType
 from pentad.lang import hopper
 from pentad.lang.array import subarray
 from pentad.lang.signature import Boxed
-from pentad.lang.threads import load_vector, store_vector, sync_warp
+from pentad.lang.threads import load_aligned, store_aligned
 from pentad.lang.tiles import prefetch
 from pentad.library.gemm.hopper.config import BOX, SLAB_BYTES, SLAB_ROWS, Config
 from pentad.library.gemm.hopper.factors import addressable
@@ -108,18 +108,18 @@ class Epilogue:
         elif (output, number) in used:
             hopper.tma_wait(pending=used[::-1].index((output, number)))
         used.append((output, number))
-        sync_warp()
+        pl.sync_warp()
         return self.slabs[output][number]
 
     @pl.function
     def _write(self, output: int, slab: pl.Array, corner: Corner) -> None:
         tensor = self.maps[output]
         if tensor is None:
-            sync_warp()
+            pl.sync_warp()
             _copy_rows(slab, self.work.outputs[output], corner)
         else:
             hopper.fence_async()
-            sync_warp()
+            pl.sync_warp()
             if hopper.elect():
                 hopper.tma_store(tensor, (*corner.batch, corner.row, corner.column), slab)
         hopper.tma_commit()
@@ -145,10 +145,10 @@ def _read_pair(x: pl.Array, first: Corner, row: int, column: int) -> list[pl.Val
     line = pl.Array(subarray(x, (*batch, top + row, left))._pointer, x.shape[-1:], x.strides[-1:])
     remaining = pl.where(top + row < x.shape[-2], x.shape[-1] - left, 0)
     if _is(x.strides[-1], 0):
-        return load_vector(line, [0], 1, remaining > 0) * 2
+        return load_aligned(line, [0], 1, remaining > 0) * 2
     if _is(x.strides[-1], 1) and known_factor(x._pointer) > 1:  # Every row has whole, aligned pairs.
-        return load_vector(line, [column], 2, column < remaining)
-    return [load_vector(line, [i], 1, i < remaining)[0] for i in (column, column + 1)]
+        return load_aligned(line, [column], 2, column < remaining)
+    return [load_aligned(line, [i], 1, i < remaining)[0] for i in (column, column + 1)]
 
 
 def _fill(slab: pl.Array, values: Sequence[pl.Value]) -> None:
@@ -160,7 +160,7 @@ def _fill(slab: pl.Array, values: Sequence[pl.Value]) -> None:
     else:
         for i, (row, column) in enumerate(_pairs(0, width)):
             at = hopper.swizzled(slab, row + lane // 4, column + lane % 4 * 2)
-            store_vector(slab, at, values[2 * i : 2 * i + 2])
+            store_aligned(slab, at, values[2 * i : 2 * i + 2])
 
 
 @pl.function

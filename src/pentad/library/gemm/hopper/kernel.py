@@ -15,10 +15,9 @@ from typing import Any
 from pentad import lang as pl
 from pentad.ir.builder import Number
 from pentad.ir.instructions.hopper import WGMMA_DEPTH, WGMMA_ROWS
-from pentad.ir.instructions.thread import WARP
+from pentad.ir.instructions.thread import ALL_LANES, WARP
 from pentad.lang import hopper
 from pentad.lang.specialize import thread_template
-from pentad.lang.threads import shuffle
 from pentad.library.gemm.hopper.config import BOX, GROUP_WARPS, SLAB_ROWS
 from pentad.library.gemm.hopper.epilogue import Epilogue, Sums
 from pentad.library.gemm.hopper.factors import Factor
@@ -33,7 +32,7 @@ _PRODUCER_REGISTERS, _CONSUMER_REGISTERS = 40, 232
 @thread_template
 def hopper_gemm(a: Factor, b: Factor, work: Work, output_maps: tuple[Any, ...], tiles: Tiles, CONFIG: pl.const) -> None:
     # After a shuffle, ptxas knows that the lanes agree, and keeps what follows from it in uniform registers.
-    warp = shuffle(pl.thread_idx.x // WARP, 0)
+    warp = pl.shfl_sync(ALL_LANES, pl.thread_idx.x // WARP, 0)
     if warp == CONFIG.consumer_warps:
         hopper.tma_prefetch_map(a.tensor)
         hopper.tma_prefetch_map(b.tensor)
