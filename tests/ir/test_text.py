@@ -48,7 +48,7 @@ KERNELS = {
     "tiles": lambda: traced(softmax, H100, X, X, WIDTH=16),
     "control flow": lambda: traced(assorted, H100, X, 3),
     "threads": lambda: traced(reverse, H100, X[0], threads=256),
-    "lowered": lambda: to_threads(expand(traced(assorted, H100, X, 3), H100.features)),
+    "lowered": lambda: to_threads(expand(traced(assorted, H100, X, 3), H100.features), H100),
     "hopper": hopper_product,
 }
 

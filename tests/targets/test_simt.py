@@ -64,7 +64,7 @@ def aligned(size):
     ids=["aligned", "start of 2", "odd length", "odd address", "strided"],
 )
 def test_loads_are_as_wide_as_alignment_and_edges_allow(x, start, width):
-    kernel = to_threads(traced(copy, TARGET, x, aligned(512), START=start))
+    kernel = to_threads(traced(copy, TARGET, x, aligned(512), START=start), TARGET)
     assert {instruction["count"] for instruction in kernel.body.walk() if instruction.op == "load"} == {width}
 
 
@@ -75,7 +75,7 @@ def shift_in_place(x, n):
 
 
 def accesses(kernel):
-    return [i.op for i in to_threads(kernel).body.walk() if i.op in ("load", "store", "sync_threads")]
+    return [i.op for i in to_threads(kernel, TARGET).body.walk() if i.op in ("load", "store", "sync_threads")]
 
 
 def test_threads_wait_only_between_accesses_that_may_meet():

@@ -25,7 +25,7 @@ def entry_name(kernel: Kernel) -> str:
 def to_ptx(kernel: Kernel, target: Target) -> str:
     kernel = expand(kernel, target.features)
     by_threads = kernel.level == "thread"
-    emitter = ThreadEmitter(kernel if by_threads else to_threads(kernel), target, by_threads)
+    emitter = ThreadEmitter(kernel if by_threads else to_threads(kernel, target), target, by_threads)
     ptx = toolchain.to_assembly(emitter.module(), target)
     return f"// shared bytes: {emitter.shared_bytes}\n{ptx}"
 

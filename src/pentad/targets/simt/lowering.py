@@ -14,6 +14,7 @@ from pentad.ir.analysis import Window, known_factor, source_axes
 from pentad.ir.builder import add_argument, as_value, cursor, emit, emit_all, new_program, open_block
 from pentad.ir.passes import finish
 from pentad.ir.program import written_roots
+from pentad.runtime.target import Target
 from pentad.targets.simt import dot, memory
 from pentad.targets.simt.barriers import needing_barriers
 from pentad.targets.simt.layout import Layout, Registers, Spread
@@ -24,15 +25,16 @@ _LONGEST_RUN = 8
 _LOADS = ("load_tile", "gather")
 
 
-def to_threads(kernel: Kernel) -> Kernel:
+def to_threads(kernel: Kernel, target: Target) -> Kernel:
+    """`kernel` has been through `ir.expand` for the same target."""
     with new_program() as body:
-        _Lowering(kernel).block(kernel.body)
+        _Lowering(kernel, target).block(kernel.body)
     return finish(dataclasses.replace(kernel, level="thread", body=body))
 
 
 class _Lowering:
-    def __init__(self, kernel: Kernel) -> None:
-        self.kernel = kernel
+    def __init__(self, kernel: Kernel, target: Target) -> None:
+        self.kernel, self.target = kernel, target
         self.scalars = {parameter: add_argument(parameter.type) for parameter in kernel.parameters}
         self.threads = memory.Block(emit("thread_id", axis=0), kernel.threads[0])
         self.held: dict[Value, Spread] = {}
