@@ -36,6 +36,7 @@ class Program:
         steps = fuse(nodes, set(outputs), {new for new, _ in replaces}, target.row_elements)
         lowering = Lowering(target, nodes, steps, dict(zip(inputs, given, strict=True)), outputs, replaces)
 
+        self.nodes, self.steps = nodes, steps
         self.outputs = [lowering.in_memory(node) for node in outputs]
         for new, old in assigns:  # State keeps its form, so that the next call finds the same plan.
             view = self.outputs[new]
@@ -66,6 +67,7 @@ class Executable:
         self.overwritten = program.overwritten  # The caller must be the only holder of these inputs.
         self._plan = device.plan(program.schedule) if program.schedule.launches else None
         self._sizes = [memory.nbytes for memory in program.memories[len(inputs) :]]
+        self._written = [*program.overwritten, *range(len(inputs), len(program.memories))]
         self._numbers = [(number.position, number.dtype) for number in program.numbers]
         places = {memory: i for i, memory in enumerate(program.memories)}
         self._outputs = [
@@ -85,5 +87,6 @@ class Executable:
             buffers.append(buffer := device.pool.allocate(size))
             addresses.append(buffer.address)
         if self._plan:
-            self._plan.run(addresses + [encode(numbers[i], dtype) for i, dtype in self._numbers])
+            bits = [encode(numbers[i], dtype) for i, dtype in self._numbers]
+            self._plan.run(addresses + bits, buffers, self._written)
         return [Array(device, buffers[i], addresses[i] + offset, form) for i, offset, form in self._outputs]

@@ -82,6 +82,7 @@ class Kernel:
     # Pairs of parameters, by position, whose memory may overlap. No other written parameter overlaps any.
     overlaps: tuple[tuple[int, int], ...] = ()
     names: tuple[str, ...] = ()  # For each parameter, the argument that it is part of, for messages.
+    stages: int = 0  # How many steps of a tile loop have their loads in flight at once. 0 is the back end's choice.
 
     @property
     def parameters(self) -> list[Value]:

@@ -20,6 +20,8 @@ def verify(kernel: Kernel) -> None:
         raise IRError(f"{kernel.name}: `threads` must be three positive integers.")
     if not _fits(kernel.cluster, int) or kernel.cluster < 1:
         raise IRError(f"{kernel.name}: `cluster` must be a positive integer.")
+    if not _fits(kernel.stages, int) or kernel.stages < 0:
+        raise IRError(f"{kernel.name}: `stages` must be an integer from 0.")
     pairs = _fits(kernel.overlaps, tuple[tuple[int, int], ...])
     if not pairs or any(not 0 <= i < len(kernel.parameters) for pair in kernel.overlaps for i in pair):
         raise IRError(f"{kernel.name}: `overlaps` must be pairs of the parameters' positions.")

@@ -66,6 +66,7 @@ class Call:
     template: Template
     grid: Triple
     threads: Triple
+    stages: int
     arguments: tuple[Any, ...]
     plans: dict[Any, Any] = field(compare=False)
 
@@ -86,7 +87,8 @@ class Call:
             return next(arrays) if mark is _ArrayMark else mark.declare()
 
         arguments = list(map(rebuild, self.arguments))
-        return self.template.launch(target, self.grid, self.threads, arguments, may_overlap=may_overlap), scalars
+        launch = self.template.launch(target, self.grid, self.threads, arguments, 1, may_overlap, self.stages)
+        return launch, scalars
 
     def prepare(self, device: Device, forms: tuple[Form, ...], may_overlap: bool) -> Prepared:
         key = (self, device, forms, may_overlap)
@@ -144,16 +146,24 @@ class Kernel:
         grid, block = _triple(sizes[0], "grid", 0), _triple(sizes[1], "block", 1)
         if math.prod(block) > 1024 or block[2] > 64:
             raise KernelError(f"A block holds at most 1,024 threads, and 64 along z, not {block}.")
-        return lambda *args, **kwargs: self._launch(grid, block, args, kwargs)
+        return lambda *args, **kwargs: self._launch(grid, block, 0, args, kwargs)
 
     def _launch_tiles(
-        self, grid: Triple, /, *args: Any, num_warps: int = DEFAULT_THREADS[0] // WARP, **kwargs: Any
+        self,
+        grid: Triple,
+        /,
+        *args: Any,
+        num_warps: int = DEFAULT_THREADS[0] // WARP,
+        num_stages: int = 0,
+        **kwargs: Any,
     ) -> None:
         if not isinstance(num_warps, int) or num_warps not in (1, 2, 4, 8, 16, 32):
             raise KernelError(f"num_warps is a power of two up to 32, not {num_warps}.")
-        self._launch(grid, (num_warps * WARP, 1, 1), args, kwargs)
+        if not isinstance(num_stages, int) or not 0 <= num_stages <= 16:
+            raise KernelError(f"num_stages is an integer from 0 to 16, not {num_stages}.")
+        self._launch(grid, (num_warps * WARP, 1, 1), num_stages, args, kwargs)
 
-    def _launch(self, grid: Triple, threads: Triple, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
+    def _launch(self, grid: Triple, threads: Triple, stages: int, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
         if current.get(None):
             raise KernelError("A kernel cannot launch another. Mark the inner one with @pl.function, and call it.")
         template, arrays, numbers, fixed = self._template, list[Any](), list[Any](), list[Any]()
@@ -174,7 +184,7 @@ class Kernel:
 
         marks = tuple(map(mark, template.order(args, kwargs), template.names, template.is_const))
         self._forget_if_stale(marks, fixed)
-        call = Call(self._template, grid, threads, marks, self._plans)
+        call = Call(self._template, grid, threads, stages, marks, self._plans)
         if not any(map(_is_launchable, arrays)):
             _run_in_place(call, arrays, numbers)
         elif all(map(_is_launchable, arrays)):

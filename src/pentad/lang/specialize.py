@@ -57,10 +57,12 @@ class Template:
         *args: Any,
         threads: int = DEFAULT_THREADS[0],
         cluster: int = 1,
+        num_stages: int = 0,
         **kwargs: Any,
     ) -> Launch:
         """A launch on a one-dimensional grid, whose size no device limits. Arrays are given as views."""
-        return self.launch(target, (programs, 1, 1), (threads, 1, 1), self.order(args, kwargs), cluster=cluster)
+        arguments = self.order(args, kwargs)
+        return self.launch(target, (programs, 1, 1), (threads, 1, 1), arguments, cluster=cluster, stages=num_stages)
 
     def launch(
         self,
@@ -70,6 +72,7 @@ class Template:
         arguments: list[Any],
         cluster: int = 1,
         may_overlap: bool = False,
+        stages: int = 0,
     ) -> Launch:
         """With `may_overlap`, views of different memories may lie at the same addresses."""
         has_threads = target.has("threads")
@@ -83,15 +86,15 @@ class Template:
         )
         threads = threads if has_threads or self.level == "thread" else (1, 1, 1)
         context = Context(self.level, threads, index, target.features)
-        key = (described, context, cluster)
-        if key not in self.compiled:
-            self.compiled[key] = self._trace(described, context, cluster)
-        kernel = self.compiled[key]
+        stages = stages if has_threads else 0
+        key = (described, context, cluster, stages)
+        if (kernel := self.compiled.get(key)) is None:
+            kernel = self.compiled[key] = self._trace(described, context, cluster, stages)
         if overlaps := _overlaps(kernel, passed, may_overlap):
             kernel = self.compiled.setdefault((key, overlaps), dataclasses.replace(kernel, overlaps=overlaps))
         return Launch(kernel, grid, tuple(passed))
 
-    def _trace(self, described: tuple[Any, ...], context: Context, cluster: int) -> ir.Kernel:
+    def _trace(self, described: tuple[Any, ...], context: Context, cluster: int, stages: int) -> ir.Kernel:
         token = current.set(context)
         try:
             with new_program() as body:
@@ -104,7 +107,7 @@ class Template:
         finally:
             current.reset(token)
         name = re.sub(r"\W", "_", self.function.__name__, flags=re.ASCII)
-        return finish(ir.Kernel(name, self.level, body, context.threads, cluster, names=tuple(names)))
+        return finish(ir.Kernel(name, self.level, body, context.threads, cluster, names=tuple(names), stages=stages))
 
 
 def _overlaps(kernel: ir.Kernel, passed: list[Argument], always: bool) -> tuple[tuple[int, int], ...]:

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
 from pentad.runtime.device import Device
 from pentad.runtime.memory import Buffer
+from pentad.runtime.queue import HostArray
 from pentad.runtime.view import Form
 
 
@@ -18,18 +17,30 @@ class Array:
         self.device, self.buffer, self.address, self.form = device, buffer, address, form
 
     @staticmethod
-    def upload(device: Device, host: np.ndarray[Any, Any], form: Form) -> Array:
-        """`host` is contiguous, and `form` describes its elements."""
-        buffer = device.allocate(host.nbytes)
+    def upload(device: Device, host: HostArray, form: Form, wait: bool = True) -> Array:
+        """`host` is contiguous, and `form` describes its elements. Unless `wait`, it may still be read afterwards."""
+        buffer, queue = device.allocate(host.nbytes), device.current_queue()
         if host.size:
-            device.queue.upload(buffer.address, host)
+            with device.using(queue, (), [buffer]):
+                (queue.upload if wait else queue.start_upload)(buffer.address, host)
+            if not wait:
+                queue.hold(host)
         return Array(device, buffer, buffer.address, form)
 
-    def download(self) -> np.ndarray[Any, Any]:
+    def download(self) -> HostArray:
         """A copy of a row-major array."""
-        host = np.empty(self.form.shape, self.form.dtype.numpy)
-        if host.size:
-            self.device.queue.download(host, self.address)
-        else:
-            self.device.queue.synchronize()
+        self.start_download(host := np.empty(self.form.shape, self.form.dtype.numpy))
+        self.device.finish(self.device.current_queue())
         return host
+
+    def start_download(self, host: HostArray) -> None:
+        """Has the current queue copy a row-major array. The caller keeps `host` alive until that is done."""
+        if host.size:
+            with self.device.using(queue := self.device.current_queue(), [self.buffer], ()):
+                queue.start_download(host, self.address)
+
+    def synchronize(self) -> None:
+        """Waits until the elements have been written."""
+        with self.device.using(queue := self.device.current_queue(), [self.buffer], ()):
+            pass
+        self.device.finish(queue)

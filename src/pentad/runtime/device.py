@@ -1,67 +1,67 @@
-"""What a back end implements: a device, its queue, and plans that run on that queue."""
+"""What a back end implements: a device, its queue, and plans that run on a queue.
+
+The least is `Device._compile`, `_load` and `_plan`, `Plan._run`, and a `Queue` with its three abstract methods. A
+back end whose queues can run side by side also has `Device._new_queue`, and events of its own.
+"""
 
 from __future__ import annotations
 
-import threading
 import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
 
+from pentad.errors import DeviceError
 from pentad.ir.program import Kernel
 from pentad.ir.text import to_text
 from pentad.runtime import cache, report
 from pentad.runtime.launch import Schedule
-from pentad.runtime.memory import Buffer, Pool
+from pentad.runtime.memory import Buffer, MemoryStats, Pool
+from pentad.runtime.order import Moment, Order
+from pentad.runtime.queue import Event, HostArray, Queue
 from pentad.runtime.target import Target
+
+__all__ = ["Device", "Event", "Plan", "Queue", "chosen_devices"]
+
+# Those of the `with` blocks that this thread or task is in, from the outermost.
+chosen_devices: ContextVar[tuple[Device, ...]] = ContextVar("devices", default=())
 
 
 class Plan(ABC):
     """A schedule made ready for one device. Running it puts no Python between its kernels."""
 
-    @abstractmethod
-    def run(self, bindings: Sequence[int]) -> None:
-        """Queues the launches. `bindings` holds an address, or a scalar's bits, for each of the schedule's."""
+    device: Device  # `Device.plan` sets these two.
+    schedule: Schedule
 
+    def run(
+        self,
+        bindings: Sequence[int],
+        buffers: Sequence[Buffer] = (),
+        written: Sequence[int] = (),
+        queue: Queue | None = None,
+    ) -> None:
+        """Gives the launches to `queue`, by default the current one. Every kernel that runs passes through here.
 
-class Event(ABC):
-    """A moment in a queue's work."""
-
-    @abstractmethod
-    def seconds_since(self, earlier: Event) -> float:
-        """Waits for this event, and returns the device's time between the two."""
-
-
-class Queue(ABC):
-    """Work that runs in the order in which it was given. The host may run ahead of it."""
-
-    def __init__(self, pool: Pool) -> None:
-        self.lock = threading.RLock()
-        self._pool = pool
-        self._arena = pool.allocate(0)
-
-    def arena(self, nbytes: int) -> int:
-        """The address of room for a plan's temporaries. Plans run one at a time, so they all share it."""
-        if self._arena.nbytes < nbytes:
-            self._arena = self._pool.allocate(nbytes)
-        return self._arena.address
+        `bindings` holds an address, or a scalar's bits, for each of the schedule's. The addresses lie in `buffers`,
+        of which those at the positions `written` change.
+        """
+        device = self.device
+        queue = queue or device.current_queue()
+        with queue.lock:
+            if device.order is None or not buffers:
+                return self._run(queue, bindings)
+            queue.arena(self.schedule.arena_bytes)
+            with device.using(queue, buffers, [queue.arena_buffer, *(buffers[i] for i in written)]):
+                return self._run(queue, bindings)
 
     @abstractmethod
-    def upload(self, address: int, array: np.ndarray[Any, Any]) -> None:
-        """Copies a contiguous host array to the device. The array may change once this returns."""
-
-    @abstractmethod
-    def download(self, array: np.ndarray[Any, Any], address: int) -> None:
-        """Fills a contiguous host array, after the work before it is done."""
-
-    @abstractmethod
-    def synchronize(self) -> None:
-        """Waits for the work given so far, and raises what its kernels reported."""
-
-    @abstractmethod
-    def record(self) -> Event: ...
+    def _run(self, queue: Any, bindings: Sequence[int]) -> None:
+        """Queues the launches. The caller holds the queue's lock."""
 
 
 class Device(ABC):
@@ -74,9 +74,13 @@ class Device(ABC):
     dlpack: tuple[int, int]  # DLPack's type and number for the device.
     target: Target
     pool: Pool
-    queue: Queue
+    queue: Queue  # The default one.
 
     def __init__(self) -> None:
+        self.order: Order | None = None  # While there is one queue, its own order is enough.
+        self.chosen_queues: ContextVar[tuple[Queue, ...]] = ContextVar("queues", default=())
+        self._more_queues: list[Queue] = []
+        self.spare_queues: list[Queue] = []  # A queue lives for ever, since work and failures may be left in it.
         self._by_kernel: weakref.WeakKeyDictionary[Kernel, Any] = weakref.WeakKeyDictionary()
         self._by_text: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
 
@@ -92,13 +96,115 @@ class Device(ABC):
     def __deepcopy__(self, memo: dict[int, Any]) -> Device:
         return self
 
+    def __enter__(self) -> Device:
+        chosen_devices.set((*chosen_devices.get(), self))
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        chosen_devices.set(chosen_devices.get()[:-1])
+
+    @property
+    def units(self) -> int:
+        """The cores or multiprocessors."""
+        return self.target.units
+
+    @property
+    def instruction_set(self) -> str:
+        return self.target.instruction_set
+
+    # Memory
+
     def allocate(self, nbytes: int) -> Buffer:
         return self.pool.allocate(nbytes)
+
+    def allocate_pinned(self, nbytes: int) -> HostArray:
+        """Bytes on the host that the device can copy while the host goes on."""
+        return np.empty(nbytes, np.uint8)
+
+    def memory_stats(self) -> MemoryStats:
+        """The bytes that are in use, the most that have been, and those taken from the device."""
+        return self.pool.stats()
+
+    def release_memory(self) -> None:
+        """Gives the memory that no tensor uses back to the device, and starts a new peak."""
+        self.synchronize()
+        for queue in (self.queue, *self._more_queues):
+            queue.release_arena()
+        self.pool.release()
+        self.pool.reset_peak()
+
+    # Queues
+
+    def current_queue(self) -> Queue:
+        chosen = self.chosen_queues.get()
+        return chosen[-1] if chosen else self.queue
+
+    def take_queue(self) -> Queue:
+        """A queue for the caller alone, until it is put among the `spare_queues`. Or the only one."""
+        with self.queue.lock:
+            if self.spare_queues:
+                return self.spare_queues.pop()
+            if (queue := self._new_queue()) is None:
+                return self.queue
+            if self.order is None:
+                self._before_order, self.order = self.queue.record(), (order := Order())
+                self.pool.suits = lambda address: order.is_free_for(self.current_queue(), address)
+            queue.wait(self._before_order)  # What that work used was not noted.
+            self._more_queues.append(queue)
+            return queue
+
+    def _new_queue(self) -> Queue | None:
+        """None if the device has one queue. All of the user's are then that one, which breaks no promise of order."""
+        return None
+
+    def foreign_queue(self, stream: int) -> Queue:
+        """Another library's stream, for work on that library's arrays alone."""
+        raise DeviceError(f"{self} cannot run on another library's stream.")
+
+    @contextmanager
+    def using(self, queue: Queue, reads: Sequence[Buffer], writes: Sequence[Buffer]) -> Iterator[None]:
+        """Surrounds the giving of work on buffers to `queue`, and orders it against the other queues' work."""
+        if self.order is None:
+            yield
+            return
+        with self.order.using(queue, reads, writes):
+            yield
+        # Another library reuses what it has freed at once, as if every queue were the default one.
+        if queue is not self.queue and (owners := [buffer for buffer in reads if buffer.pool is None]):
+            queue.hold(owners)
+
+    def record(self, queue: Queue) -> Moment:
+        return self.order.record(queue) if self.order else Moment(queue.record(), Counter())
+
+    def wait(self, queue: Queue, moment: Moment) -> None:
+        if self.order:
+            self.order.wait(queue, moment)
+        else:
+            queue.wait(moment.event)
+
+    def finish(self, queue: Queue) -> None:
+        """Waits for a queue, and raises what its kernels reported, or those that it has waited for."""
+        clock = self.order.clock(queue) if self.order else None
+        queue.synchronize()
+        queue.drop_finished()
+        if self.order and clock:
+            self.order.passed(clock)
+
+    def synchronize(self) -> None:
+        """Waits for all the work given to this device, and raises what its kernels reported."""
+        for queue in (self.queue, *self._more_queues):
+            self.finish(queue)
+        if self.order:
+            self.order.forget_finished()
+
+    # Kernels
 
     def plan(self, schedule: Schedule) -> Plan:
         """Compiles the schedule's kernels, or finds them in a cache, and prepares their launches."""
         cache.counts["planned"] += 1
-        return self._plan(schedule, [self._function(launch.kernel) for launch in schedule.launches])
+        plan = self._plan(schedule, [self._function(launch.kernel) for launch in schedule.launches])
+        plan.device, plan.schedule = self, schedule
+        return plan
 
     def _function(self, kernel: Kernel) -> Any:
         if (function := self._by_kernel.get(kernel)) is None:

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
 
 from pentad.ir.program import Kernel
+from pentad.runtime.origin import Origin
 from pentad.runtime.view import Memory, Scalar, View
 
 # A view stands for its address or, where the kernel's parameter is a tensor map, for that map.
@@ -19,6 +20,7 @@ class Launch:
     kernel: Kernel
     grid: tuple[int, int, int]
     arguments: tuple[Argument, ...]
+    origin: Origin | None = field(default=None, compare=False)
 
     @property
     def programs(self) -> int:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections import defaultdict
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from pentad.errors import OutOfMemoryError
 
@@ -26,6 +26,14 @@ class Buffer:
             self.pool.take_back(self)
 
 
+class MemoryStats(NamedTuple):
+    """In bytes, with each buffer rounded up to its size class."""
+
+    allocated: int
+    peak: int  # The most that has been allocated at once.
+    reserved: int  # Allocated, or idle in the pool.
+
+
 def size_class(nbytes: int) -> int:
     """Rounds up to one of eight sizes between neighbouring powers of two, so at most an eighth is wasted."""
     step = max(256, 1 << max(nbytes.bit_length() - 4, 0))
@@ -35,8 +43,9 @@ def size_class(nbytes: int) -> int:
 class Pool:
     """Reuses blocks, because fresh memory costs page faults on a CPU and a wait for the queue on a GPU.
 
-    A device's work runs in order, so a block can be handed out again while earlier launches still use it.
-    `reserve` returns an address and an owner whose destruction frees the block, or raises `MemoryError`.
+    A block is handed out again while earlier launches may still use it: its next user comes later in the same
+    queue, or `order` makes it wait. `reserve` returns an address and an owner whose destruction frees the block once
+    the device is done with it, or raises `MemoryError`.
     """
 
     def __init__(self, device: str, reserve: Callable[[int], tuple[int, Any]], idle_limit: int) -> None:
@@ -46,18 +55,38 @@ class Pool:
         self._owners: dict[int, Any] = {}
         # Lists append and pop atomically. A lock would deadlock when a finaliser runs inside `allocate`.
         self._idle: defaultdict[int, list[int]] = defaultdict(list)
-        self._idle_bytes = 0
+        self._idle_bytes = self._allocated = self._peak = 0
+        self.suits: Callable[[int], bool] | None = None  # With several queues: whether a block needs no wait.
 
     def allocate(self, nbytes: int) -> Buffer:
         size = size_class(nbytes)
         try:
-            address = self._idle[size].pop()
+            address = self._take_suitable(self._idle[size], self.suits) if self.suits else self._idle[size].pop()
             self._idle_bytes -= size
-        except IndexError:
+        except (IndexError, ValueError):
             address, self._owners[address] = self._fresh(size)
+        self._allocated += size
+        if self._allocated > self._peak:
+            self._peak = self._allocated
         return Buffer(address, size, None, self)
 
+    @staticmethod
+    def _take_suitable(idle: list[int], suits: Callable[[int], bool]) -> int:
+        """The newest block is likely to be this queue's, and the oldest to be done. Failing those, a few more."""
+        for address in [*idle[-1:], *idle[:1], *idle[-2:-16:-1]]:
+            if suits(address):
+                idle.remove(address)  # It raises if another thread was quicker.
+                return address
+        raise IndexError
+
+    def stats(self) -> MemoryStats:
+        return MemoryStats(self._allocated, self._peak, self._allocated + self._idle_bytes)
+
+    def reset_peak(self) -> None:
+        self._peak = self._allocated
+
     def take_back(self, buffer: Buffer) -> None:
+        self._allocated -= buffer.nbytes
         if self._idle_bytes + buffer.nbytes > self._idle_limit:
             self.release()
         if buffer.nbytes <= self._idle_limit:

@@ -13,7 +13,7 @@ from typing import Any
 from pentad.errors import ArgumentError, DeviceError
 from pentad.runtime import dlpack
 from pentad.runtime.array import Array
-from pentad.runtime.device import Device
+from pentad.runtime.device import Device, chosen_devices
 
 BACK_ENDS = ("cpu", "cuda")
 _opened: dict[str, Device] = {}
@@ -30,11 +30,13 @@ def _best_present() -> str:
 
 
 def get_device(name: str | Device | None = None) -> Device:
-    """The device called `name`. Without one: PENTAD_DEVICE, else the first GPU if there is one, else cpu."""
+    """The device called `name`. Without one: that of a `with` block, else PENTAD_DEVICE, else a GPU, else cpu."""
     if isinstance(name, Device):
         return name
     origin = " (from PENTAD_DEVICE)" if name is None else ""
     if name is None:
+        if chosen := chosen_devices.get():
+            return chosen[-1]
         name = os.environ.get("PENTAD_DEVICE") or _best_present()
     if isinstance(name, str) and name in _opened:
         return _opened[name]

@@ -21,7 +21,7 @@ from pentad.graph.node import OPERATORS, Node
 from pentad.graph.operators import Operators
 from pentad.ir.types import DType, Shape, int64
 from pentad.lang.launcher import Call
-from pentad.runtime import dlpack
+from pentad.runtime import dlpack, origin
 from pentad.runtime.array import Array
 from pentad.runtime.device import Device
 from pentad.targets import get_device
@@ -209,7 +209,7 @@ class Tensor(Operators):
         if private and copy is False:
             raise BufferError("This tensor can only be exported as a copy.")
         array = eager.row_major_copy(array) if private else array
-        self.device.queue.synchronize()
+        array.synchronize()
         return dlpack.export(array, versioned, read_only=not private)
 
     def __dlpack_device__(self) -> tuple[int, int]:
@@ -363,7 +363,8 @@ def apply(
     """
     if trace := active.trace:
         operands = _normalized(operands, device)
-        node = function(*[trace.read(x) if isinstance(x, Tensor) else x for x in operands], *options)
+        with origin.at(origin.caller()):
+            node = function(*[trace.read(x) if isinstance(x, Tensor) else x for x in operands], *options)
         on_device = any(isinstance(x, Tensor) for x in operands)
         return Tensor(
             Traced(trace, node, trace.device if on_device and trace.device else trace.use(device or get_device()))

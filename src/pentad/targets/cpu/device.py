@@ -4,7 +4,6 @@ import ctypes
 import os
 import struct
 import threading
-import time
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,7 +11,7 @@ import numpy as np
 
 from pentad.errors import DeviceError, KernelError
 from pentad.ir import Kernel
-from pentad.runtime.device import Device, Event, Plan, Queue
+from pentad.runtime.device import Device, Plan, Queue
 from pentad.runtime.launch import FIRST_BINDING, REPORT, ZERO, Schedule, Word
 from pentad.runtime.memory import Pool
 from pentad.runtime.report import REPORT_BYTES, Report
@@ -33,15 +32,6 @@ def open_device(index: int) -> Device:
     if index:
         raise DeviceError(f"There is no cpu:{index}. All cores together are the one device cpu.")
     return CpuDevice(host.host_target())
-
-
-class CpuEvent(Event):
-    def __init__(self) -> None:
-        self.time = time.perf_counter()
-
-    def seconds_since(self, earlier: Event) -> float:
-        assert isinstance(earlier, CpuEvent)
-        return self.time - earlier.time
 
 
 class CpuQueue(Queue):
@@ -65,13 +55,10 @@ class CpuQueue(Queue):
         with self.lock:  # Otherwise this could take the failure of a plan that another thread is running.
             self.report.deliver()
 
-    def record(self) -> Event:
-        return CpuEvent()
-
 
 class CpuPlan(Plan):
-    def __init__(self, queue: CpuQueue, schedule: Schedule, libraries: list[toolchain.Library], workers: int) -> None:
-        self._queue, self._libraries, self._arena_bytes = queue, libraries, schedule.arena_bytes
+    def __init__(self, schedule: Schedule, libraries: list[toolchain.Library], workers: int) -> None:
+        self._libraries, self._arena_bytes = libraries, schedule.arena_bytes
         self._pack = struct.Struct(f"{FIRST_BINDING + len(schedule.bindings)}Q").pack
         self._parallel = workers > 1 and any(launch.programs > 1 for launch in schedule.launches)
         commands: list[int] = []
@@ -86,12 +73,10 @@ class CpuPlan(Plan):
         self._commands = np.array([*commands, 0], np.uint64)
         self._first = self._commands.ctypes.data if commands else None
 
-    def run(self, bindings: Sequence[int]) -> None:
-        queue = self._queue
-        with queue.lock:
-            table = self._pack(0, queue.arena(self._arena_bytes), queue.report.address, *bindings)
-            queue.workers.execute(self._first, table, self._parallel)
-            queue.synchronize()
+    def _run(self, queue: CpuQueue, bindings: Sequence[int]) -> None:
+        table = self._pack(0, queue.arena(self._arena_bytes), queue.report.address, *bindings)
+        queue.workers.execute(self._first, table, self._parallel)
+        queue.report.deliver()
 
 
 class CpuDevice(Device):
@@ -113,4 +98,4 @@ class CpuDevice(Device):
         return toolchain.Library(code, ["run"], self._imports)
 
     def _plan(self, schedule: Schedule, functions: list[Any]) -> Plan:
-        return CpuPlan(self.queue, schedule, functions, self.target.units)
+        return CpuPlan(schedule, functions, self.target.units)

@@ -72,26 +72,24 @@ class CudaPlan(Plan):
         self._table: Sequence[int | None] = ()
         self._graph: Owned | None = None
 
-    def run(self, bindings: Sequence[int]) -> None:
-        queue = self._queue
-        with queue.lock:
-            queue.enter()
-            changed = self._bind((0, queue.arena(self._arena_bytes), queue.report_address, *bindings))
-            if len(self._nodes) < _FEWEST_FOR_GRAPH:
-                for node in self._nodes:
-                    node.launch(queue.stream)
-                return
-            if self._graph is None:
-                self._graph = self._build_graph()
-            else:
-                for node in changed:
-                    call(
-                        cu.cuGraphExecKernelNodeSetParams,
-                        self._graph.handle,
-                        self._handles[node],
-                        node.graph_parameters(),
-                    )
-            call(cu.cuGraphLaunch, self._graph.handle, queue.stream)
+    def _run(self, queue: CudaQueue, bindings: Sequence[int]) -> None:
+        queue.enter()
+        changed = self._bind((0, queue.arena(self._arena_bytes), queue.report_address, *bindings))
+        if len(self._nodes) < _FEWEST_FOR_GRAPH:
+            for node in self._nodes:
+                node.launch(queue.stream)
+            return
+        if self._graph is None:
+            self._graph = self._build_graph()
+        else:
+            for node in changed:
+                call(
+                    cu.cuGraphExecKernelNodeSetParams,
+                    self._graph.handle,
+                    self._handles[node],
+                    node.graph_parameters(),
+                )
+        call(cu.cuGraphLaunch, self._graph.handle, queue.stream)
 
     def _bind(self, table: Sequence[int]) -> set[_Node]:
         changed = set()
