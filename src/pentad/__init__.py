@@ -8,6 +8,7 @@ import importlib
 from types import ModuleType
 
 from pentad import errors, lang, nn, optim
+from pentad.explainer import explain
 from pentad.ir.types import (
     bfloat16,
     float16,
@@ -92,6 +93,7 @@ __all__ = [
     "errors",
     "exp",
     "expand_dims",
+    "explain",
     "expm1",
     "float16",
     "float32",

@@ -1,7 +1,9 @@
 """Turns steps into launches: gives each stored node its memory and layout, and reuses memory for updates."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
+from pentad.compiler.describe import origin
 from pentad.compiler.fuse import Step
 from pentad.compiler.recipe import Recipe
 from pentad.graph.kernels import Part
@@ -12,6 +14,7 @@ from pentad.graph.views import Reshape
 from pentad.library import fused
 from pentad.library.operands import Fused
 from pentad.runtime.launch import Launch
+from pentad.runtime.origin import Origin
 from pentad.runtime.target import Target
 from pentad.runtime.view import Memory, Scalar, View
 
@@ -82,8 +85,11 @@ class Lowering:
     def copy(self, view: View) -> View:
         """The same elements in new, row-major memory."""
         new = View.empty(view.shape, view.dtype)
-        self.launches += fused.copy(self._target, view, new)
+        self._add(fused.copy(self._target, view, new), Origin(-1, ("copy",), None, 0, None))
         return new
+
+    def _add(self, launches: Sequence[Launch], source: Origin) -> None:
+        self.launches += [replace(launch, origin=source) for launch in launches]
 
     def in_memory(self, node: Node) -> View:
         if not self.view(node).in_memory:
@@ -103,7 +109,7 @@ class Lowering:
             if shared or not self._is_dead_after(step, node.inputs[i]):
                 views[i] = self.copy(views[i])
             self.overwritten.add(views[i].source)
-        self.launches += op.launches(self._target, views)
+        self._add(op.launches(self._target, views), origin(step))
         self._views[node], self._parts[node] = views[0], views
 
     def _compute(self, step: Step) -> None:
@@ -125,7 +131,7 @@ class Lowering:
             launches = fused.rows(self._target, work, step.shape[-1])
         else:
             launches = fused.elementwise(self._target, work)
-        self.launches += launches
+        self._add(launches, origin(step))
 
     def _old_memory(self, step: Step, node: Node, inputs: Sequence[View]) -> View | None:
         """Where the old value of the state lies, if each element can be overwritten right after it is read."""

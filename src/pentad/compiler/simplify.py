@@ -6,6 +6,7 @@ from typing import Any
 from pentad.graph.node import Composite, Node, ancestors
 from pentad.graph.sources import Input
 from pentad.graph.views import Alias, Permute, Reshape
+from pentad.runtime import origin
 
 
 def simplify(outputs: Sequence[Node]) -> list[Node]:
@@ -32,7 +33,8 @@ def simplify(outputs: Sequence[Node]) -> list[Node]:
     def rebuild(results: Sequence[Node], new: dict[Node, Node]) -> list[Node]:
         for node in ancestors(results, stop=new.__contains__):
             if node not in new:
-                new[node] = node if isinstance(node.op, Input) else make(node.op, *(new[x] for x in node.inputs))
+                with origin.at(node.location):
+                    new[node] = node if isinstance(node.op, Input) else make(node.op, *(new[x] for x in node.inputs))
         return [new[node] for node in results]
 
     return rebuild(outputs, {})

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from pentad.graph.node import Composite, Gradients, Node, ancestors
 from pentad.graph.views import Alias, zeros_like
+from pentad.runtime import origin
 
 
 def gradients(output: Node, seed: Node, inputs: Sequence[Node]) -> list[Node]:
@@ -23,9 +24,10 @@ def _backward(output: Node, seed: Node, inputs: Sequence[Node]) -> Gradients:
     totals = {output: seed}
     for node in reversed(nodes):
         if node in totals and node in active and node not in wanted:
-            for x, share in zip(node.inputs, _shares(node, totals.pop(node)), strict=True):
-                if share is not None and x in active:
-                    totals[x] = totals[x] + share if x in totals else share
+            with origin.at(node.location):  # A derivative belongs to the line of its op.
+                for x, share in zip(node.inputs, _shares(node, totals.pop(node)), strict=True):
+                    if share is not None and x in active:
+                        totals[x] = totals[x] + share if x in totals else share
     return [totals.get(x) for x in inputs]
 
 

@@ -39,6 +39,9 @@ class Conv(_Sliding):
     def launches(self, target: Target, inputs: Sequence[View], epilogue: Fused) -> list[Launch]:
         return library.conv(target, inputs[0], inputs[1], self.windows, self.groups, epilogue)
 
+    def flops(self, node: Node) -> int:
+        return 2 * node.size * math.prod(node.inputs[1].shape[1:])
+
     def backward(self, node: Node, gradient: Node) -> Gradients:
         x, weight = node.inputs
         return [ConvInputGradient(self, x.shape)(gradient, weight), ConvWeightGradient(self)(x, gradient)]
@@ -54,6 +57,9 @@ class ConvInputGradient(_Sliding):
 
     def launches(self, target: Target, inputs: Sequence[View], epilogue: Fused) -> list[Launch]:
         return library.conv_input_gradient(target, inputs[0], inputs[1], self.conv.windows, self.conv.groups, epilogue)
+
+    def flops(self, node: Node) -> int:
+        return 2 * node.inputs[0].size * math.prod(node.inputs[1].shape[1:])
 
     def backward(self, node: Node, gradient: Node) -> Gradients:
         y, weight = node.inputs
@@ -74,6 +80,9 @@ class ConvWeightGradient(LibraryOp):
             target, x, gradient, self.conv.windows, self.conv.groups, epilogue.outputs[0]
         )
 
+    def flops(self, node: Node) -> int:
+        return 2 * node.inputs[1].size * math.prod(node.shape[1:])
+
     def backward(self, node: Node, gradient: Node) -> Gradients:
         x, y = node.inputs
         return [ConvInputGradient(self.conv, x.shape)(y, gradient), self.conv(x, gradient)]
@@ -89,6 +98,9 @@ class MaxPool(_Sliding):
 
     def launches(self, target: Target, inputs: Sequence[View], epilogue: Fused) -> list[Launch]:
         return library.max_pool(target, inputs[0], self.windows, self.choose, epilogue)
+
+    def flops(self, node: Node) -> int:
+        return node.size * math.prod(self.windows.taps)
 
     def backward(self, node: Node, gradient: Node) -> Gradients:
         (x,) = node.inputs
@@ -107,6 +119,9 @@ class SumPool(_Sliding):
     def launches(self, target: Target, inputs: Sequence[View], epilogue: Fused) -> list[Launch]:
         return library.sum_pool(target, inputs[0], [*inputs, None][1], self.windows, epilogue)
 
+    def flops(self, node: Node) -> int:
+        return node.size * math.prod(self.windows.taps)
+
     def backward(self, node: Node, gradient: Node) -> Gradients:
         x, *choices = node.inputs
         return [SpreadPool(self.windows, x.shape)(gradient, *choices), *[None] * len(choices)]
@@ -124,6 +139,9 @@ class SpreadPool(_Sliding):
 
     def launches(self, target: Target, inputs: Sequence[View], epilogue: Fused) -> list[Launch]:
         return library.spread_pool(target, inputs[0], [*inputs, None][1], self.windows, epilogue)
+
+    def flops(self, node: Node) -> int:
+        return node.inputs[0].size * math.prod(self.windows.taps)
 
     def backward(self, node: Node, gradient: Node) -> Gradients:
         choices = node.inputs[1:]

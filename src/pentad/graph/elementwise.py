@@ -18,6 +18,9 @@ from pentad.ir.types import DType, bool_, float64, uint64
 class Cast(Elementwise):
     dtype: DType
 
+    def flops(self, node: Node) -> int:
+        return 0
+
     def infer(self, x: Node) -> Result:
         return x.shape, self.dtype
 
@@ -188,6 +191,9 @@ class Minimum(_Extreme):
 
 @op
 class Where(Elementwise):
+    def flops(self, node: Node) -> int:
+        return 0
+
     def infer(self, condition: Node, a: Node, b: Node) -> Result:
         return a.shape, a.dtype
 
@@ -222,6 +228,9 @@ _SMOOTH: dict[str, tuple[Callable[[Value], Value], Callable[[Node, Node], Node]]
 class Smooth(Elementwise):
     name: str
 
+    def label(self) -> str:
+        return self.name
+
     def emit(self, x: Value) -> Value:
         return _SMOOTH[self.name][0](x)
 
@@ -247,6 +256,9 @@ _DISCRETE: dict[str, tuple[Callable[..., Value], str, bool]] = {
 @op
 class Discrete(Elementwise):
     name: str
+
+    def label(self) -> str:
+        return self.name
 
     def infer(self, *inputs: Node) -> Result:
         return inputs[0].shape, bool_ if _DISCRETE[self.name][2] else inputs[0].dtype

@@ -30,6 +30,9 @@ class Gather(LibraryOp):
     def launches(self, target: Target, inputs: Sequence[View], epilogue: Fused) -> list[Launch]:
         return indexing.gather(target, inputs[0], inputs[1], epilogue.outputs[0])
 
+    def nbytes(self, node: Node) -> int:
+        return _bytes_of(node.inputs[1]) + 2 * _bytes_of(node)
+
     def backward(self, node: Node, gradient: Node) -> Gradients:
         table, indices = node.inputs
         wide = accumulator(table.dtype)
@@ -48,6 +51,12 @@ class Scatter(Update):
     def launches(self, target: Target, inputs: Sequence[View]) -> list[Launch]:
         return indexing.scatter(target, inputs[0], inputs[1], inputs[2], self.add)
 
+    def flops(self, node: Node) -> int:
+        return node.inputs[2].size * (self.add and node.dtype.is_float)
+
+    def nbytes(self, node: Node) -> int:
+        return _bytes_of(node.inputs[1]) + (2 + self.add) * _bytes_of(node.inputs[2])
+
     def backward(self, node: Node, gradient: Node) -> Gradients:
         table, indices, rows = node.inputs
         picked = Gather()(gradient, indices)
@@ -56,6 +65,10 @@ class Scatter(Update):
         turns = broadcast_to(Iota((1, indices.shape[1], 1), int64)(), (*indices.shape, 1))
         stayed = equal(Gather()(self(full((*table.shape[:2], 1), 0, int64), indices, turns), indices), turns)
         return [self(gradient, indices, zeros_like(rows)), None, where(stayed, picked, 0)]
+
+
+def _bytes_of(x: Node) -> int:
+    return x.size * x.dtype.itemsize
 
 
 def _require_integers(name: str, indices: Node) -> None:

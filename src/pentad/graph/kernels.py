@@ -22,6 +22,12 @@ class KernelCall(Update):
     def updated(self) -> Sequence[int]:
         return self.written
 
+    def label(self) -> str:
+        return self.call.template.function.__name__
+
+    def flops(self, node: Node) -> None:
+        return None
+
     def launches(self, target: Target, inputs: Sequence[View]) -> list[Launch]:
         return [self.call.bind(target, [inputs[i] for i in self.arrays], self.numbers, False)[0]]
 

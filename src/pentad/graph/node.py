@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, TypeAlias, TypeVar, dataclass_transform
@@ -12,6 +13,7 @@ from pentad.graph.operators import Operators
 from pentad.ir.builder import Value
 from pentad.ir.types import DType, Shape
 from pentad.library.operands import Fused
+from pentad.runtime import origin
 from pentad.runtime.launch import Launch
 from pentad.runtime.target import Target
 from pentad.runtime.view import View
@@ -25,11 +27,12 @@ _serials = itertools.count()
 class Node(Operators):
     """An op applied to other nodes. It never changes, and `==` compares identity."""
 
-    __slots__ = ("dtype", "inputs", "op", "serial", "shape", "value")
+    __slots__ = ("dtype", "inputs", "location", "op", "serial", "shape", "value")
 
     def __init__(self, op: Op, inputs: tuple[Node, ...], shape: Shape, dtype: DType) -> None:
         self.op, self.inputs, self.shape, self.dtype = op, inputs, shape, dtype
         self.serial = next(_serials)  # A node is younger than its inputs, so this orders any graph.
+        self.location = origin.current.location  # The user's line.
         self.value: Any = None  # Outside `jit`, where `grad` keeps the node's elements once it has them.
 
     @property
@@ -71,6 +74,18 @@ class Op:
         """Each input's share of the result's gradient, or None for zero. Written in ops, so it nests."""
         raise NotImplementedError(self)
 
+    def label(self) -> str:
+        """A short name, for people."""
+        return re.sub(r"(?<=[a-z])(?=[A-Z])", "_", type(self).__name__).lower()
+
+    def flops(self, node: Node) -> int | None:
+        """The floating-point operations of its definition, or None if only its kernel's IR can tell."""
+        return 0
+
+    def nbytes(self, node: Node) -> int | None:
+        """The bytes that it moves, if it does not simply read and write the whole of its operands."""
+        return None
+
 
 OpType = TypeVar("OpType", bound=type[Op])
 
@@ -95,6 +110,9 @@ class Elementwise(Op):
     def emit(self, *operands: Any) -> Value:
         """The op in the kernel language."""
         raise NotImplementedError
+
+    def flops(self, node: Node) -> int:
+        return node.size * node.dtype.is_float
 
     def derivative(self, *inputs_and_result: Any) -> Any:
         """The partial derivative by each input: a node, a number, or None for zero."""

@@ -31,6 +31,12 @@ class MatMul(LibraryOp):
         a, b = (x.broadcast_to((*epilogue.outputs[0].shape[:-2], *x.shape[-2:])) for x in inputs)
         return gemm(target, a, b, epilogue)
 
+    def label(self) -> str:
+        return "matmul"
+
+    def flops(self, node: Node) -> int:
+        return 2 * node.size * node.inputs[0].shape[-1] * node.dtype.is_float
+
     def backward(self, node: Node, gradient: Node) -> Gradients:
         a, b = node.inputs
         gradient = astype(gradient, a.dtype)

@@ -20,6 +20,12 @@ class Reduce(Op):
     def infer(self, x: Node) -> Result:
         return tuple(1 if axis in self.axes else size for axis, size in enumerate(x.shape)), x.dtype
 
+    def label(self) -> str:
+        return "sum" if self.combine == "add" else self.combine
+
+    def flops(self, node: Node) -> int:
+        return node.inputs[0].size * node.dtype.is_float
+
     def backward(self, node: Node, gradient: Node) -> Gradients:
         (x,) = node.inputs
         if self.combine == "add":

@@ -8,6 +8,7 @@ from pentad.compiler import Executable
 from pentad.graph.elementwise import Cast
 from pentad.graph.node import Node, ViewOp, ancestors
 from pentad.graph.sources import Constant, Input, LateNumber, NumberInput
+from pentad.runtime import origin
 from pentad.runtime.array import Array
 from pentad.runtime.device import Device
 from pentad.runtime.view import Form
@@ -110,4 +111,5 @@ def _run_piece(device: Device, piece: Sequence[Node]) -> Array:
         inputs, forms = [nodes[places[node]] for node in known], [node.value.form for node in known]
         executable = _remember(key, Executable(device, inputs, forms, nodes[-1:]))
     numbers = [node.op.value for node in constants if isinstance(node.op, Constant)]
-    return executable.run([node.value for node in known], numbers)[0]
+    with origin.at(piece[-1].location):
+        return executable.run([node.value for node in known], numbers)[0]

@@ -57,7 +57,7 @@ class _Jitted(Generic[Parameters, Result]):
     def __call__(self, *args: Parameters.args, **kwargs: Parameters.kwargs) -> Result:
         given: list[Any] = []
         structure = flatten((args, kwargs), given)
-        leaves = _uploaded(given) if any(map(_is_foreign, given)) else given
+        leaves = uploaded(given) if any(map(_is_foreign, given)) else given
         if active.trace:
             return self._inline(structure, leaves)
         tensors = list({id(leaf): leaf for leaf in leaves if isinstance(leaf, Tensor)}.values())
@@ -124,7 +124,7 @@ def _is_foreign(x: Any) -> bool:
     return not isinstance(x, Tensor | np.generic) and hasattr(type(x), "__array__")
 
 
-def _uploaded(leaves: Sequence[Any]) -> list[Any]:
+def uploaded(leaves: Sequence[Any]) -> list[Any]:
     """Other libraries' arrays join the tensors beside them on their device."""
     device = next((leaf.device for leaf in leaves if isinstance(leaf, Tensor)), None)
     device = device or (active.trace and active.trace.device) or get_device()

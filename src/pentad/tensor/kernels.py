@@ -9,7 +9,8 @@ import numpy as np
 
 from pentad.errors import KernelError
 from pentad.graph.kernels import KernelCall, Part
-from pentad.lang.launcher import Call
+from pentad.lang.launcher import Call, written_views
+from pentad.runtime import origin
 from pentad.runtime.view import Form
 from pentad.tensor import eager
 from pentad.tensor.trace import Trace, active, different_devices
@@ -40,8 +41,10 @@ def run(call: Call, tensors: Sequence[Any], numbers: Sequence[float]) -> None:
 def _record(trace: Trace, call: Call, tensors: Sequence[Tensor], numbers: Sequence[float]) -> None:
     distinct = list({id(x): x for x in tensors}.values())
     places = tuple(list(map(id, distinct)).index(id(x)) for x in tensors)
-    forms = tuple(Form.dense(x.shape, x.dtype) for x in tensors)
-    written = tuple(sorted({places[i] for i in call.prepare(tensors[0].device, forms, False).written}))
-    node = KernelCall(call, tuple(numbers), places, written)(*map(trace.read, distinct))
+    views = [Form.dense(x.shape, x.dtype).view() for x in tensors]
+    launch, _ = call.bind(trace.target or tensors[0].device.target, views, numbers, False)
+    written = tuple(sorted({places[i] for i in written_views(launch, views)}))
+    with origin.at(origin.caller()):
+        node = KernelCall(call, tuple(numbers), places, written)(*map(trace.read, distinct))
     for position in written:
         trace.write(distinct[position], Part(position)(node))

@@ -16,6 +16,7 @@ from pentad.errors import DeviceError
 from pentad.graph.node import Node
 from pentad.graph.sources import Input
 from pentad.runtime.device import Device
+from pentad.runtime.target import Target
 from pentad.runtime.view import Form
 
 if TYPE_CHECKING:
@@ -64,8 +65,9 @@ def different_devices(a: Device, b: Device) -> DeviceError:
 class Trace:
     """Under `jit` it is `compiling`, and nodes have no values. Under `grad` alone, they get them on demand."""
 
-    def __init__(self, compiling: bool) -> None:
+    def __init__(self, compiling: bool, target: Target | None = None) -> None:
         self.compiling = compiling
+        self.target = target  # What to compile for, if not the tensors' own device.
         self.device: Device | None = None
         self.captured: dict[int, Captured] = {}
         self.watched: dict[int, Any] = {}  # Snapshots of the modules and optimizers that the function touched.

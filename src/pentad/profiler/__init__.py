@@ -1,0 +1,1 @@
+"""The profiler. Internal, but for `pentad.profile`."""

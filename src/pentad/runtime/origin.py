@@ -1,0 +1,59 @@
+"""Where a launch came from: the user's line, the ops that it computes, and how much work those are."""
+
+import os
+import sys
+import threading
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from types import FrameType
+
+from pentad.ir.program import Location
+
+_PACKAGE = Path(__file__).parent.parent
+# These folders use Pentad as a user's program does, so their lines are worth naming.
+_PROGRAMS = tuple(f"{_PACKAGE / name}{os.sep}" for name in ("bench", "demo", "models"))
+
+
+@dataclass(frozen=True, eq=False)
+class Origin:
+    """A step of a graph, shared by all its launches. Where a count is None, the launch itself gives it."""
+
+    step: int  # Its position in the graph.
+    ops: tuple[str, ...]
+    location: Location | None  # None in an eager op, whose one plan serves every line that calls it.
+    flops: int | None
+    nbytes: int | None
+
+
+class _Current(threading.local):
+    location: Location | None = None
+
+
+current = _Current()
+
+
+class at:
+    """Credits the nodes that are made inside, and the plans that are run, to `location`."""
+
+    def __init__(self, location: Location | None) -> None:
+        self._location = location
+
+    def __enter__(self) -> None:
+        self._outer, current.location = current.location, self._location
+
+    def __exit__(self, *error: object) -> None:
+        current.location = self._outer
+
+
+@cache
+def _is_inside(file: str) -> bool:
+    return file.startswith(f"{_PACKAGE}{os.sep}") and not file.startswith(_PROGRAMS)
+
+
+def caller() -> Location | None:
+    """The innermost line of the user's code on the stack."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame and _is_inside(frame.f_code.co_filename):
+        frame = frame.f_back
+    return Location(frame.f_code.co_filename, frame.f_lineno) if frame else None

@@ -1,0 +1,82 @@
+"""What a kernel becomes on its way to an NVIDIA GPU, for `explain`."""
+
+import math
+import re
+from functools import cache, partial
+from typing import NamedTuple
+
+from pentad.ir import Kernel
+from pentad.ir.expand import expand
+from pentad.ir.instructions.thread import WARP
+from pentad.runtime.stages import Stages, own_level, show
+from pentad.runtime.target import Target
+from pentad.targets.cuda import codegen, tools
+from pentad.targets.cuda.architectures import ARCHITECTURES, cuda_target
+from pentad.targets.simt import to_threads
+
+TARGETS = {name: partial(cuda_target, name) for name in ARCHITECTURES}
+LAYERS = ("tile", "thread", "ptx", "sass", "resources")
+
+
+class _Multiprocessor(NamedTuple):
+    warps: int
+    blocks: int
+    shared_bytes: int
+    shared_step: int  # Shared memory is handed out in multiples of this,
+    reserved_bytes: int  # and the system takes this much more for each block.
+
+
+_MULTIPROCESSORS = {
+    "sm_75": _Multiprocessor(32, 16, 64 << 10, 256, 0),
+    "sm_80": _Multiprocessor(64, 32, 164 << 10, 128, 1024),
+    "sm_90a": _Multiprocessor(64, 32, 228 << 10, 128, 1024),
+}
+
+
+def stages(kernel: Kernel, target: Target) -> Stages:
+    ptx = cache(lambda: codegen.to_ptx(kernel, target))
+    assembled = cache(lambda: tools.assemble(ptx(), target.processor))
+
+    def resources() -> dict[str, float | str]:
+        return _resources(assembled().log, math.prod(kernel.threads), codegen.shared_bytes(ptx()), target.processor)
+
+    return {
+        "thread": lambda: show(to_threads(expand(kernel, target.features), target)),
+        **own_level(kernel),
+        "ptx": ptx,
+        "sass": lambda: _missing("ptxas", "nvdisasm") or tools.disassemble(assembled().cubin),
+        "resources": lambda: _missing("ptxas") or resources(),
+    }
+
+
+def _missing(*names: str) -> str:
+    absent = [name for name in names if not tools.find(name)]
+    packages = " ".join(tools.PACKAGES[name] for name in absent)
+    return f"This layer needs NVIDIA's {' and '.join(absent)}: pip install {packages}\n" if absent else ""
+
+
+def _resources(log: str, threads: int, shared_bytes: int, architecture: str) -> dict[str, float | str]:
+    def number(pattern: str) -> int:
+        return sum(map(int, re.findall(pattern, log)))
+
+    registers, limits = number(r"Used (\d+) registers"), _MULTIPROCESSORS[architecture]
+    warps = math.ceil(threads / WARP)
+    shared_steps = math.ceil((shared_bytes + limits.reserved_bytes) / limits.shared_step)
+    fitting = {
+        "warps": limits.warps // warps,
+        "blocks": limits.blocks,
+        # Each of the four schedulers has 512 registers a lane, and hands them out in eights.
+        "registers": 4 * (512 // (8 * math.ceil(registers / 8))) // warps,
+        "shared memory": limits.shared_bytes // max(shared_steps * limits.shared_step, 1),
+    }
+    blocks = min(fitting.values())
+    return {
+        "registers": registers,
+        "spill_store_bytes": number(r"(\d+) bytes spill stores"),
+        "spill_load_bytes": number(r"(\d+) bytes spill loads"),
+        "stack_bytes": number(r"(\d+) bytes stack frame"),
+        "shared_bytes": shared_bytes,
+        "blocks_per_multiprocessor": blocks,
+        "occupancy": blocks * warps / limits.warps,
+        "limited_by": min(fitting, key=fitting.__getitem__),
+    }
