@@ -89,6 +89,9 @@ def step_along(value: Value, axis: int | None, depth: int = 12) -> int | None:
         return known[0] if 4 <= source.itemsize <= value.dtype.itemsize else None  # Narrow types wrap.
     if producer.op in ("add", "sub") and source.is_integer:
         return known[0] + known[1] if producer.op == "add" else known[0] - known[1]
+    factors = [operand.constant for operand in producer.operands]
+    if producer.op == "mul" and source.is_integer and factors != [None, None]:
+        return int(known[0] * (factors[1] or 0) + known[1] * (factors[0] or 0))
     return None
 
 

@@ -52,7 +52,7 @@ def varying_axes(kernel: Kernel) -> dict[Value, Axes]:
                 elif op == "thread_id":
                     found[results[0]] = every & {instruction["axis"]}
                 elif op == "bounds":
-                    follow(results[0], operands[1:])
+                    follow(results[0], operands[1:2])
                 elif instruction.blocks:
                     control_flow(instruction)
                 else:

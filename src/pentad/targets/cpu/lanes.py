@@ -4,6 +4,7 @@ import math
 from collections.abc import Collection
 
 from pentad.ir import Value
+from pentad.ir.analysis import step_along
 from pentad.ir.builder import as_value, broadcast_to, emit, where
 from pentad.ir.instructions.thread import WARP
 from pentad.ir.types import Shape, int32, uint32
@@ -63,3 +64,24 @@ def any_within(mask: Value, shape: Shape = ()) -> Value:
     for axis in axes:
         counts = emit("reduce", counts, axis=axis, combine="max")
     return (counts if shape else counts.reshape([])) != 0
+
+
+def extremes(index: Value) -> tuple[Value, Value] | None:
+    """The least and the greatest element of a tile that is known to move in even steps. They may have wrapped."""
+    steps = [step_along(index, axis) for axis in range(len(index.shape))]
+    spans = [step * (size - 1) for step, size in zip(steps, index.shape, strict=True) if step is not None]
+    if len(spans) < len(steps) or sum(map(abs, spans)) >= 1 << 30:
+        return None
+    first = _first(index)
+    return first + sum(min(span, 0) for span in spans), first + sum(max(span, 0) for span in spans)
+
+
+def _first(tile: Value) -> Value:
+    producer = tile.producer
+    if not tile.shape:
+        return tile
+    assert producer is not None
+    if producer.op == "iota":
+        return as_value(0, tile.dtype)
+    operands = list(map(_first, producer.operands))
+    return emit(producer.op, *operands, **producer.attributes) if producer.definition.elementwise else operands[0]

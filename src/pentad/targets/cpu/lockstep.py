@@ -10,7 +10,6 @@ A pointer becomes its offset from the parameter or allocation that it was derive
 import dataclasses
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import reduce
 
 from pentad.ir import Block, Instruction, Kernel, Pointer, Value
 from pentad.ir.builder import (
@@ -32,7 +31,7 @@ from pentad.ir.types import DType, Shape, int32, int64, uint64
 from pentad.runtime.report import stray_index
 from pentad.runtime.target import Target, lacking
 from pentad.targets.cpu.divergence import stretches, varying_axes, walk
-from pentad.targets.cpu.lanes import Lanes, any_within
+from pentad.targets.cpu.lanes import Lanes, any_within, extremes
 
 _AT_ENTRY = ("allocate", "constant", "report", "thread_id")
 _SHORT_ARM = 24  # Instructions. Running so few under an empty mask costs no more than testing the mask.
@@ -116,12 +115,19 @@ class _Lockstep:
         return [offset + step * self.pitch(instruction.result)]
 
     def run_bounds(self, instruction: Instruction, offset: Value, mask: Value, *numbers: Value) -> Values:
-        """A stray access would corrupt this process, so it is reported and dropped."""
-        pairs = zip(numbers[: len(numbers) // 2], numbers[len(numbers) // 2 :], strict=True)
-        inside = reduce(Value.__and__, [(index >= 0) & (index < size) for index, size in pairs])
+        """A stray access would corrupt this process. On a CPU a failed check ends the program, before the access."""
         message = stray_index(self.kernel, instruction)
-        emit_all("check", inside | ~(mask & self.active), message=message, error="KernelError")
-        return [mask & inside]
+        for index, size in zip(numbers[: len(numbers) // 2], numbers[len(numbers) // 2 :], strict=True):
+
+            def check_each() -> Values:
+                holds = ((index >= 0) & (index < size)) | ~(mask & self.active)
+                return emit_all("check", holds, message=message, error="KernelError")
+
+            if index.shape and not size.shape and (ends := extremes(index)):
+                branch((ends[0] < 0) | (ends[1] < ends[0]) | (ends[1] >= size), check_each)
+            else:
+                check_each()
+        return [mask]
 
     def run_load(self, instruction: Instruction, offset: Value, mask: Value, fill: Value) -> Values:
         # Threads that read one address share a load, which is needed if any of them is active.

@@ -8,7 +8,7 @@ gets a buffer where computing it late would repeat work, or would read memory th
 from collections import defaultdict
 
 from pentad.ir import Block, Instruction, Kernel, Value
-from pentad.ir.analysis import Window, source_axes
+from pentad.ir.analysis import Window, source_axes, step_along
 from pentad.ir.program import written_roots
 from pentad.ir.types import Shape
 
@@ -76,6 +76,8 @@ class Placement:
             return True  # Filling the buffer transposes it.
         if renames or op == "iota" or (op in ("lt", "le") and instruction.operands[0].dtype.is_integer):
             return False
+        if op == "add" and value.dtype.is_integer and step_along(value, lane_axis(value.shape), depth=3) == 1:
+            return False  # A run of indices takes one addition, which is no more than a load.
         if op == "load_tile":
             feeds_dot = value in self._repeated and any(sink.op == "dot" for sink in sinks)
             return feeds_dot and any(instruction["ragged"])

@@ -212,6 +212,10 @@ class TileEmitter(Emitter):
         self._copy(value, buffer := self._new_buffer(value.dtype, value.shape))
         return buffer
 
+    def fail(self, check: Instruction) -> None:
+        super().fail(check)
+        self.w.leave()  # What follows may rely on the check to stay inside its arrays.
+
     def emit_check(self, check: Instruction) -> None:
         (condition,) = check.operands
         if not condition.shape:

@@ -185,6 +185,11 @@ class Writer:
     def _label(self, label: str) -> None:
         self._lines.append(f"{label}:")
 
+    def leave(self) -> None:
+        """Returns from the function. What is written next can never run."""
+        self.line("ret void")
+        self._label(self._fresh())
+
     def branch(
         self,
         condition: Reg,
