@@ -47,7 +47,8 @@ def _checked(index: pl.Value, size: pl.Value, counts: pl.Value | Literal[False])
         row = pl.where(row < 0, row + size, row)
     valid = (row >= 0) & (row < size)
     if counts is not False:
-        check(valid | ~counts, "An index is out of range for the axis that it indexes.", "IndexingError")
+        message = "An index, class label or token id is out of range for the axis that it indexes."
+        check(valid | ~counts, message, "IndexingError")
     return pl.where(valid, row, -1).to(size.dtype)
 
 
