@@ -38,6 +38,12 @@ def stray_index(kernel: Kernel, bounds: Instruction) -> str:
     return f"An index is outside {array}. The emulator can name the thread.\n  {bounds.location}"
 
 
+def register_failure(message: str) -> int:
+    """The code for a `KernelError` that a back end finds itself."""
+    _FAILURES[code := code_of("KernelError", message)] = "KernelError", message
+    return code
+
+
 def register(kernel: Kernel) -> list[int]:
     """Remembers what the kernel's codes mean, and returns those of its failures."""
     codes = []
