@@ -1,7 +1,7 @@
 """Facts about values that back ends use to pick wide memory accesses and to postpone loads."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from pentad.ir.builder import Value
@@ -110,6 +110,10 @@ class Window(NamedTuple):
         rank = len(geometry) // 3
         starts, extents, strides = (tuple(geometry[i * rank : (i + 1) * rank]) for i in range(3))
         return Window(pointer, starts, extents, strides, instruction["ragged"])
+
+    def map(self, function: Callable[[Value], Value]) -> "Window":
+        starts, extents, strides = (tuple(map(function, part)) for part in (self.starts, self.extents, self.strides))
+        return Window(function(self.pointer), starts, extents, strides, self.ragged)
 
     def contiguous_axis(self, shape: Sequence[int]) -> int | None:
         """The last axis of the tile along which its elements are neighbours in memory."""

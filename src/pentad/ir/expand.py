@@ -1,6 +1,6 @@
 """Rewrites what hardware lacks into plain arithmetic: math functions, 16-bit floats and `print`.
 
-Afterwards float16 and bfloat16 are only moved, selected and, where the target can, converted.
+Afterwards float16 and bfloat16 are only moved, selected and, where the target can, converted or given to `dot`.
 """
 
 from collections.abc import Sequence
@@ -8,6 +8,7 @@ from typing import Any
 
 from pentad.ir.builder import Value, broadcast_to, const, emit
 from pentad.ir.instructions import DEFINITIONS
+from pentad.ir.instructions.matrix import mma_depth
 from pentad.ir.math import FUNCTIONS, conversions
 from pentad.ir.passes import rewrite
 from pentad.ir.printing import write_record
@@ -16,7 +17,7 @@ from pentad.ir.types import DType, float32, float64
 
 
 def expand(kernel: Kernel, features: frozenset[str]) -> Kernel:
-    """Of the target's `features`, those that matter here are convert_float16, convert_bfloat16 and bounds."""
+    """Of the target's `features`, those that matter here are the conversions, the Tensor Cores and bounds."""
 
     def substitute(op: str, operands: Sequence[Value], attributes: dict[str, Any]) -> list[Value] | None:
         result = None
@@ -27,7 +28,7 @@ def expand(kernel: Kernel, features: frozenset[str]) -> Kernel:
             result = operands[1]
         elif op == "cast":
             result = _cast(operands[0], attributes["dtype"], features)
-        elif op == "dot" and operands[0].dtype is not operands[2].dtype:
+        elif op == "dot" and operands[0].dtype is not operands[2].dtype and not mma_depth(operands[0].dtype, features):
             result = emit("dot", *(x.to(operands[2].dtype) for x in operands))
         elif DEFINITIONS[op].elementwise and op not in ("select", "bitcast") and operands[0].dtype.is_half:
             result = emit(op, *(x.to(float32) for x in operands))

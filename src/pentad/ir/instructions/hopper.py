@@ -156,6 +156,14 @@ def wgmma(a: Type, b: Type, *sums: Type, columns: int, k_major: tuple[bool, bool
     return results
 
 
+@define("wgmma_registers", level="thread", effect="acts", feature="wgmma")
+def wgmma_registers(b: Type, *a_then_sums: Type, columns: int, k_major: bool, panel: int) -> Sequence[Type]:
+    """`wgmma` with `a` in registers, eight elements a lane. They are dealt out as the sums of 16 columns are."""
+    require(len(a_then_sums) >= 8, "eight elements of a")
+    same(element_of(b, "shared"), *a_then_sums[:8])
+    return wgmma(b, b, *a_then_sums[8:], columns=columns, k_major=(True, k_major), panel=panel)
+
+
 @define("wgmma_fence", level="thread", effect="acts", feature="wgmma")
 def wgmma_fence() -> None:
     """Must stand between any other use of the sums' registers and the `wgmma` that follows."""

@@ -24,6 +24,12 @@ def mma_feature(dtype: DType, depth: int) -> str:
     return "mma" if (dtype, depth) == (float16, 8) else "mma_ampere"
 
 
+def mma_depth(dtype: DType, features: frozenset[str]) -> int:
+    """The greatest depth at which a target with these features multiplies `dtype` exactly, or 0 if it cannot."""
+    depths = () if dtype is float32 else MMA_DEPTHS.get(dtype, ())
+    return max((depth for depth in depths if mma_feature(dtype, depth) in features), default=0)
+
+
 @define("mma", level="thread", effect="acts", feature="mma")
 def mma(*elements: Type, depth: int) -> Sequence[Type]:
     """sums + a @ b, for `a` of 16 × `depth` and `b` of `depth` × 8. It takes a lane's elements of a, b and the sums.

@@ -12,7 +12,7 @@ from pentad.targets.cuda.hopper import HopperEmitter
 from pentad.targets.cuda.matrix import MatrixEmitter
 from pentad.targets.llvm import toolchain
 from pentad.targets.llvm.writer import Reg, literal, memory_type, register_type
-from pentad.targets.simt import to_threads
+from pentad.targets.simt import place_shared, to_threads
 
 GLOBAL, SHARED = "ptr addrspace(1)", "ptr addrspace(3)"
 SHARED_ALIGNMENT = 1024  # The period of the widest swizzle pattern.
@@ -40,10 +40,12 @@ def shared_bytes(ptx: str) -> int:
 class ThreadEmitter(MatrixEmitter, HopperEmitter):
     constant_space, atomic_scope = "addrspace(4)", 'syncscope("device")'
 
-    def __init__(self, kernel: Kernel, target: Target, failure_ends_thread: bool) -> None:
+    def __init__(self, kernel: Kernel, target: Target, by_threads: bool) -> None:
+        """`by_threads` says that the kernel was written at the thread level, and not lowered to it."""
         super().__init__(kernel, target)
         self.report, self.shared_bytes = Reg(GLOBAL, "%report"), 0
-        self._failure_ends_thread = failure_ends_thread
+        self._failure_ends_thread = by_threads
+        self._offsets = {} if by_threads else place_shared(kernel)
 
     def module(self) -> str:
         kernel = self.kernel
@@ -93,8 +95,8 @@ class ThreadEmitter(MatrixEmitter, HopperEmitter):
         dtype, size, alignment = instruction["dtype"], instruction["size"], instruction["alignment"]
         if instruction["space"] == "local":
             return self.w.stack(f"[{size} x {memory_type(dtype)}]", alignment)
-        start = math.ceil(self.shared_bytes / alignment) * alignment
-        self.shared_bytes = start + size * dtype.itemsize
+        start = self._offsets.get(instruction, math.ceil(self.shared_bytes / alignment) * alignment)
+        self.shared_bytes = max(self.shared_bytes, start + size * dtype.itemsize)
         if self.shared_bytes > self.target.near_bytes:
             raise unsupported(
                 instruction,

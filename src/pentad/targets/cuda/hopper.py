@@ -111,19 +111,23 @@ class HopperEmitter(AssemblyEmitter):
 
     def emit_wgmma(self, instruction: Instruction) -> list[Reg]:
         a, b, *sums = instruction.operands
-        (a_major, b_major), panel, count = (
-            instruction["k_major"],
-            instruction["panel"],
-            len(instruction.results),
-        )
-        kind = "f16" if a.dtype.name == "float16" else "bf16"
+        a_major, b_major = instruction["k_major"]
+        return self._wgmma(instruction, [self._descriptor(a, a_major, instruction["panel"])], b, sums, a_major, b_major)
+
+    def emit_wgmma_registers(self, instruction: Instruction) -> list[Reg]:
+        b, *rest = instruction.operands
+        return self._wgmma(instruction, self._words(rest[:8]), b, rest[8:], instruction["k_major"])
+
+    def _wgmma(self, instruction: Instruction, a: list[Reg], b: Value, sums: list[Value], *k_major: bool) -> list[Reg]:
+        count, kind = len(instruction.results), "f16" if b.dtype.name == "float16" else "bf16"
         name = f"wgmma.mma_async.sync.aligned.m64n{instruction['columns']}k{WGMMA_DEPTH}.f32.{kind}.{kind}"
-        # Whether to add to the sums, the sign of each factor, and whether to transpose each.
-        options = f"{bool(sums):d}, 1, 1, {not a_major:d}, {not b_major:d}"
+        left = operand_list(count, len(a)) if len(a) > 1 else f"${count}"
+        # Whether to add to the sums, the sign of each factor, and whether to transpose each that is in memory.
+        options = ", ".join(f"{flag:d}" for flag in (bool(sums), 1, 1, *(not major for major in k_major)))
         return self._ptx(
-            f"{name} {operand_list(0, count)}, ${count}, ${count + 1}, {options};",
-            self._descriptor(a, a_major, panel),
-            self._descriptor(b, b_major, panel),
+            f"{name} {operand_list(0, count)}, {left}, ${count + len(a)}, {options};",
+            *a,
+            self._descriptor(b, k_major[-1], instruction["panel"]),
             results=["float"] * count,
             updated=[self.scalars[value] for value in sums],
         )

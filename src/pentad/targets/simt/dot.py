@@ -31,7 +31,7 @@ def multiply(block: Block, a: Spread, b: Spread, total: Spread) -> Registers:
     # Both are kept with one row for each step of the depth. The padding spreads a's columns over the banks.
     pitches = [-(-layout.extent(axis) // width) * width + width for axis in (0, 1)]
     pointers = [shared(dtype, depth * pitch) for pitch in pitches]
-    emit_all("sync_threads")  # In a loop, some threads may still be reading the last round's.
+    emit_all("sync_threads")
     block.store(strided_window(pointers[0], (1, pitches[0])), a, width)
     block.store(strided_window(pointers[1], (pitches[1], 1)), b, width)
     emit_all("sync_threads")

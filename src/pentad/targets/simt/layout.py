@@ -85,6 +85,9 @@ class Layout:
         digits = [thread // f.thread_step % f.size * place for f, place in self._places(axis) if f.thread_step]
         return sum(digits, as_value(0))
 
+    def firsts(self, thread: Value) -> list[Value]:
+        return [self.first(thread, axis) for axis in range(len(self.shape))]
+
     def exists(self, thread: Value, offset: Offset, axes: Sequence[int] | None = None) -> Value:
         """Whether a register holds an element and not padding."""
         result = as_value(True)
@@ -103,6 +106,17 @@ class Layout:
         """How many neighbours along `axis` a thread holds together."""
         last = self.digits[axis][-1] if self.digits[axis] else Factor(1)
         return 1 if last.thread_step else math.gcd(last.size, self.shape[axis], 16)
+
+    def runs(self, axis: int | None, longest: int) -> list[list[Offset]]:
+        """The registers, in groups of up to `longest` neighbours along `axis`."""
+        width = 1 if axis is None else math.gcd(longest, self.run(axis))
+        heads = [offset for offset in self.offsets if axis is None or offset[axis] % width == 0]
+        return [[tuple(o + j * (i == axis) for i, o in enumerate(head)) for j in range(width)] for head in heads]
+
+    def span(self, axis: int) -> int:
+        """How many neighbours along `axis` a warp holds in one run of each thread."""
+        lanes = [(f.size, place) for f, place in self._places(axis) if 0 < f.thread_step < WARP]
+        return next((size * place for size, place in lanes if place == self.run(axis)), self.run(axis))
 
     @property
     def fastest(self) -> int | None:

@@ -7,7 +7,7 @@ where they stand, and sent through shared memory if they are wanted in another l
 
 import dataclasses
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from pentad.ir import Block, Instruction, Kernel, Value
 from pentad.ir.analysis import Window, known_factor, source_axes
@@ -17,11 +17,14 @@ from pentad.ir.program import written_roots
 from pentad.runtime.target import Target
 from pentad.targets.simt import dot, memory
 from pentad.targets.simt.barriers import needing_barriers
+from pentad.targets.simt.divide import divide, shares_divisors
+from pentad.targets.simt.factors import Factors
 from pentad.targets.simt.layout import Layout, Registers, Spread
-from pentad.targets.simt.reduce import reduce_axis
+from pentad.targets.simt.reduce import reduce_axis, reduced_layout
 from pentad.targets.simt.scan import scan_axis
 
 _LONGEST_RUN = 8
+_SECTOR = 32  # Bytes: the least that device memory moves.
 _LOADS = ("load_tile", "gather")
 
 
@@ -46,6 +49,7 @@ class _Lowering:
         self.run = min(_LONGEST_RUN, max(self.widths.values(), default=1))
         # For each tile: the layout that suits it, and whether that is settled by a held tile.
         self.suits: dict[Value, tuple[Layout, bool] | None] = {}
+        self.factors = Factors(self)
 
     def block(self, block: Block) -> None:
         for instruction in block.instructions:
@@ -72,13 +76,13 @@ class _Lowering:
         elif instruction.op == "allocate":
             attributes = attributes | {"space": "shared"}
         self.scalars.update(zip(instruction.results, emit_all(instruction.op, *operands, **attributes), strict=True))
+        if instruction.op == "allocate":
+            emit_all("sync_threads")  # As after `memory.shared`.
 
     def tile_instruction(self, instruction: Instruction) -> None:
         op, operands = instruction.op, instruction.operands
         if op == "store_tile":
-            suits = self.suitable(operands[1])
-            layout = suits[0] if suits and suits[1] else self.for_window(instruction, operands[1])
-            self.threads.store(self.window(instruction), self.spread(operands[1], layout), self.widths[instruction])
+            self.threads.store(self.window(instruction), self.to_store(instruction), self.widths[instruction])
         elif op == "scatter":
             layout = self.layout(operands[3])
             for offset, address, mask in self.addresses(instruction, layout):
@@ -96,6 +100,21 @@ class _Lowering:
         else:
             (self.scalars[instruction.result],) = tile.registers.values()
 
+    def to_store(self, store: Instruction) -> Spread:
+        """A settled tile is stored as it lies, unless it is large and its warps would write scraps of sectors."""
+        value = store.operands[1]
+        suits, own = self.suitable(value), self.for_window(store, value)
+        if not (suits and suits[1]):
+            return self.spread(value, own)
+        tile, axis, itemsize = self.spread(value, suits[0]), own.fastest, value.dtype.itemsize
+        scraps = axis is not None and tile.layout.span(axis) * itemsize < _SECTOR <= own.span(axis) * itemsize
+        if scraps and len(own.offsets) >= _LONGEST_RUN and math.prod(own.shape) * itemsize < self.target.near_bytes / 3:
+            return Spread(own, self.threads.exchange(tile, own))
+        return tile
+
+    def may_change(self, load: Instruction) -> bool:
+        return not self.written.isdisjoint(self.kernel.overlapping(load.operands[0]))
+
     def compute_now(self, instruction: Instruction) -> Spread | None:
         op, operands, result = instruction.op, instruction.operands, instruction.result
         if op == "reduce":
@@ -106,6 +125,8 @@ class _Lowering:
             return self.threads.take(self.spread(operands[0]), self.spread(operands[1]), instruction["axis"])
         if op == "scatter_atomic":
             return self.scatter_atomic(instruction)
+        if instruction in self.factors.products:
+            return self.factors.multiply(instruction)
         if op == "dot":
             total = self.spread(operands[2], layout := self.layout(result))
             return Spread(layout, dot.multiply(self.threads, self.spread(operands[0]), self.spread(operands[1]), total))
@@ -114,7 +135,7 @@ class _Lowering:
         if op == "reshape" and source_axes(instruction) is None:
             layout = self.layout(result)
             return Spread(layout, self.threads.exchange(self.spread(operands[0]), layout))
-        if op in _LOADS and not self.written.isdisjoint(self.kernel.overlapping(operands[0])):
+        if op in _LOADS and self.may_change(instruction):
             return self.spread(result)
         return None
 
@@ -154,8 +175,15 @@ class _Lowering:
         producer = value.producer
         if producer is None or not value.shape:
             return None
+        if producer in self.factors.products:
+            return self.factors.products[producer].layout, True
         if producer.op == "dot":
             return dot.result_layout(value.shape, self.threads.size), True
+        if producer.op == "reduce":
+            return reduced_layout(self.layout(producer.operands[0]), producer["axis"]), True
+        if producer.blocks:
+            place = next(i for i, result in enumerate(producer.results) if result is value)
+            return self.layout(producer.blocks[-1].yielded[place]), True
         if producer.op == "load_tile":
             return self.for_window(producer, value), False
         if producer.definition.elementwise or producer.op == "gather":
@@ -202,6 +230,8 @@ class _Lowering:
         assert producer is not None
         if producer.definition.elementwise:
             operands = [self.registers(operand, layout) for operand in producer.operands]
+            if producer.op == "div" and self.target.has("fma") and shares_divisors(operands[1]):
+                return divide(*operands)
             return {o: emit(producer.op, *(x[o] for x in operands), **producer.attributes) for o in layout.offsets}
         if producer.op == "iota":
             first = layout.first(self.threads.thread, producer["axis"])
@@ -221,11 +251,7 @@ class _Lowering:
         return {o: registers[tuple(0 if axis is None else o[axis] for axis in axes)] for o in layout.offsets}
 
     def window(self, access: Instruction) -> Window:
-        old = Window.of(access)
-        starts, extents, strides = (
-            tuple(self.scalars[v] for v in part) for part in (old.starts, old.extents, old.strides)
-        )
-        return Window(self.scalars[old.pointer], starts, extents, strides, old.ragged)
+        return Window.of(access).map(self.scalars.__getitem__)
 
     def addresses(self, access: Instruction, layout: Layout) -> list[tuple[tuple[int, ...], Value, Value]]:
         pointer = self.scalars[access.operands[0]]
@@ -239,36 +265,52 @@ class _Lowering:
 
     def control_flow(self, instruction: Instruction) -> None:
         results, is_loop = instruction.results, instruction.op != "if"
+        pipeline, last = self.factors.before(instruction) if is_loop else None, instruction.blocks[-1]
         if is_loop:
             self.hold_invariants(instruction)
-        last = instruction.blocks[-1]
-        for inner in last.walk():  # Looks ahead, for the layouts in which the block will leave its tiles.
-            for result in inner.results:
-                self.suitable(result)
-        layouts = [self.layout(value) if value.shape else None for value in last.yielded]
-        for inner in last.walk():
-            for result in inner.results:
-                self.suits.pop(result, None)
+        layouts = self.look_ahead(last)
         fixed = len(instruction.operands) - len(results) * is_loop
         operands = [self.scalars[value] for value in instruction.operands[:fixed]]
         carried = self.flatten(instruction.operands[fixed:], layouts[: len(results) * is_loop])
+        carried += [pipeline.start()] if pipeline else []
         blocks = []
         for block in instruction.blocks:
             index = [None] * (instruction.op == "for")
             types = [value.type for value in (*operands[: len(index)], *carried)]
             with open_block(types) as lowered:
                 self.unflatten(block.arguments, [*index, *layouts][: len(block.arguments)], lowered.arguments)
+                if pipeline:
+                    self.factors.staged |= pipeline.open_round(lowered.arguments[0], lowered.arguments[-1])
                 self.block(block)
                 is_test = instruction.op == "while" and block is not last
-                emit_all("yield", *self.flatten(block.yielded, [None] if is_test else layouts))
+                yielded = self.flatten(block.yielded, [None] if is_test else layouts)
+                yielded += [pipeline.close_round(lowered.arguments[0], lowered.arguments[-1])] if pipeline else []
+                emit_all("yield", *yielded)
             blocks.append(lowered)
         cursor.location = instruction.location
         self.unflatten(results, layouts, emit_all(instruction.op, *operands, *carried, blocks=blocks))
+        for result, value in zip(results, last.yielded, strict=True):
+            if is_loop and value.block is last and value.producer in self.factors.overlapped:
+                product = self.factors.products[value.producer]
+                self.held[result] = Spread(product.layout, product.finish(self.held[result].registers))
+        if pipeline:
+            pipeline.drain()
+
+    def look_ahead(self, block: Block) -> list[Layout | None]:
+        """The layouts in which a block will leave its tiles."""
+        inside = list(_inside_out(block))
+        for value in inside:
+            self.suitable(value)
+        layouts = [self.layout(value) if value.shape else None for value in block.yielded]
+        for value in inside:
+            self.suits.pop(value, None)
+        return layouts
 
     def hold_invariants(self, loop: Instruction) -> None:
         """Loads, before a loop, the tiles that it would otherwise load in every round."""
         inside = {instruction for block in loop.blocks for instruction in block.walk()}
-        pending = [operand for block in loop.blocks for instruction in block.walk() for operand in instruction.operands]
+        uses = [(each, i) for block in loop.blocks for each in block.walk() for i in range(len(each.operands))]
+        pending = [each.operands[i] for each, i in uses if (each, i) not in self.factors.staged]
         seen: set[Value] = set()
         while pending:
             value = pending.pop()
@@ -293,6 +335,14 @@ class _Lowering:
                 self.held[value] = Spread(layout, {offset: next(remaining) for offset in layout.offsets})
             else:
                 self.scalars[value] = next(remaining)
+
+
+def _inside_out(block: Block) -> Iterator[Value]:
+    """Every result, each after those that it is computed from."""
+    for instruction in block.instructions:
+        for inner in instruction.blocks:
+            yield from _inside_out(inner)
+        yield from instruction.results
 
 
 def _vector_widths(kernel: Kernel) -> dict[Instruction, int]:

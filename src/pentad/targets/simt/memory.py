@@ -33,49 +33,44 @@ class Block:
     def is_first_copy(self, layout: Layout) -> Value:
         return self.thread & (self.size - 1 & ~layout.thread_bits()) == 0
 
-    def _accesses(self, window: Window, layout: Layout, width: int) -> Iterator[tuple[list[Offset], Value, Value]]:
+    def accesses(self, window: Window, layout: Layout, width: int) -> Iterator[tuple[list[Offset], Value, Value]]:
         """Each access's registers, address and mask."""
-        axis = window.contiguous_axis(layout.shape)
-        width = 1 if axis is None else math.gcd(width, layout.run(axis))
         firsts = [start + layout.first(self.thread, i) for i, start in enumerate(window.starts)]
         origin = emit("advance", window.pointer, _dot(firsts, window.strides))
-        for offset in layout.offsets:
-            if axis is not None and offset[axis] % width:
-                continue
-            mask = layout.exists(self.thread, offset)
-            for first, step, extent, ragged in zip(firsts, offset, window.extents, window.ragged, strict=True):
-                if ragged:  # Without its sign, a negative index is too large.
-                    no_sign = unsigned(first.dtype.itemsize)
-                    mask = mask & ((first + step).to(no_sign) < extent.to(no_sign))
-            members = [tuple(o + j * (i == axis) for i, o in enumerate(offset)) for j in range(width)]
-            yield members, emit("advance", origin, _dot(offset, window.strides)), mask
+        for run in layout.runs(window.contiguous_axis(layout.shape), width):
+            mask = layout.exists(self.thread, run[0])
+            for first, step, extent, ragged in zip(firsts, run[0], window.extents, window.ragged, strict=True):
+                mask = mask & is_inside(first + step, extent) if ragged else mask
+            yield run, emit("advance", origin, _dot(run[0], window.strides)), mask
 
     def load(self, window: Window, layout: Layout, width: int, fill: Value) -> Registers:
         registers: Registers = {}
-        for members, address, mask in self._accesses(window, layout, width):
+        for members, address, mask in self.accesses(window, layout, width):
             registers.update(zip(members, emit_all("load", address, mask, fill, count=len(members)), strict=True))
         return registers
 
     def store(self, window: Window, tile: Spread, width: int) -> None:
         first_copy = self.is_first_copy(tile.layout)
-        for members, address, mask in self._accesses(window, tile.layout, width):
+        for members, address, mask in self.accesses(window, tile.layout, width):
             emit_all("store", address, mask & first_copy, *(tile.registers[member] for member in members))
 
     def exchange(self, tile: Spread, layout: Layout) -> Registers:
         """The same elements, in row-major order, in another layout and perhaps shape: through shared memory."""
         old, dtype = tile.layout.shape, next(iter(tile.registers.values())).dtype
-        # An odd row length sends a column's elements to different banks.
-        padding = int(old == layout.shape and len(old) > 1 and old[-1] % 2 == 0)
+        along_rows = tile.layout.fastest == len(old) - 1 and layout.fastest == len(layout.shape) - 1
+        width = math.gcd(ALIGNMENT // dtype.itemsize, old[-1], layout.shape[-1]) if along_rows else 1
+        # A row of an odd number of accesses sends a column's to different banks.
+        padding = width * (old == layout.shape and len(old) > 1 and old[-1] // width % 2 == 0)
         pointer = shared(dtype, math.prod(old[:-1]) * (old[-1] + padding))
-        emit_all("sync_threads")  # In a loop, some threads may still be reading the last round's.
-        self.store(dense_window(pointer, old, padding), tile, 1)
         emit_all("sync_threads")
-        return self.load(dense_window(pointer, layout.shape, padding), layout, 1, as_value(0, dtype))
+        self.store(dense_window(pointer, old, padding), tile, width)
+        emit_all("sync_threads")
+        return self.load(dense_window(pointer, layout.shape, padding), layout, width, as_value(0, dtype))
 
     def take(self, tile: Spread, indices: Spread, axis: int) -> Spread:
         shape, dtype, layout = tile.layout.shape, next(iter(tile.registers.values())).dtype, indices.layout
         window, picked = dense_window(shared(dtype, math.prod(shape)), shape), {}
-        emit_all("sync_threads")  # In a loop, some threads may still be reading the last round's.
+        emit_all("sync_threads")
         self.store(window, tile, 1)
         emit_all("sync_threads")
         for offset, index in indices.registers.items():
@@ -100,8 +95,14 @@ class Block:
         return emit("load", slot, yes, as_value(0, slot.dtype), count=1)
 
 
-def shared(dtype: DType, size: int) -> Value:
-    return emit("allocate", dtype=dtype, size=size, space="shared", alignment=ALIGNMENT)
+def is_inside(index: Value, extent: Value) -> Value:
+    no_sign = unsigned(index.dtype.itemsize)  # Without its sign, a negative index is too large.
+    return index.to(no_sign) < extent.to(no_sign)
+
+
+def shared(dtype: DType, size: int, alignment: int = ALIGNMENT) -> Value:
+    """A barrier must come before its first use: other threads may still be reading what lay in its place."""
+    return emit("allocate", dtype=dtype, size=size, space="shared", alignment=alignment)
 
 
 def dense_window(pointer: Value, shape: Shape, padding: int = 0) -> Window:

@@ -5,7 +5,7 @@ from functools import reduce
 from pentad.ir.builder import Value, as_value, emit, emit_all, where
 from pentad.ir.instructions.thread import ALL_LANES, WARP
 from pentad.ir.types import uint32
-from pentad.targets.simt.layout import Registers, Spread
+from pentad.targets.simt.layout import Layout, Registers, Spread
 from pentad.targets.simt.memory import Block, shared
 
 
@@ -23,21 +23,32 @@ def reduce_axis(block: Block, tile: Spread, axis: int, op: str) -> Spread:
         row = (*offset[:axis], 0, *offset[axis + 1 :])
         totals[row] = combine(totals[row], element) if row in totals else element
 
-    bits, everyone = layout.thread_bits(axis), as_value(ALL_LANES, uint32)
-    for bit in (1 << i for i in range(WARP.bit_length() - 1) if bits >> i & 1):
-        totals = {row: combine(x, emit("shuffle", x, as_value(bit), everyone, mode="xor")) for row, x in totals.items()}
+    def across_lanes(x: Value, bits: int) -> Value:
+        for bit in (1 << i for i in range(WARP.bit_length() - 1) if bits >> i & 1):
+            x = combine(x, emit("shuffle", x, as_value(bit), as_value(ALL_LANES, uint32), mode="xor"))
+        return x
+
+    bits = layout.thread_bits(axis)
+    totals = {row: across_lanes(x, bits) for row, x in totals.items()}
 
     if warp_bits := bits & -WARP:
         pointer, yes = shared(dtype, len(totals) * block.size), as_value(True)
-        emit_all("sync_threads")  # In a loop, some threads may still be reading the last round's.
+        emit_all("sync_threads")
         for i, total in enumerate(totals.values()):
             emit_all("store", emit("advance", pointer, block.thread + i * block.size), yes, total)
         emit_all("sync_threads")
-        first = emit("advance", pointer, block.thread & ~bits)
-        others = [warp for warp in range(0, block.size, WARP) if warp & ~warp_bits == 0]
+        # Lanes that hold the same row share out the warps' totals, and shuffle once more.
+        lane_bits = warp_bits // WARP & bits
+        first = emit("advance", pointer, block.thread & ~warp_bits | (block.thread & lane_bits) * WARP)
+        others = [warp for warp in range(0, block.size, WARP) if warp & ~(warp_bits ^ lane_bits * WARP) == 0]
         for i, row in enumerate(totals):
             addresses = [emit("advance", first, as_value(i * block.size + warp)) for warp in others]
-            totals[row] = reduce(combine, [emit("load", at, yes, totals[row], count=1) for at in addresses])
+            parts = [emit("load", at, yes, totals[row], count=1) for at in addresses]
+            totals[row] = across_lanes(reduce(combine, parts), lane_bits)
 
+    return Spread(reduced_layout(layout, axis), totals)
+
+
+def reduced_layout(layout: Layout, axis: int) -> Layout:
     kept = [None if i == axis else i for i in range(len(layout.shape))]
-    return Spread(layout.follow((*layout.shape[:axis], 1, *layout.shape[axis + 1 :]), kept), totals)
+    return layout.follow((*layout.shape[:axis], 1, *layout.shape[axis + 1 :]), kept)

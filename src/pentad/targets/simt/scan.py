@@ -38,7 +38,7 @@ def _from_partner(block: Block, values: list[Value], bit: int) -> dict[Value, Va
     if bit < WARP:
         return {x: emit("shuffle", x, as_value(bit), as_value(ALL_LANES, uint32), mode="xor") for x in values}
     pointer, yes = shared(values[0].dtype, len(values) * block.size), as_value(True)
-    emit_all("sync_threads")  # In a loop, some threads may still be reading the last round's.
+    emit_all("sync_threads")
     for i, x in enumerate(values):
         emit_all("store", emit("advance", pointer, block.thread + i * block.size), yes, x)
     emit_all("sync_threads")
