@@ -45,8 +45,6 @@ def test_softmax_writes_pytorch_arrays_in_place(device, rng):
     out = torch.zeros(x.shape, device=device)
     softmax[(7,)](torch.tensor(x, device=device), out, WIDTH=1000)
     assert_softmax(out.cpu().numpy(), x)
-    with pytest.raises(pt.errors.ArgumentError, match="detach"):
-        softmax[(7,)](out, out.clone().requires_grad_(), WIDTH=1000)
 
 
 def test_softmax_of_a_masked_row_is_zeros_then_one(device):

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 from pentad.errors import TraceError
 from pentad.graph.node import Gradients, Node, Op, Result, Update, op
-from pentad.lang.launcher import Call
+from pentad.lang.call import Call
+from pentad.lang.specialize import Triple
 from pentad.runtime.launch import Launch
 from pentad.runtime.target import Target
 from pentad.runtime.view import View
@@ -14,6 +15,7 @@ from pentad.runtime.view import View
 @dataclass(frozen=True, eq=False)
 class KernelCall(Update):
     call: Call
+    grid: Triple
     numbers: tuple[float, ...]
     arrays: tuple[int, ...]  # For each of the kernel's arrays, which input it is. One tensor may be passed twice.
     written: tuple[int, ...]
@@ -23,13 +25,13 @@ class KernelCall(Update):
         return self.written
 
     def label(self) -> str:
-        return self.call.template.function.__name__
+        return self.call.name
 
     def flops(self, node: Node) -> None:
         return None
 
     def launches(self, target: Target, inputs: Sequence[View]) -> list[Launch]:
-        return [self.call.bind(target, [inputs[i] for i in self.arrays], self.numbers, False)[0]]
+        return [self.call.bind(target, self.grid, [inputs[i] for i in self.arrays], self.numbers, False)[0]]
 
 
 @op
@@ -44,4 +46,7 @@ class Part(Op):
     def backward(self, node: Node, gradient: Node) -> Gradients:
         update = node.inputs[0].op
         assert isinstance(update, KernelCall)
-        raise TraceError(f"grad cannot differentiate the kernel {update.call.template.function.__name__}.")
+        raise TraceError(
+            f"grad cannot differentiate the kernel {update.call.name}. Launch it in a function marked "
+            "@pentad.custom_vjp, and give that its derivative with .defvjp(forward, backward)."
+        )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import struct
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal, TypeAlias
@@ -70,6 +71,10 @@ class DType:
 
     def encode(self, number: float) -> int:
         """The bits of `number` in this type."""
+        if type(number) is int and self.kind == "int":  # Launches encode these two all the time.
+            return number % (1 << 8 * self.itemsize)
+        if type(number) is float and self is float64:
+            return int.from_bytes(struct.pack("<d", number), "little")
         return int.from_bytes(self.numpy.type(self.convert(number)).tobytes(), "little")
 
 

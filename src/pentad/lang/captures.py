@@ -144,7 +144,7 @@ class Captures:
         for cell, value in self._cells:
             if cell_value(cell) is not value and not _equal_numbers(cell_value(cell), value):
                 return False
-        return all(summary(x) == before for summary, x, before in self._summaries)
+        return not self._summaries or all(summary(x) == before for summary, x, before in self._summaries)
 
 
 def _equal_numbers(a: Any, b: Any) -> bool:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, fields, is_dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -35,8 +35,7 @@ class PythonFloat(Scalar):
     """A float that was passed as such. It arrives in 64 bits, and takes the type of the value that it meets."""
 
 
-@dataclass(frozen=True)
-class _Constant:
+class _Constant(NamedTuple):
     value: Any
     text: str  # Tells 1 from 1.0 and from True, and 0.0 from -0.0.
 

@@ -40,12 +40,15 @@ class Template:
         self.is_const = [_is_const(parameter.annotation) for parameter in self.signature.parameters.values()]
         self.compiled: dict[Any, ir.Kernel] = {}
 
-    def order(self, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
-        """One argument for each parameter."""
+    def match(self, args: Sequence[Any], kwargs: dict[str, Any]) -> inspect.BoundArguments:
         try:
-            bound = self.signature.bind(*args, **kwargs)
+            return self.signature.bind(*args, **kwargs)
         except TypeError as error:
             raise KernelError(f"{self.function.__name__}({', '.join(self.names)}): {error}.") from None
+
+    def order(self, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
+        """One argument for each parameter."""
+        bound = self.match(args, kwargs)
         bound.apply_defaults()
         return list(bound.arguments.values())
 

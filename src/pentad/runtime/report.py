@@ -4,6 +4,7 @@ import ctypes
 import math
 import sys
 from collections.abc import Iterator
+from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from pentad.ir.program import Instruction, Kernel
 from pentad.ir.types import DType, Shape
 
 REPORT_BYTES = 8 * REPORT_WORDS
+muted: ContextVar[bool] = ContextVar("muted", default=False)  # Drops what kernels print, as in a tuning run.
 
 
 class _Line(NamedTuple):
@@ -78,6 +80,10 @@ class Report:
         self._words = np.ctypeslib.as_array((ctypes.c_uint64 * REPORT_WORDS).from_address(address))
         self._words[:] = 0
 
+    def has_failure(self) -> bool:
+        """This alone may be asked while kernels run."""
+        return self._header[FAILURE] != 0
+
     def deliver(self) -> None:
         """Prints what kernels have printed since the last time, and raises what they reported."""
         code, claimed = self._header[FAILURE], self._header[CLAIMED]
@@ -85,8 +91,9 @@ class Report:
             return
         lines = list(self._lines(claimed))
         self._words[: FIRST_RECORD + claimed] = 0
-        print("".join(text for text, explains in lines if not explains), end="", flush=True)
-        if claimed > REPORT_WORDS - FIRST_RECORD and not code:
+        if not muted.get():
+            print("".join(text for text, explains in lines if not explains), end="", flush=True)
+        if claimed > REPORT_WORDS - FIRST_RECORD and not (code or muted.get()):
             print(f"Kernels printed over {REPORT_WORDS:,} numbers at once. The rest is lost.", file=sys.stderr)
         if code:
             name, message = _FAILURES.get(code, ("KernelError", "A kernel wrote outside its arrays."))

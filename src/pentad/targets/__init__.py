@@ -56,9 +56,8 @@ def borrow(foreign: Any) -> Array:
     device = next((device for device in list_devices() if device.dlpack == place), None)
     if device is None:
         raise DeviceError(f"The array is on DLPack's device {place}, which Pentad does not have.")
-    stream = None if device.shares_host_memory else 1  # DLPack's number for the default stream.
     try:
-        capsule = foreign.__dlpack__(stream=stream, max_version=(1, 0))
+        capsule = foreign.__dlpack__(stream=device.current_queue().dlpack_stream, max_version=(1, 0))
     except BufferError as error:
         raise ArgumentError(f"This {type(foreign).__name__} cannot share its memory: {error}") from None
     return dlpack.borrow(capsule, device)

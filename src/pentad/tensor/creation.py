@@ -7,16 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from pentad.errors import ArgumentError, DeviceError
+from pentad.errors import ArgumentError
 from pentad.graph import views
 from pentad.graph.elementwise import astype as cast
 from pentad.graph.node import Node
 from pentad.graph.promotion import result_dtype
 from pentad.graph.sources import Iota, Number
 from pentad.ir.types import DType, Shape, as_dtype, float32, float64, int64
-from pentad.runtime import dlpack
 from pentad.runtime.device import Device
-from pentad.targets import get_device, list_devices
+from pentad.targets import borrow, get_device
 from pentad.tensor.arguments import integers, number, tensors
 from pentad.tensor.handle import Tensor, apply, from_host, wrap
 
@@ -47,12 +46,11 @@ def from_dlpack(x: Any, /) -> Tensor:
         raise ArgumentError(f"from_dlpack takes an array with __dlpack__, not {type(x).__name__}. Use asarray.")
     if isinstance(x, Tensor):
         return asarray(x)
-    place = tuple(map(int, x.__dlpack_device__()))
-    device = next((device for device in list_devices() if device.dlpack == place), None)
-    if device is None:
-        raise DeviceError(f"The array is on DLPack's device {place}, which Pentad does not have.")
-    stream = None if device.shares_host_memory else 1  # DLPack's number for the default stream.
-    return wrap(dlpack.borrow(x.__dlpack__(stream=stream, max_version=(1, 0)), device))
+    array = borrow(x)
+    # The owner has ordered its work before the current queue's, so to the other queues that one wrote the elements.
+    with array.device.using(array.device.current_queue(), (), [array.buffer]):
+        pass
+    return wrap(array)
 
 
 def astype(x: Tensor, dtype: DType, /) -> Tensor:

@@ -20,7 +20,8 @@ from pentad.graph.elementwise import astype
 from pentad.graph.node import OPERATORS, Node
 from pentad.graph.operators import Operators
 from pentad.ir.types import DType, Shape, int64
-from pentad.lang.launcher import Call
+from pentad.lang.call import Call
+from pentad.lang.specialize import Triple
 from pentad.runtime import dlpack, origin
 from pentad.runtime.array import Array
 from pentad.runtime.device import Device
@@ -224,6 +225,11 @@ class Tensor(Operators):
             raise TraceError("A function under `jit` or `grad` runs on one device. Move the tensor before the call.")
         return from_host(self.numpy(), self.dtype, destination)
 
+    @staticmethod
+    def _plain(array: Array) -> Tensor:
+        """For the modules that this one imports."""
+        return Tensor(array)
+
     def _twin(self) -> Tensor:
         """Another handle to the very same array."""
         return (_TrackedTwin if self._tracked_by_handle else Tensor)(self._settled())
@@ -253,8 +259,11 @@ class Tensor(Operators):
         if not self._is_only_holder():
             self._data = eager.exact_copy(self._settled())
 
-    def _run_kernel(self, call: Call, arrays: Sequence[Any], numbers: Sequence[float]) -> None:
-        kernels.run(call, arrays, numbers)
+    def _run_kernel(self, call: Call, grid: Triple, arrays: Sequence[Any], numbers: Sequence[float]) -> None:
+        kernels.run(call, grid, arrays, numbers)
+
+    def _for_trial(self, arrays: Sequence[Any]) -> list[Array]:
+        return kernels.for_trial(arrays)
 
 
 class _TrackedTwin(Tensor):

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-import numpy as np
-
-from pentad.errors import KernelError
+from pentad.compiler import Executable
 from pentad.graph.kernels import KernelCall, Part
-from pentad.lang.launcher import Call, written_views
+from pentad.lang.call import Call, written_views
+from pentad.lang.specialize import Triple
 from pentad.runtime import origin
+from pentad.runtime.array import Array
 from pentad.runtime.view import Form
 from pentad.tensor import eager
 from pentad.tensor.trace import Trace, active, different_devices
@@ -19,32 +19,63 @@ if TYPE_CHECKING:
     from pentad.tensor.handle import Tensor
 
 
-def run(call: Call, tensors: Sequence[Any], numbers: Sequence[float]) -> None:
-    if any(isinstance(x, np.ndarray) for x in tensors):
-        raise KernelError("A launch takes tensors or NumPy arrays, not both. Convert with pentad.asarray.")
-    device = tensors[0].device
-    if strangers := [x.device for x in tensors if x.device is not device]:
-        raise different_devices(device, strangers[0])
+def run(call: Call, grid: Triple, tensors: Sequence[Tensor], numbers: Sequence[float]) -> None:
     if active.trace:
-        return _record(active.trace, call, tensors, numbers)
+        _record(active.trace, call, grid, tensors, numbers)
+    else:
+        _run_now(call, grid, tensors, numbers)
+
+
+def _run_now(call: Call, grid: Triple, tensors: Sequence[Tensor], numbers: Sequence[float]) -> None:
+    device, forms = tensors[0]._data.device, []
+    for x in tensors:
+        forms.append(x._settled().form)
+        if x._data.device is not device:
+            raise different_devices(device, x.device)
     repeats = len(set(map(id, tensors))) < len(tensors)
-    forms = tuple(x._settled().form for x in tensors)
-    prepared = call.prepare(device, forms, repeats)
-    for tensor in (tensors[i] for i in prepared.written):
-        if not tensor._is_only_holder() or not tensor._data.form.view().is_dense:
-            tensor._data = eager.row_major_copy(tensor._data)
-    if forms != (now := tuple(x._data.form for x in tensors)):
-        prepared = call.prepare(device, now, repeats)
-    return prepared.run([x._data.address for x in tensors], numbers)
+    prepared = given = call.prepare(device, grid, tuple(forms), repeats)
+    for i in given.written:
+        if not (given.is_dense[i] and tensors[i]._is_only_holder()):
+            tensors[i]._data = eager.row_major_copy(tensors[i]._settled())
+            prepared = call.prepare(device, grid, tuple(x._data.form for x in tensors), repeats)
+    addresses, buffers = [], []
+    for x in tensors:
+        addresses.append((array := x._settled()).address)
+        buffers.append(array.buffer)
+    prepared.plan.run(prepared.bindings(addresses, numbers), buffers, prepared.written)
 
 
-def _record(trace: Trace, call: Call, tensors: Sequence[Tensor], numbers: Sequence[float]) -> None:
+def _record(trace: Trace, call: Call, grid: Triple, tensors: Sequence[Tensor], numbers: Sequence[float]) -> None:
     distinct = list({id(x): x for x in tensors}.values())
     places = tuple(list(map(id, distinct)).index(id(x)) for x in tensors)
+    inputs, device = list(map(trace.read, distinct)), tensors[0].device
     views = [Form.dense(x.shape, x.dtype).view() for x in tensors]
-    launch, _ = call.bind(trace.target or tensors[0].device.target, views, numbers, False)
+    launch, _ = call.bind(trace.target or device.target, grid, views, numbers, False)
     written = tuple(sorted({places[i] for i in written_views(launch, views)}))
     with origin.at(origin.caller()):
-        node = KernelCall(call, tuple(numbers), places, written)(*map(trace.read, distinct))
-    for position in written:
-        trace.write(distinct[position], Part(position)(node))
+        node = KernelCall(call, grid, tuple(numbers), places, written)(*inputs)
+    parts = {position: Part(position)(node) for position in written}
+    if not trace.compiling:  # Left to `grad`'s lazy evaluation, it would run once for each result that is needed.
+        handles = [tensors[0]._plain(array) for array in eager.evaluate(device, inputs, keep=True)]
+        _run_now(call, grid, [handles[place] for place in places], numbers)
+        for position, part in parts.items():
+            part.value = handles[position]._data
+    for position, part in parts.items():
+        trace.write(distinct[position], part)
+
+
+def for_trial(tensors: Sequence[Tensor]) -> list[Array]:
+    """Under `jit`, what the function has done so far is run for this, on the arguments that it is being traced for."""
+    distinct, device, trace = list({id(x): x for x in tensors}.values()), tensors[0].device, active.trace
+    if trace is None:
+        arrays = [x._settled() for x in distinct]
+    elif not trace.compiling:
+        arrays = eager.evaluate(device, list(map(trace.read, distinct)), keep=True)
+    else:
+        nodes = list(map(trace.read, distinct))
+        given = {entry.first: entry.handle._settled() for entry in trace.captured.values()}
+        arrays = Executable(device, list(given), [x.form for x in given.values()], nodes).run(list(given.values()))
+    # Distinct tensors may share a buffer, but a kernel's write to one never shows in another.
+    buffers = [array.buffer for array in arrays]
+    own = [x if buffers.count(x.buffer) == 1 and x.form.view().is_dense else eager.row_major_copy(x) for x in arrays]
+    return [own[list(map(id, distinct)).index(id(x))] for x in tensors]

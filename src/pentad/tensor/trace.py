@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any
 from pentad.errors import DeviceError
 from pentad.graph.node import Node
 from pentad.graph.sources import Input
+from pentad.lang import borrowed
 from pentad.runtime.device import Device
 from pentad.runtime.target import Target
 from pentad.runtime.view import Form
@@ -34,9 +35,11 @@ active = _Active()
 def tracing(trace: Trace | None) -> Iterator[None]:
     """With None, ops run at once even inside a trace: for making state that must outlive it."""
     outer, active.trace = active.trace, trace
+    token = borrowed.refused.set(trace is not None and trace.compiling)
     try:
         yield
     finally:
+        borrowed.refused.reset(token)
         active.trace = outer
 
 

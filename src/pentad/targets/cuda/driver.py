@@ -1,23 +1,39 @@
 """Calls into the CUDA driver, with its errors as exceptions, and objects that free what they own."""
 
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from cuda.bindings import driver as cu
 
 from pentad.errors import DeviceError
 
-__all__ = ["Owned", "call", "cu"]
+__all__ = ["Owned", "call", "check", "cu", "despite_capture"]
 
 
 def call(function: Callable[..., Any], *arguments: Any) -> Any:
     """The driver function's results, without the error code that comes before them."""
     code, *results = function(*arguments)
     if code:
+        check(function, code)
+    return results[0] if len(results) == 1 else results
+
+
+def check(function: Callable[..., Any], code: Any) -> None:
+    if code:
         kind = MemoryError if code == cu.CUresult.CUDA_ERROR_OUT_OF_MEMORY else DeviceError
         raise kind(f"The CUDA driver failed in {function.__name__}: {cu.cuGetErrorString(code)[1].decode()}.")
-    return results[0] if len(results) == 1 else results
+
+
+@contextmanager
+def despite_capture() -> Iterator[None]:
+    """While another library captures a CUDA graph, the driver refuses to allocate unless it is told that we know."""
+    before = call(cu.cuThreadExchangeStreamCaptureMode, cu.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED)
+    try:
+        yield
+    finally:
+        call(cu.cuThreadExchangeStreamCaptureMode, before)
 
 
 class Owned:

@@ -1,15 +1,19 @@
 """An NVIDIA GPU, through the driver's primary context."""
 
+import atexit
 from typing import Any
+
+import numpy as np
 
 from pentad.errors import DeviceError, KernelError
 from pentad.ir import Kernel
 from pentad.runtime.device import Device, Plan
 from pentad.runtime.launch import Schedule
 from pentad.runtime.memory import Pool
+from pentad.runtime.queue import HostArray, Queue
 from pentad.targets.cuda import codegen
 from pentad.targets.cuda.architectures import architecture_for, cuda_target
-from pentad.targets.cuda.driver import Owned, call, cu
+from pentad.targets.cuda.driver import Owned, call, cu, despite_capture
 from pentad.targets.cuda.plan import CudaPlan, Function
 from pentad.targets.cuda.queue import CudaQueue
 
@@ -36,12 +40,39 @@ class CudaDevice(Device):
         )
         self._context = call(cu.cuDevicePrimaryCtxRetain, device)
         self.pool = Pool(self.name, self._reserve, idle_limit=self.memory_bytes // 4)
-        self.queue = CudaQueue(self.pool, self._context)
+        self.queue = CudaQueue(self.pool, self._context, 0)
+        self._foreign: dict[int, CudaQueue] = {}
 
     def _reserve(self, nbytes: int) -> tuple[int, Owned]:
         call(cu.cuCtxSetCurrent, self._context)
         address = call(cu.cuMemAlloc, nbytes)
-        return int(address), Owned(self._context, address, cu.cuMemFree)
+        return int(address), Owned(self._context, address, _free)
+
+    def allocate_pinned(self, nbytes: int) -> HostArray:
+        self.queue.enter()
+        return np.asarray(_Pinned(self._context, nbytes))
+
+    def _new_queue(self) -> Queue:
+        self.queue.enter()
+        stream = call(cu.cuStreamCreate, cu.CUstream_flags.CU_STREAM_NON_BLOCKING)
+        return CudaQueue(self.pool, self._context, int(stream))
+
+    def foreign_queue(self, stream: int) -> Queue:
+        if (queue := self._foreign.get(stream)) is None:
+            if not self._foreign:  # A program that waits only through PyTorch would never see a print or a failure.
+                atexit.register(self.synchronize)
+            with self.queue.lock, despite_capture():
+                self.queue.enter()
+                new = CudaQueue(self.pool, self._context, stream) if stream else self.queue
+                queue = self._foreign.setdefault(stream, new)
+        return queue
+
+    def synchronize(self) -> None:
+        self.queue.enter()
+        call(cu.cuCtxSynchronize)  # This waits for other libraries' streams too, and for none that they have destroyed.
+        super().synchronize()
+        for queue in list(self._foreign.values()):
+            queue.report.deliver()
 
     def _compile(self, kernel: Kernel) -> bytes:
         return codegen.to_ptx(kernel, self.target).encode()
@@ -65,7 +96,21 @@ class CudaDevice(Device):
         return function
 
     def _plan(self, schedule: Schedule, functions: list[Any]) -> Plan:
-        return CudaPlan(self.queue, schedule, functions)
+        return CudaPlan(schedule, functions)
+
+
+class _Pinned:
+    """Page-locked bytes, which live as long as a NumPy array that is made of this."""
+
+    def __init__(self, context: Any, nbytes: int) -> None:
+        address = call(cu.cuMemHostAlloc, max(nbytes, 1), cu.CU_MEMHOSTALLOC_PORTABLE)
+        self._owned = Owned(context, address, cu.cuMemFreeHost)
+        self.__array_interface__ = {"version": 3, "data": (int(address), False), "shape": (nbytes,), "typestr": "|u1"}
+
+
+def _free(address: Any) -> None:
+    cu.cuCtxSynchronize()  # Any queue may still be using it.
+    cu.cuMemFree(address)
 
 
 def _unload(module: Any) -> None:

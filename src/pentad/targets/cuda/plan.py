@@ -1,6 +1,7 @@
 """Runs a schedule on a GPU as one CUDA graph. Launches whose addresses have changed are patched."""
 
 import ctypes
+import struct
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,9 +10,9 @@ from typing import Any
 from pentad.errors import KernelError
 from pentad.ir import TensorMap
 from pentad.runtime.device import Plan
-from pentad.runtime.launch import REPORT, Launch, Schedule, Word
+from pentad.runtime.launch import FIRST_BINDING, REPORT, ZERO, Launch, Schedule, Word
 from pentad.runtime.view import View
-from pentad.targets.cuda.driver import Owned, call, cu
+from pentad.targets.cuda.driver import Owned, call, check, cu
 from pentad.targets.cuda.queue import CudaQueue
 
 _FEWEST_FOR_GRAPH = 3  # Below this, launching directly is quicker than patching.
@@ -26,32 +27,39 @@ class Function:
 
 
 class _Node:
-    """A launch, with its arguments laid out as the driver reads them."""
+    """A launch. The driver reads its arguments through pointers, most of which lead straight into the run's table.
 
-    def __init__(self, launch: Launch, function: Function, schedule: Schedule) -> None:
-        if max(launch.grid[1:]) > _GRID_LIMIT:
-            raise KernelError(f"On cuda, a grid's y and z are at most {_GRID_LIMIT:,}, not {launch.grid}. Use x.")
+    Constants lie here, and so do the `derived` arguments: addresses with an offset, and tensor maps.
+    """
+
+    def __init__(self, launch: Launch, function: Function, schedule: Schedule, table: int, stream: Any) -> None:
         self.words = [*map(schedule.word, launch.arguments), Word(REPORT, 0)]
-        self._values = (ctypes.c_uint64 * len(self.words))()
-        first = ctypes.addressof(self._values)
-        self._pointers = (ctypes.c_uint64 * len(self.words))(*range(first, first + 8 * len(self.words), 8))
         self._maps = {
             i: (parameter.type, argument)
             for i, (parameter, argument) in enumerate(zip(launch.kernel.parameters, launch.arguments, strict=True))
             if isinstance(parameter.type, TensorMap) and isinstance(argument, View)
         }
+        self.derived = [
+            i for i, (entry, addend) in enumerate(self.words) if (entry != ZERO and addend) or i in self._maps
+        ]
+        self._values = (ctypes.c_uint64 * len(self.words))(*[word.addend for word in self.words])
+        first = ctypes.addressof(self._values)
+        self._pointers = (ctypes.c_uint64 * len(self.words))(
+            *[
+                first + 8 * i if entry == ZERO or addend else table + 8 * entry
+                for i, (entry, addend) in enumerate(self.words)
+            ]
+        )
         self._encoded: dict[int, Any] = {}
         self._configuration = (function.handle, *launch.grid, *launch.kernel.threads, function.shared_bytes)
+        self.launch_arguments = (*self._configuration, stream, ctypes.addressof(self._pointers), 0)
 
-    def set(self, position: int, table: Sequence[int]) -> None:
+    def derive(self, position: int, table: Sequence[int]) -> None:
         entry, addend = self.words[position]
         self._values[position] = table[entry] + addend
         if position in self._maps:
             self._encoded[position] = encode_tensor_map(*self._maps[position], table[entry] + addend)
             self._pointers[position] = self._encoded[position].getPtr()
-
-    def launch(self, stream: Any) -> None:
-        call(cu.cuLaunchKernel, *self._configuration, stream, ctypes.addressof(self._pointers), 0)
 
     def graph_parameters(self) -> Any:
         p = cu.CUDA_KERNEL_NODE_PARAMS()
@@ -62,44 +70,74 @@ class _Node:
 
 
 class CudaPlan(Plan):
-    def __init__(self, queue: CudaQueue, schedule: Schedule, functions: list[Function]) -> None:
-        self._queue, self._arena_bytes, self._functions = queue, schedule.arena_bytes, functions
-        self._nodes = [_Node(launch, f, schedule) for launch, f in zip(schedule.launches, functions, strict=True)]
-        self._readers: defaultdict[int, list[tuple[_Node, int]]] = defaultdict(list)  # By table entry.
-        for node in self._nodes:
-            for position, word in enumerate(node.words):
-                self._readers[word.entry].append((node, position))
-        self._table: Sequence[int | None] = ()
-        self._graph: Owned | None = None
+    def __init__(self, schedule: Schedule, functions: list[Function]) -> None:
+        for launch in schedule.launches:
+            if max(launch.grid[1:]) > _GRID_LIMIT:
+                raise KernelError(f"On cuda, a grid's y and z are at most {_GRID_LIMIT:,}, not {launch.grid}. Use x.")
+        self._functions = functions
+        # Each queue has its own: launches of one graph wait for each other, and a queue's lock guards the table.
+        self._instances: dict[CudaQueue, _Instance] = {}
 
     def _run(self, queue: CudaQueue, bindings: Sequence[int]) -> None:
-        queue.enter()
-        changed = self._bind((0, queue.arena(self._arena_bytes), queue.report_address, *bindings))
-        if len(self._nodes) < _FEWEST_FOR_GRAPH:
+        if (instance := self._instances.get(queue)) is None:
+            instance = self._instances[queue] = _Instance(queue, self.schedule, self._functions)
+        instance.run(bindings)
+
+
+class _Instance:
+    """A plan on one queue."""
+
+    def __init__(self, queue: CudaQueue, schedule: Schedule, functions: list[Function]) -> None:
+        self._queue, self._arena_bytes = queue, schedule.arena_bytes
+        entries = FIRST_BINDING + len(schedule.bindings)
+        self._memory, self._pack_into = (ctypes.c_uint64 * entries)(), struct.Struct(f"{entries}Q").pack_into
+        self._nodes = [
+            _Node(launch, function, schedule, ctypes.addressof(self._memory), queue.stream)
+            for launch, function in zip(schedule.launches, functions, strict=True)
+        ]
+        self._is_graph = len(self._nodes) >= _FEWEST_FOR_GRAPH
+        # By table entry: the arguments to derive again when it changes, and the graph's nodes to patch.
+        self._derived: defaultdict[int, list[tuple[_Node, int]]] = defaultdict(list)
+        self._readers: defaultdict[int, set[_Node]] = defaultdict(set)
+        for node in self._nodes:
+            for position in node.derived:
+                self._derived[node.words[position].entry].append((node, position))
+            for word in node.words if self._is_graph else ():
+                self._readers[word.entry].add(node)
+        self._watched = sorted({*self._derived, *self._readers})
+        self._table: Sequence[int | None] = [None] * entries
+        self._graph: Owned | None = None
+
+    def run(self, bindings: Sequence[int]) -> None:
+        queue = self._queue
+        cu.cuCtxSetCurrent(queue.context)  # If it fails, so does the launch.
+        table = (0, self._arena_bytes and queue.arena(self._arena_bytes), queue.report_address, *bindings)
+        if table != self._table:
+            self._pack_into(self._memory, 0, *table)
+            if self._watched:
+                self._patch(table)
+            self._table = table
+        if not self._is_graph:
             for node in self._nodes:
-                node.launch(queue.stream)
+                if code := cu.cuLaunchKernel(*node.launch_arguments)[0]:
+                    check(cu.cuLaunchKernel, code)
             return
-        if self._graph is None:
-            self._graph = self._build_graph()
-        else:
-            for node in changed:
-                call(
-                    cu.cuGraphExecKernelNodeSetParams,
-                    self._graph.handle,
-                    self._handles[node],
-                    node.graph_parameters(),
-                )
+        self._graph = self._graph or self._build_graph()
         call(cu.cuGraphLaunch, self._graph.handle, queue.stream)
 
-    def _bind(self, table: Sequence[int]) -> set[_Node]:
-        changed = set()
-        if table != self._table:
-            for entry, (old, new) in enumerate(zip(self._table or [None] * len(table), table, strict=True)):
-                for node, position in self._readers[entry] if old != new else ():
-                    node.set(position, table)
-                    changed.add(node)
-            self._table = table
-        return changed
+    def _patch(self, table: Sequence[int]) -> None:
+        # Until all of this has succeeded, no entry counts as bound.
+        before, self._table, changed = self._table, [None] * len(table), set[_Node]()
+        for entry in self._watched:
+            if table[entry] != before[entry]:
+                changed |= self._readers[entry]
+                for node, position in self._derived[entry]:
+                    node.derive(position, table)
+        if self._graph:
+            for node in changed:
+                call(
+                    cu.cuGraphExecKernelNodeSetParams, self._graph.handle, self._handles[node], node.graph_parameters()
+                )
 
     def _build_graph(self) -> Owned:
         context = self._queue.context

@@ -1,13 +1,11 @@
-"""A GPU's queue: the default stream of its primary context, which PyTorch and others also order against."""
+"""A GPU's queues are CUDA streams. The first is the default stream, which PyTorch and others also order against."""
 
 from typing import Any
 
-import numpy as np
-
-from pentad.runtime.device import Event, Queue
 from pentad.runtime.memory import Pool
+from pentad.runtime.queue import Event, HostArray, Queue
 from pentad.runtime.report import REPORT_BYTES, Report
-from pentad.targets.cuda.driver import Owned, call, cu
+from pentad.targets.cuda.driver import Owned, call, check, cu
 
 
 class CudaEvent(Event):
@@ -15,39 +13,69 @@ class CudaEvent(Event):
         self.event = Owned(context, call(cu.cuEventCreate, 0), cu.cuEventDestroy)
         call(cu.cuEventRecord, self.event.handle, stream)
 
+    def done(self) -> bool:
+        (code,) = cu.cuEventQuery(self.event.handle)
+        if code != cu.CUresult.CUDA_ERROR_NOT_READY:
+            check(cu.cuEventQuery, code)
+        return not code
+
+    def synchronize(self) -> None:
+        call(cu.cuEventSynchronize, self.event.handle)
+
     def seconds_since(self, earlier: Event) -> float:
         assert isinstance(earlier, CudaEvent)
-        call(cu.cuEventSynchronize, self.event.handle)
+        earlier.synchronize()
+        self.synchronize()
         return call(cu.cuEventElapsedTime, earlier.event.handle, self.event.handle) / 1e3
 
 
 class CudaQueue(Queue):
-    def __init__(self, pool: Pool, context: Any) -> None:
+    def __init__(self, pool: Pool, context: Any, stream: int) -> None:
         super().__init__(pool)
-        self.context, self.stream = context, cu.CUstream(0)
+        self.context, self.stream = context, cu.CUstream(stream)
+        self.dlpack_stream = stream or 1
         # The report lies in host memory that kernels can write, so reading it needs no copy.
         flags = cu.CU_MEMHOSTALLOC_DEVICEMAP | cu.CU_MEMHOSTALLOC_PORTABLE
-        self._report = Report(int(call(cu.cuMemHostAlloc, REPORT_BYTES, flags)))
-        self.report_address = int(call(cu.cuMemHostGetDevicePointer, self._report.address, 0))
+        self.report = Report(int(call(cu.cuMemHostAlloc, REPORT_BYTES, flags)))
+        self.report_address = int(call(cu.cuMemHostGetDevicePointer, self.report.address, 0))
 
     def enter(self) -> None:
         """Makes this GPU the calling thread's."""
         call(cu.cuCtxSetCurrent, self.context)
 
-    def upload(self, address: int, array: np.ndarray[Any, Any]) -> None:
-        self.enter()
-        call(cu.cuMemcpyHtoD, address, array.ctypes.data, array.nbytes)
+    def upload(self, address: int, array: HostArray) -> None:
+        if int(self.stream):
+            self.start_upload(address, array)
+            call(cu.cuStreamSynchronize, self.stream)
+        else:  # This copies a small array aside, and need not wait for the GPU.
+            self.enter()
+            call(cu.cuMemcpyHtoD, address, array.ctypes.data, array.nbytes)
 
-    def download(self, array: np.ndarray[Any, Any], address: int) -> None:
+    def download(self, array: HostArray, address: int) -> None:
+        self.start_download(array, address)
+        self.synchronize()
+
+    def start_upload(self, address: int, array: HostArray) -> None:
         self.enter()
-        call(cu.cuMemcpyDtoH, array.ctypes.data, address, array.nbytes)
-        self._report.deliver()
+        call(cu.cuMemcpyHtoDAsync, address, array.ctypes.data, array.nbytes, self.stream)
+
+    def start_download(self, array: HostArray, address: int) -> None:
+        self.enter()
+        call(cu.cuMemcpyDtoHAsync, array.ctypes.data, address, array.nbytes, self.stream)
 
     def synchronize(self) -> None:
         self.enter()
         call(cu.cuStreamSynchronize, self.stream)
-        self._report.deliver()
+        self.report.deliver()
 
     def record(self) -> Event:
         self.enter()
         return CudaEvent(self.context, self.stream)
+
+    def wait(self, event: Event) -> None:
+        assert isinstance(event, CudaEvent)
+        self.enter()
+        call(cu.cuStreamWaitEvent, self.stream, event.event.handle, 0)
+
+    def has_failed(self) -> bool:
+        return self.report.has_failure()
