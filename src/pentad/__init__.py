@@ -1,13 +1,13 @@
 """Pentad: a whole AI computing stack in Python, from `grad` down to vector and Tensor Core instructions.
 
-What is public is in the `__all__` of this module, `nn`, `nn.functional`, `optim`, `lang`, `models`, `random` and
-`errors`. Everything else is internal.
+What is public is in the `__all__` of this module, `nn`, `nn.functional`, `optim`, `lang`, `models`, `random`,
+`blas` and `errors`. Everything else is internal.
 """
 
 import importlib
 from types import ModuleType
 
-from pentad import errors, lang, nn, optim
+from pentad import blas, errors, lang, nn, optim
 from pentad.explainer import explain
 from pentad.ir.types import (
     bfloat16,
@@ -24,11 +24,14 @@ from pentad.ir.types import (
     uint64,
 )
 from pentad.ir.types import bool_ as bool
+from pentad.profiler import profile
 from pentad.tensor import random
 from pentad.tensor.creation import (
     arange,
     asarray,
     astype,
+    empty,
+    empty_like,
     from_dlpack,
     full,
     ones,
@@ -36,6 +39,8 @@ from pentad.tensor.creation import (
     zeros,
     zeros_like,
 )
+from pentad.tensor.custom import custom_vjp
+from pentad.tensor.devices import Queue, device, devices, pinned
 from pentad.tensor.functions import (
     abs,
     all,
@@ -76,6 +81,7 @@ from pentad.tensor.jit import jit
 
 __version__ = "0.1.0"
 __all__ = [
+    "Queue",
     "Tensor",
     "abs",
     "all",
@@ -86,10 +92,16 @@ __all__ = [
     "asarray",
     "astype",
     "bfloat16",
+    "blas",
     "bool",
     "broadcast_to",
     "concat",
     "cos",
+    "custom_vjp",
+    "device",
+    "devices",
+    "empty",
+    "empty_like",
     "errors",
     "exp",
     "expand_dims",
@@ -120,6 +132,8 @@ __all__ = [
     "ones_like",
     "optim",
     "permute_dims",
+    "pinned",
+    "profile",
     "random",
     "reshape",
     "sin",

@@ -45,6 +45,22 @@ def gemm(
 
 
 @app.command()
+def kernels(
+    kernel: Annotated[list[str] | None, typer.Option(help="The name of a kernel to time. May be repeated.")] = None,
+    device: DeviceOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Users' kernels beside their twins in Triton or, on the CPU, beside PyTorch and NumPy."""
+    from pentad.bench.kernels import measure
+
+    chosen = get_device(device)
+    formats = {"Kernel": "{kernel}", "Shape": "{shape}", "dtype": "{dtype}", "Library": "{library}"}
+    formats |= {"Settings": "{settings}", "µs": "{microseconds:,.1f}", "Rate": "{rate:,.0f} {unit}"}
+    formats |= {"Error": "{error:.1e}", "Pentad ÷ it": "{ratio:.2f}"}
+    _report(chosen, list(measure(chosen, kernel)), formats, as_json)
+
+
+@app.command()
 def generate(
     model: Annotated[
         str, typer.Argument(help="A model's name on Hugging Face, or a folder.")

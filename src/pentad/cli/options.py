@@ -13,7 +13,11 @@ from pentad.runtime.device import Device
 
 DeviceOption = Annotated[
     str | None,
-    typer.Option("--device", help="cpu, cuda or cuda:N.", show_default="PENTAD_DEVICE, else cuda if present, else cpu"),
+    typer.Option(
+        "--device",
+        help="cpu, cuda, opencl, emulator, or one of several, as in cuda:1.",
+        show_default="PENTAD_DEVICE, else cuda if present, else cpu",
+    ),
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 

@@ -1,8 +1,7 @@
 """Traces a call as `jit` would, compiles it for a target, and keeps each layer's text in place of running it."""
 
-import importlib.util
+import importlib
 import math
-import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from types import ModuleType
@@ -13,7 +12,7 @@ from pentad.errors import ArgumentError, DeviceError
 from pentad.explainer.graphs import fused_text, graph_text
 from pentad.graph.node import Node
 from pentad.ir.program import Kernel
-from pentad.profiler.units import scaled
+from pentad.profiler.units import place, scaled
 from pentad.profiler.work import Work, describe
 from pentad.runtime.device import Device
 from pentad.runtime.target import Target
@@ -118,8 +117,7 @@ def _stages(kind: str) -> ModuleType:
 
 
 def _find(name: Any) -> tuple[ModuleType, Target]:
-    described = (kind for kind in BACK_ENDS if importlib.util.find_spec(f"pentad.targets.{kind}.stages"))
-    offered = {each: back_end for back_end in map(_stages, described) for each in back_end.TARGETS}
+    offered = {each: back_end for back_end in map(_stages, BACK_ENDS) for each in back_end.TARGETS}
     if isinstance(name, str) and name in offered:
         return offered[name], offered[name].TARGETS[name]()
     try:
@@ -151,7 +149,7 @@ def _text(layer: str | dict[str, float | str]) -> str:
 
 def _explained(work: Work, layers: dict[str, Any]) -> ExplainedKernel:
     flops, nbytes = (None if amount.bound == "at least" else amount.number for amount in work.amounts({}))
-    source = work.location and f"{os.path.basename(work.location.file)}:{work.location.line}"
+    source = work.location and place(*work.location)
     figures = {key: value for layer in layers.values() if isinstance(layer, dict) for key, value in layer.items()}
     texts = {name: _text(layer) for name, layer in layers.items()}
     return ExplainedKernel(work.name, work.ops, source, work.launch.grid, flops, nbytes, texts, figures)

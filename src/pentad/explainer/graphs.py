@@ -1,12 +1,13 @@
 """A graph as text, one node a line."""
 
 import dataclasses
-import os
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 from pentad.compiler.executable import Program
 from pentad.graph.node import Node, Op, ancestors
 from pentad.graph.sources import Constant, Input
+from pentad.profiler.units import place
 
 _SAID_ELSEWHERE = {"shape", "dtype", "name", "combine", "call", "arrays", "numbers"}
 
@@ -14,7 +15,7 @@ _SAID_ELSEWHERE = {"shape", "dtype", "name", "combine", "call", "arrays", "numbe
 def _options(op: Op) -> list[str]:
     if isinstance(op, Constant):
         return [repr(op.value)]
-    fields = dataclasses.fields(op) if dataclasses.is_dataclass(op) else ()
+    fields: tuple[dataclasses.Field[Any], ...] = dataclasses.fields(op) if dataclasses.is_dataclass(op) else ()
     shown = (f.name for f in fields if f.name not in _SAID_ELSEWHERE and getattr(op, f.name) != f.default)
     return [f"{name}={getattr(op, name)}" for name in shown]
 
@@ -25,7 +26,7 @@ def _line(node: Node, names: dict[Node, str]) -> str:
     text = f"{name}: {node.dtype}{list(node.shape)} = {node.op.label()}({operands})"
     if node.location is None or isinstance(node.op, Input):
         return text
-    return f"{text:<72}  # {os.path.basename(node.location.file)}:{node.location.line}"
+    return f"{text:<72}  # {place(*node.location)}"
 
 
 def graph_text(inputs: Sequence[Node], results: Sequence[Node], assigned: Mapping[Node, Node]) -> str:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from pentad.graph.node import Composite, Gradients, Node, ancestors
-from pentad.graph.views import Alias, zeros_like
+from pentad.graph.views import Alias, stops_gradient, zeros_like
 from pentad.runtime import origin
 
 
@@ -19,7 +19,7 @@ def _backward(output: Node, seed: Node, inputs: Sequence[Node]) -> Gradients:
     nodes = ancestors([output], stop=lambda node: node in wanted or node.serial < oldest)
     active = set(wanted)
     for node in nodes:
-        if (node.dtype.is_float or node.op.has_parts) and not active.isdisjoint(node.inputs):
+        if (node.dtype.is_float or node.op.has_parts) and not (active.isdisjoint(node.inputs) or stops_gradient(node)):
             active.add(node)
     totals = {output: seed}
     for node in reversed(nodes):

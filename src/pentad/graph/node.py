@@ -35,6 +35,11 @@ class Node(Operators):
         self.location = origin.current.location  # The user's line.
         self.value: Any = None  # Outside `jit`, where `grad` keeps the node's elements once it has them.
 
+    @staticmethod
+    def next_serial() -> int:
+        """Above that of every node so far, and below that of every later one."""
+        return next(_serials)
+
     @property
     def ndim(self) -> int:
         return len(self.shape)

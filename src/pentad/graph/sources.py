@@ -56,6 +56,20 @@ class Constant(ViewOp):
         return View.repeat(Scalar(self.dtype, self.value), ())
 
 
+@dataclass(frozen=True, eq=False)
+class Unwritten(ViewOp):
+    """New memory, for a kernel to fill."""
+
+    shape: Shape
+    dtype: DType
+
+    def infer(self) -> Result:
+        return self.shape, self.dtype
+
+    def view(self) -> View:
+        return View.empty(self.shape, self.dtype)
+
+
 @op
 class Iota(ViewOp):
     """start, start + step and so on, in row-major order. Kernels compute it from their indices."""

@@ -102,6 +102,10 @@ def stop_gradient(x: Node) -> Node:
     return Alias(passes_gradient=False)(x)
 
 
+def stops_gradient(node: Node) -> bool:
+    return isinstance(node.op, Alias) and not node.op.passes_gradient
+
+
 def checked_shape(name: str, shape: Any, lowest: int = 0) -> Shape:
     sizes = shape if isinstance(shape, tuple) else (shape,)
     if not all(hasattr(size, "__index__") and size >= lowest for size in sizes):

@@ -7,10 +7,10 @@ import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from pentad.ir.instructions import DEFINITIONS, Definition
+from pentad.ir.lazy import lazy
 
 if TYPE_CHECKING:
     from pentad.ir.builder import Value
@@ -88,7 +88,7 @@ class Kernel:
     def parameters(self) -> list[Value]:
         return self.body.arguments
 
-    @cached_property
+    @lazy
     def written(self) -> frozenset[int]:
         """The positions of the parameters whose memory the kernel may change."""
         roots = {root for instruction in self.body.walk() for root in written_roots(instruction)}

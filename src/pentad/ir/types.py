@@ -5,13 +5,13 @@ from __future__ import annotations
 import math
 import struct
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, Literal, TypeAlias
 
 import ml_dtypes
 import numpy as np
 
 from pentad.errors import DTypeError
+from pentad.ir.lazy import lazy
 
 Shape: TypeAlias = tuple[int, ...]
 
@@ -46,11 +46,11 @@ class DType:
     def is_half(self) -> bool:
         return self.is_float and self.itemsize == 2
 
-    @cached_property
+    @lazy
     def numpy(self) -> np.dtype[Any]:
         return np.dtype(ml_dtypes.bfloat16 if self.name == "bfloat16" else self.name)
 
-    @cached_property
+    @lazy
     def limits(self) -> tuple[float, float]:
         """The lowest and the highest value."""
         if self.is_integer:

@@ -32,8 +32,12 @@ from pentad.lang.atomics import (
     atomic_or,
     atomic_xor,
 )
+from pentad.lang.autotune import Config, autotune
+from pentad.lang.emulation import emulate
+from pentad.lang.fragments import fragment, mma_sync
 from pentad.lang.frontend import function, static_range
 from pentad.lang.launcher import const, kernel, thread_kernel
+from pentad.lang.pipeline import memcpy_async, pipeline_commit, pipeline_wait_prior
 from pentad.lang.ptx import inline_ptx
 from pentad.lang.random import rand, randint, randn
 from pentad.lang.reductions import argmax, argmin, associative_scan, cumprod, cumsum, max, min, reduce, sum
@@ -89,6 +93,7 @@ from pentad.lang.warps import (
 
 __all__ = [
     "Array",
+    "Config",
     "KernelError",
     "Value",
     "abs",
@@ -106,6 +111,7 @@ __all__ = [
     "atomic_min",
     "atomic_or",
     "atomic_xor",
+    "autotune",
     "ballot_sync",
     "bfloat16",
     "block_dim",
@@ -120,6 +126,7 @@ __all__ = [
     "cumprod",
     "cumsum",
     "dot",
+    "emulate",
     "erf",
     "exp",
     "expm1",
@@ -130,6 +137,7 @@ __all__ = [
     "float64",
     "floor",
     "fma",
+    "fragment",
     "full",
     "function",
     "gather",
@@ -148,10 +156,14 @@ __all__ = [
     "log1p",
     "max",
     "maximum",
+    "memcpy_async",
     "min",
     "minimum",
+    "mma_sync",
     "num_programs",
     "permute",
+    "pipeline_commit",
+    "pipeline_wait_prior",
     "popc",
     "program_id",
     "rand",

@@ -7,13 +7,14 @@ import functools
 import math
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from pentad.errors import ArgumentError, DeviceError, DTypeError, KernelError, TraceError
+from pentad.ir.lazy import lazy
 from pentad.ir.types import DTYPES
 from pentad.lang.call import Call, Prepared
 from pentad.lang.specialize import Triple
@@ -50,13 +51,13 @@ def host_device() -> Device:
     return get_device("emulator" if name in ("emulator", "emulator:0") else "cpu")
 
 
-@functools.cache
-def _library(kind: type) -> Literal["numpy", "torch", "other"]:
+def _library_of(kind: type) -> Literal["numpy", "torch", "other"]:
     if "torch" in sys.modules and issubclass(kind, sys.modules["torch"].Tensor):
         return "torch"
     return "numpy" if issubclass(kind, np.ndarray) else "other"
 
 
+_library: Callable[[type], str] = functools.cache(_library_of)
 _pointer_at = ctypes.c_size_t.from_address
 
 
@@ -102,6 +103,10 @@ def common_device(devices: Sequence[Device]) -> Device:
     return devices[0] if devices else host_device()
 
 
+def device_of(arrays: Sequence[Any]) -> Device:
+    return common_device([lend(x).device for x in arrays])
+
+
 def refuse_under_jit(call: Call) -> None:
     if refused.get():
         raise TraceError(
@@ -113,7 +118,7 @@ def refuse_under_jit(call: Call) -> None:
 def run(call: Call, grid: Triple, arrays: Sequence[Any], numbers: Sequence[float]) -> None:
     """It reads of each array only what tells whether an earlier launch's checks and plan still hold."""
     refuse_under_jit(call)
-    key, addresses, loans = [call, grid], [], {}
+    key, addresses, loans = [call, grid], list[int](), {}
     for x in arrays:
         library = _library(type(x))
         if library == "torch":
@@ -163,7 +168,7 @@ class _Known:
         self._torch = sys.modules["torch"] if from_torch else None
         self._gpu = arrays[from_torch[0]].get_device() if from_torch else -1
 
-    @functools.cached_property
+    @lazy
     def _overlapping(self) -> Prepared:
         return Prepared(*self._launch, True)
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 import operator
 from collections.abc import Iterable, Iterator, Sequence
@@ -13,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pentad.errors import KernelError
+from pentad.ir.lazy import lazy
 from pentad.ir.types import DTYPES, DType, as_dtype, bfloat16, float64, int32, int64
 from pentad.lang import signature
 from pentad.lang.captures import Captures
@@ -151,12 +151,12 @@ class Prepared:
         self._encoders = [scalar.dtype.encode for scalar in scalars]
         self._views, self.written = views, written_views(self.launch, views)
 
-    @functools.cached_property
+    @lazy
     def is_dense(self) -> dict[int, bool]:
         """Of each written array."""
         return {i: self._views[i].is_dense for i in self.written}
 
-    @functools.cached_property
+    @lazy
     def plan(self) -> Plan:
         return self._device.plan(Schedule([self.launch], self._sources))  # type: ignore[arg-type]
 

@@ -22,6 +22,7 @@ from pentad.lang.context import current
 from pentad.lang.specialize import DEFAULT_THREADS, Template, Triple
 from pentad.lang.syntax import read_source
 from pentad.runtime.array import Array
+from pentad.runtime.device import Device
 
 const: TypeAlias = Annotated[Any, "const"]
 """Annotates a parameter whose value is known at compile time. Each new value compiles the kernel again."""
@@ -33,6 +34,9 @@ _MOST_PROGRAMS, _MOST_STAGES = 1 << 48, 16
 class Launchable(Protocol):
     def _run_kernel(self, call: Call, grid: Triple, arrays: Sequence[Any], numbers: Sequence[float]) -> None:
         """Runs or records `call`, of whose arrays this is one."""
+
+    def _trial_device(self) -> Device | None:
+        """Where a launch could be tried now, or None while it is only being explained."""
 
     def _for_trial(self, arrays: Sequence[Any]) -> list[Array]:
         """The elements that a kernel would find in these arrays now, overlapping only where they would for it."""

@@ -21,6 +21,8 @@ from pentad.ir.instructions.hopper import WARPGROUP, WGMMA_DEPTH, WGMMA_ROWS
 from pentad.ir.instructions.matrix import MMA_COLUMNS, MMA_ROWS
 from pentad.ir.instructions.thread import WARP
 from pentad.ir.program import Block, root_of
+from pentad.runtime.launch import Launch
+from pentad.runtime.view import Scalar
 
 _MOST_LANES = 1 << 20
 _BUDGET = 100_000_000  # Elements evaluated in one attempt, which is some tenths of a second.
@@ -72,9 +74,18 @@ def accesses(kernel: Kernel, instruction: Instruction) -> list[tuple[str, int]]:
     return [(kind, i) for i, parameter in enumerate(kernel.parameters) if parameter is root for kind in kinds]
 
 
-def count(kernel: Kernel, grid: Sequence[int], scalars: Mapping[int, float]) -> Counts:
-    """If following every program would take long, a sample stands for them all."""
-    programs = math.prod(grid)
+def _number(scalar: Scalar, bits: int | None) -> Any:
+    dtype = scalar.dtype
+    return scalar.value if bits is None else np.uint64(bits).astype(f"u{dtype.itemsize}").view(dtype.numpy)
+
+
+def count(launch: Launch, given: Mapping[int, int]) -> Counts:
+    """`given` has the bits of the scalar arguments that come with each run, by position.
+
+    If following every program would take long, a sample stands for them all.
+    """
+    kernel, grid, programs = launch.kernel, launch.grid, launch.programs
+    scalars = {i: _number(x, given.get(i)) for i, x in enumerate(launch.arguments) if isinstance(x, Scalar)}
     threads = math.prod(kernel.threads) if kernel.level == "thread" else 1
     taken = programs if programs * threads <= _MOST_LANES else _MOST_LANES // threads
     while True:
@@ -176,7 +187,7 @@ class _Walk:
     # Amounts
 
     def block(self, block: Block, weight: Any) -> Counter[Any]:
-        amounts: Counter[Any] = Counter()
+        amounts: Any = Counter()  # Of floats.
         times = float(weight.mean())
         self._spend(weight.size + 100 * len(block.instructions))
         for instruction in block.instructions if times else ():

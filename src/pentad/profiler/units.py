@@ -1,14 +1,32 @@
-"""Numbers as people read them."""
+"""Numbers and tables as people read them."""
+
+from collections.abc import Collection, Sequence
+from pathlib import PureWindowsPath
 
 _MARKS = {"exact": "", "about": "~", "at least": "≥"}
+_LARGE = [(1e15, "P"), (1e12, "T"), (1e9, "G"), (1e6, "M"), (1e3, "k"), (1, "")]
+_PREFIXES = {"s": [(1, ""), (1e-3, "m"), (1e-6, "µ"), (1e-9, "n")], "%": []}
 
 
 def scaled(number: float, unit: str, bound: str = "exact") -> str:
     """Such as "1.50 GB". At least nothing is "unknown"."""
     if bound == "at least" and not number:
         return "unknown"
-    steps = [*((1e3**power, prefix) for power, prefix in zip(range(5, -1, -1), [*"PTGMk", ""], strict=True))]
-    steps += [(1e-3, "m"), (1e-6, "µ"), (1e-9, "n")] * (unit == "s")
-    size, prefix = next((step for step in steps if number >= 0.9995 * step[0]), (1, ""))
-    digits = f"{number / size:#.3g}".rstrip(".") if prefix or number % 1 else f"{number:.0f}"
-    return f"{_MARKS[bound]}{digits} {prefix}{unit}"
+    size, prefix = next((step for step in _PREFIXES.get(unit, _LARGE) if number >= 0.9995 * step[0]), (1, ""))
+    value = number / size
+    decimals = (value < 99.95) + (value < 9.995 and unit != "%") if prefix or number % 1 else 0
+    return f"{_MARKS[bound]}{value:.{decimals}f} {prefix}{unit}"
+
+
+def place(file: str, line: int | None) -> str:
+    """The file's name and the line. A Windows path takes either separator, so this suits a record from anywhere."""
+    return f"{PureWindowsPath(file).name}:{line}"
+
+
+def aligned(rows: Sequence[Sequence[str]], right: Collection[int]) -> str:
+    """`right` has the positions of the columns of numbers."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    pads = [str.rjust if i in right else str.ljust for i in range(len(widths))]
+    return "\n".join(
+        "  ".join(pad(text, width) for pad, text, width in zip(pads, row, widths, strict=True)).rstrip() for row in rows
+    )

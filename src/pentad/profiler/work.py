@@ -9,12 +9,11 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-
+from pentad.ir.lazy import lazy
 from pentad.ir.program import Kernel, Location
 from pentad.profiler import counting
 from pentad.runtime.launch import Launch
-from pentad.runtime.view import Scalar, View
+from pentad.runtime.view import View
 
 _MOST_NAMED = 4  # Ops in a kernel's name.
 
@@ -28,32 +27,26 @@ class Work:
     """`flops` is the launch's share of its step's, or None if the IR has to tell."""
 
     def __init__(self, launch: Launch, flops: int | None, nbytes: int | None) -> None:
-        self.launch, self._flops, self._nbytes = launch, flops, nbytes
+        self.launch, kernel = launch, launch.kernel
+        self.is_counted = flops is None  # Then its amounts may depend on the numbers that a run is given.
         self.ops = launch.origin.ops if launch.origin else (launch.kernel.name,)
         self.location: Location | None = launch.origin.location if launch.origin else None
-        self._counted: dict[tuple[int, ...], dict[Any, tuple[Amount, Amount]]] = {}
+        self._counted: dict[tuple[int, ...], dict[Any, tuple[Amount, Amount]]] = {}  # By the scalars that matter.
+        if flops is not None:
+            every = {key: math.inf for each in kernel.body.walk() for key in counting.accesses(kernel, each)}
+            self._counted[()] = {(): (Amount(flops), Amount(self._traffic(every) if nbytes is None else nbytes))}
 
-    @property
+    @lazy
     def name(self) -> str:
         names = list(dict.fromkeys(self.ops))
         return "+".join(names[:_MOST_NAMED]) + "+..." * (len(names) > _MOST_NAMED)
 
-    @property
-    def is_counted(self) -> bool:
-        """Whether its amounts come from its IR, and so may depend on the numbers that a run is given."""
-        return self._flops is None
-
     def amounts(self, given: Mapping[int, int]) -> tuple[Amount, Amount]:
         """The FLOPs and the bytes. `given` has the bits of each scalar argument that comes with the run."""
-        kernel = self.launch.kernel
-        if self._flops is not None:
-            every = {key: math.inf for each in kernel.body.walk() for key in counting.accesses(kernel, each)}
-            return Amount(self._flops), Amount(self._traffic(every) if self._nbytes is None else self._nbytes)
         for used, known in self._counted.items():
             if (key := tuple(map(given.get, used))) in known:
                 return known[key]
-        scalars = {i: _number(x, given.get(i)) for i, x in enumerate(self.launch.arguments) if isinstance(x, Scalar)}
-        amounts, bounds, used = counting.count(kernel, self.launch.grid, scalars)
+        amounts, bounds, used = counting.count(self.launch, given)
         flops = Amount(amounts.pop(counting.FLOPS, 0), bounds[counting.FLOPS])
         found = flops, Amount(self._traffic(amounts), bounds[counting.BYTES])
         self._counted.setdefault(used, {})[tuple(map(given.get, used))] = found
@@ -67,11 +60,6 @@ class Work:
             assert isinstance(view, View)
             totals[kind, view.source, view.offset, _footprint(view)] += nbytes  # type: ignore[assignment]
         return sum(min(nbytes, key[-1]) for key, nbytes in totals.items())
-
-
-def _number(scalar: Scalar, bits: int | None) -> Any:
-    dtype = scalar.dtype
-    return scalar.value if bits is None else np.uint64(bits).astype(f"u{dtype.itemsize}").view(dtype.numpy)
 
 
 def _footprint(view: View) -> int:

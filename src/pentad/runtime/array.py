@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from pentad.runtime import observer
 from pentad.runtime.device import Device
 from pentad.runtime.memory import Buffer
 from pentad.runtime.queue import HostArray
@@ -21,7 +22,7 @@ class Array:
         """`host` is contiguous, and `form` describes its elements. Unless `wait`, it may still be read afterwards."""
         buffer, queue = device.allocate(host.nbytes), device.current_queue()
         if host.size:
-            with device.using(queue, (), [buffer]):
+            with device.using(queue, (), [buffer]), observer.copy("upload", device, queue, host.nbytes):
                 (queue.upload if wait else queue.start_upload)(buffer.address, host)
             if not wait:
                 queue.hold(host)
@@ -36,7 +37,8 @@ class Array:
     def start_download(self, host: HostArray) -> None:
         """Has the current queue copy a row-major array. The caller keeps `host` alive until that is done."""
         if host.size:
-            with self.device.using(queue := self.device.current_queue(), [self.buffer], ()):
+            device, queue = self.device, self.device.current_queue()
+            with device.using(queue, [self.buffer], ()), observer.copy("download", device, queue, host.nbytes):
                 queue.start_download(host, self.address)
 
     def synchronize(self) -> None:

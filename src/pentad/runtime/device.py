@@ -19,7 +19,7 @@ import numpy as np
 from pentad.errors import DeviceError
 from pentad.ir.program import Kernel
 from pentad.ir.text import to_text
-from pentad.runtime import cache, report
+from pentad.runtime import cache, observer, report
 from pentad.runtime.launch import Schedule
 from pentad.runtime.memory import Buffer, MemoryStats, Pool
 from pentad.runtime.order import Moment, Order
@@ -54,10 +54,10 @@ class Plan(ABC):
         queue = queue or device.current_queue()
         with queue.lock:
             if device.order is None or not buffers:
-                return self._run(queue, bindings)
+                return observer.active.run(self, queue, bindings) if observer.active else self._run(queue, bindings)
             queue.arena(self.schedule.arena_bytes)
             with device.using(queue, buffers, [queue.arena_buffer, *(buffers[i] for i in written)]):
-                return self._run(queue, bindings)
+                return observer.active.run(self, queue, bindings) if observer.active else self._run(queue, bindings)
 
     @abstractmethod
     def _run(self, queue: Any, bindings: Sequence[int]) -> None:
@@ -71,6 +71,7 @@ class Device(ABC):
     description: str
     memory_bytes: int
     shares_host_memory: bool
+    is_simulated = False  # Whether its times say nothing of any hardware.
     dlpack: tuple[int, int]  # DLPack's type and number for the device.
     target: Target
     pool: Pool
@@ -182,10 +183,18 @@ class Device(ABC):
         else:
             queue.wait(moment.event)
 
+    def reach(self, moment: Moment) -> None:
+        """Waits for a moment, and raises the failures of the work before it."""
+        with observer.span("wait", f"wait for {self.name}"):
+            moment.event.synchronize()
+        if self.order:
+            self.order.passed(moment.clock)
+
     def finish(self, queue: Queue) -> None:
         """Waits for a queue, and raises what its kernels reported, or those that it has waited for."""
         clock = self.order.clock(queue) if self.order else None
-        queue.synchronize()
+        with observer.span("wait", f"wait for {self.name}"):
+            queue.synchronize()
         queue.drop_finished()
         if self.order and clock:
             self.order.passed(clock)
@@ -212,7 +221,8 @@ class Device(ABC):
             if (function := self._by_text.get(text)) is None:
                 target = self.target
                 key = f"{target.triple} {target.processor} {target.flags} {target.near_bytes}\n{text}"
-                function = self._load(kernel, cache.cached(key, lambda: self._compile(kernel)))
+                with observer.span("compile", kernel.name):
+                    function = self._load(kernel, cache.cached(key, lambda: self._compile(kernel)))
             self._by_kernel[kernel] = self._by_text[text] = function
         return function
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -66,6 +67,16 @@ class Schedule:
         assert isinstance(argument.source, Memory)
         entry, start = self._places[argument.source]
         return Word(entry, start + argument.offset * argument.dtype.itemsize)
+
+    def only(self, position: int) -> tuple[Schedule, list[int]]:
+        """One launch, with its temporaries where they are here, and the positions of the bindings that it needs."""
+        part, launch = copy.copy(self), self.launches[position]
+        entries = sorted({entry for entry, _ in map(self.word, launch.arguments) if entry >= FIRST_BINDING})
+        needed = [entry - FIRST_BINDING for entry in entries]
+        part.launches, part.bindings = [launch], [self.bindings[i] for i in needed]
+        part._places = {memory: self._places[memory] for memory in launch.memories()}
+        part._places |= {source: Word(FIRST_BINDING + i, 0) for i, source in enumerate(part.bindings)}
+        return part, needed
 
     def _place_temporaries(self) -> None:
         """First fit, in order of birth."""

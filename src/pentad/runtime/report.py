@@ -84,6 +84,10 @@ class Report:
         """This alone may be asked while kernels run."""
         return self._header[FAILURE] != 0
 
+    def fail(self, code: int) -> None:
+        """For a back end that runs kernels in Python."""
+        self._header[FAILURE] = code
+
     def deliver(self) -> None:
         """Prints what kernels have printed since the last time, and raises what they reported."""
         code, claimed = self._header[FAILURE], self._header[CLAIMED]

@@ -6,6 +6,7 @@ A back end is a folder here whose `device` module has `count()` and `open_device
 import importlib
 import os
 import threading
+from collections.abc import Iterator
 from functools import cache
 from types import ModuleType
 from typing import Any
@@ -15,7 +16,7 @@ from pentad.runtime import dlpack
 from pentad.runtime.array import Array
 from pentad.runtime.device import Device, chosen_devices
 
-BACK_ENDS = ("cpu", "cuda")
+BACK_ENDS = ("cpu", "cuda", "opencl", "emulator")
 _opened: dict[str, Device] = {}
 _lock = threading.Lock()
 
@@ -53,7 +54,7 @@ def get_device(name: str | Device | None = None) -> Device:
 def borrow(foreign: Any) -> Array:
     """The memory of another library's array, on that array's device."""
     place = tuple(map(int, foreign.__dlpack_device__()))
-    device = next((device for device in list_devices() if device.dlpack == place), None)
+    device = next((device for device in _devices("cpu", "cuda") if device.dlpack == place), None)
     if device is None:
         raise DeviceError(f"The array is on DLPack's device {place}, which Pentad does not have.")
     try:
@@ -63,5 +64,9 @@ def borrow(foreign: Any) -> Array:
     return dlpack.borrow(capsule, device)
 
 
+def _devices(*kinds: str) -> Iterator[Device]:
+    return (get_device(f"{kind}:{i}") for kind in kinds for i in range(_back_end(kind).count()))
+
+
 def list_devices() -> list[Device]:
-    return [get_device(f"{kind}:{i}") for kind in BACK_ENDS for i in range(_back_end(kind).count())]
+    return list(_devices(*BACK_ENDS))

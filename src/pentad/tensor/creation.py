@@ -12,12 +12,15 @@ from pentad.graph import views
 from pentad.graph.elementwise import astype as cast
 from pentad.graph.node import Node
 from pentad.graph.promotion import result_dtype
-from pentad.graph.sources import Iota, Number
+from pentad.graph.sources import Iota, Number, Unwritten
 from pentad.ir.types import DType, Shape, as_dtype, float32, float64, int64
+from pentad.runtime.array import Array
 from pentad.runtime.device import Device
+from pentad.runtime.view import Form
 from pentad.targets import borrow, get_device
 from pentad.tensor.arguments import integers, number, tensors
 from pentad.tensor.handle import Tensor, apply, from_host, wrap
+from pentad.tensor.trace import active
 
 DeviceLike = str | Device | None
 ShapeLike = int | Sequence[int]
@@ -83,6 +86,22 @@ def zeros(shape: ShapeLike, *, dtype: DType | None = None, device: DeviceLike = 
 def ones(shape: ShapeLike, *, dtype: DType | None = None, device: DeviceLike = None) -> Tensor:
     """A tensor of ones, float32 by default."""
     return _filled("ones", shape, 1.0, dtype, device)
+
+
+def empty(shape: ShapeLike, *, dtype: DType | None = None, device: DeviceLike = None) -> Tensor:
+    """A tensor whose elements are whatever its memory held, for a kernel to write."""
+    sizes, chosen = views.checked_shape("empty", integers("empty", "shape", shape)), get_device(device)
+    form = Form.dense(sizes, _dtype(dtype) or float32)
+    if active.trace and active.trace.compiling:
+        return apply(Unwritten(sizes, form.dtype), (), device=chosen)
+    buffer = chosen.allocate(math.prod(sizes) * form.dtype.itemsize)
+    return wrap(Array(chosen, buffer, buffer.address, form))
+
+
+def empty_like(x: Tensor, /, *, dtype: DType | None = None, device: DeviceLike = None) -> Tensor:
+    """`empty` with the shape, dtype and device of `x`."""
+    (x,) = tensors("empty_like", x)
+    return empty(x.shape, dtype=dtype or x.dtype, device=device or x.device)
 
 
 def zeros_like(x: Tensor, /, *, dtype: DType | None = None, device: DeviceLike = None) -> Tensor:

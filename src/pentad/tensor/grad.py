@@ -134,6 +134,7 @@ def _differentiate(
     flatten((args, kwargs), given := list[Any]())
     device = trace.device or next((leaf.device for leaf in given if isinstance(leaf, Tensor)), None)
     marks, wanted = _Marks(trace), []
+    trace.differentiating += 1
     try:
         for i in positions:
             leaves: list[Any] = []
@@ -144,10 +145,13 @@ def _differentiate(
         value = fun(*args, **kwargs)
         output = trace.read(_loss(value, has_aux))
     finally:
+        trace.differentiating -= 1
         marks.remove()
     nodes: list[Any] = []
     structure = flatten(wanted[0] if isinstance(argnums, int) else tuple(wanted), nodes)
     found = iter(gradients(output, full((), 1, output.dtype), [node for node in nodes if node is not None]))
+    if not trace.differentiating:
+        trace.rules.clear()
     assert trace.device
     return value, unflatten(structure, (node and Tensor(Traced(trace, next(found), trace.device)) for node in nodes))
 

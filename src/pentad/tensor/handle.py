@@ -262,6 +262,9 @@ class Tensor(Operators):
     def _run_kernel(self, call: Call, grid: Triple, arrays: Sequence[Any], numbers: Sequence[float]) -> None:
         kernels.run(call, grid, arrays, numbers)
 
+    def _trial_device(self) -> Device | None:
+        return None if active.trace and active.trace.target else self.device
+
     def _for_trial(self, arrays: Sequence[Any]) -> list[Array]:
         return kernels.for_trial(arrays)
 

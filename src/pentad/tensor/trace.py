@@ -72,6 +72,8 @@ class Trace:
         self.compiling = compiling
         self.target = target  # What to compile for, if not the tensors' own device.
         self.device: Device | None = None
+        self.differentiating = 0  # How many calls of `grad` are running the function now.
+        self.rules: list[Any] = []  # The calls of `custom_vjp` functions, which their nodes do not keep alive.
         self.captured: dict[int, Captured] = {}
         self.watched: dict[int, Any] = {}  # Snapshots of the modules and optimizers that the function touched.
         self.made: dict[int, Any] = {}  # Those that it made.

@@ -3,23 +3,32 @@
 from pentad import lang as pl
 from pentad.ir.types import accumulator
 from pentad.lang.scalars import unravel
-from pentad.lang.specialize import tile_template
+from pentad.lang.specialize import DEFAULT_THREADS, tile_template
 from pentad.library.gemm.problem import Product
+from pentad.library.gemm.tiling import Tiling
 from pentad.library.operands import Work
 from pentad.library.sizes import covering
 from pentad.runtime.launch import Launch
 from pentad.runtime.target import Target
+
+_SUMS_PER_THREAD, _MOST_THREADS = 64, 512
 
 
 def suits(target: Target, product: Product) -> bool:
     return True
 
 
-def schedule(target: Target, product: Product) -> list[Launch]:
+def schedule(target: Target, product: Product, tiling: Tiling | None = None) -> list[Launch]:
     m, n, _ = product.sizes
     tile = tuple(covering(size, largest, 8) for size, largest in zip(product.sizes, target.dot_tile, strict=True))
+    threads, stages = DEFAULT_THREADS[0], 0
+    if tiling:
+        tile, stages = (tiling.rows, tiling.columns, tiling.depth), tiling.stages or 0
+        while threads < _MOST_THREADS and threads * _SUMS_PER_THREAD < tiling.rows * tiling.columns:
+            threads *= 2
     programs = product.batches * pl.cdiv(m, tile[0]) * pl.cdiv(n, tile[1])
-    return [gemm.bind(target, programs, product.a, product.b, product.epilogue.argument(), tile)]
+    arguments = product.a, product.b, product.epilogue.argument(), tile
+    return [gemm.bind(target, programs, *arguments, threads=threads, num_stages=stages)]
 
 
 @tile_template

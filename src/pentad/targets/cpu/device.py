@@ -1,9 +1,6 @@
 """The cpu device. Its queue is the calling thread: a plan is one native call, done when it returns."""
 
-import ctypes
-import os
 import struct
-import threading
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,14 +8,14 @@ import numpy as np
 
 from pentad.errors import DeviceError, KernelError
 from pentad.ir import Kernel
-from pentad.runtime.device import Device, Plan, Queue
+from pentad.runtime.device import Device, Plan
+from pentad.runtime.host import HostQueue, memory_bytes, reserve
 from pentad.runtime.launch import FIRST_BINDING, REPORT, ZERO, Schedule, Word
 from pentad.runtime.memory import Pool
-from pentad.runtime.report import REPORT_BYTES, Report
 from pentad.runtime.target import Target
 from pentad.targets.cpu import host
 from pentad.targets.cpu.codegen import to_llvm
-from pentad.targets.cpu.workers import MAX_WORDS, Workers, reserve, system_functions
+from pentad.targets.cpu.workers import MAX_WORDS, Workers, system_functions
 from pentad.targets.llvm import toolchain
 
 _TASKS_A_WORKER = 16  # Enough to even out a slow core, and few enough that claiming them costs nothing.
@@ -34,26 +31,10 @@ def open_device(index: int) -> Device:
     return CpuDevice(host.host_target())
 
 
-class CpuQueue(Queue):
+class CpuQueue(HostQueue):
     def __init__(self, pool: Pool, target: Target) -> None:
         super().__init__(pool)
         self.workers = Workers(target)
-        address, self._report_owner = reserve(REPORT_BYTES)
-        self.report = Report(address)
-        os.register_at_fork(after_in_child=self._replace_lock)
-
-    def _replace_lock(self) -> None:
-        self.lock = threading.RLock()  # The thread that held it may not exist in the child.
-
-    def upload(self, address: int, array: np.ndarray[Any, Any]) -> None:
-        ctypes.memmove(address, array.ctypes.data, array.nbytes)
-
-    def download(self, array: np.ndarray[Any, Any], address: int) -> None:
-        ctypes.memmove(array.ctypes.data, address, array.nbytes)
-
-    def synchronize(self) -> None:
-        with self.lock:  # Otherwise this could take the failure of a plan that another thread is running.
-            self.report.deliver()
 
 
 class CpuPlan(Plan):
@@ -85,7 +66,7 @@ class CpuDevice(Device):
     def __init__(self, target: Target) -> None:
         super().__init__()
         self.name, self.description, self.target = "cpu", host.host_name(), target
-        self.memory_bytes = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+        self.memory_bytes = memory_bytes()
         self.shares_host_memory, self.dlpack = True, (1, 0)
         self.pool = Pool("cpu", reserve, idle_limit=min(self.memory_bytes // 16, 1 << 30))
         self.queue = CpuQueue(self.pool, target)

@@ -10,23 +10,15 @@ import string
 import threading
 import time
 from pathlib import Path
-from typing import Any
-
-import numpy as np
 
 from pentad.runtime.cache import cached
+from pentad.runtime.host import reserve
 from pentad.runtime.target import Target
 from pentad.targets.cpu.tiles import SCRATCH_BYTES
 from pentad.targets.llvm import toolchain
 
 MAX_WORDS = 4096  # Of one launch.
 _POOL_WORDS = 64 + MAX_WORDS
-
-
-def reserve(nbytes: int) -> tuple[int, np.ndarray[Any, Any]]:
-    """Host memory that starts at a cache line, and the array that owns it."""
-    owner = np.empty(nbytes + 64, np.uint8)
-    return owner.ctypes.data + -owner.ctypes.data % 64, owner
 
 
 def system_functions(*names: str) -> dict[str, int]:

@@ -6,13 +6,12 @@ from functools import cache, partial
 from typing import NamedTuple
 
 from pentad.ir import Kernel
-from pentad.ir.expand import expand
 from pentad.ir.instructions.thread import WARP
-from pentad.runtime.stages import Stages, own_level, show
+from pentad.runtime.stages import Stages
 from pentad.runtime.target import Target
 from pentad.targets.cuda import codegen, tools
 from pentad.targets.cuda.architectures import ARCHITECTURES, cuda_target
-from pentad.targets.simt import to_threads
+from pentad.targets.simt.stages import both_levels
 
 TARGETS = {name: partial(cuda_target, name) for name in ARCHITECTURES}
 LAYERS = ("tile", "thread", "ptx", "sass", "resources")
@@ -41,8 +40,7 @@ def stages(kernel: Kernel, target: Target) -> Stages:
         return _resources(assembled().log, math.prod(kernel.threads), codegen.shared_bytes(ptx()), target.processor)
 
     return {
-        "thread": lambda: show(to_threads(expand(kernel, target.features), target)),
-        **own_level(kernel),
+        **both_levels(kernel, target),
         "ptx": ptx,
         "sass": lambda: _missing("ptxas", "nvdisasm") or tools.disassemble(assembled().cubin),
         "resources": lambda: _missing("ptxas") or resources(),

@@ -6,12 +6,12 @@ import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple, TypeAlias
 
 from pentad.ir import Value
 from pentad.ir.builder import as_value
 from pentad.ir.instructions.thread import WARP
+from pentad.ir.lazy import lazy
 from pentad.ir.types import Shape
 
 Offset: TypeAlias = tuple[int, ...]
@@ -75,7 +75,7 @@ class Layout:
         steps = [range(0, f.size * place, place) for f, place in self._places(axis) if not f.thread_step]
         return [sum(choice) for choice in itertools.product(*steps)]
 
-    @cached_property
+    @lazy
     def offsets(self) -> list[Offset]:
         """For each register, how far its element lies from the thread's first."""
         return list(itertools.product(*map(self.axis_offsets, range(len(self.shape)))))

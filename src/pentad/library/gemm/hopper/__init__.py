@@ -4,7 +4,6 @@ kernel.py     the producer and the consumers
 ring.py       the stages and barriers between them
 factors.py    `a` and `b` as tensor maps, in any layout
 epilogue.py   from sums in registers to outputs in memory
-tiles.py      which block computes which tile
 config.py     the sizes of tiles, and the choice among them
 """
 
@@ -12,8 +11,8 @@ from pentad.library.gemm.hopper import factors
 from pentad.library.gemm.hopper.config import Config, candidates, choose
 from pentad.library.gemm.hopper.epilogue import output_map
 from pentad.library.gemm.hopper.kernel import hopper_gemm
-from pentad.library.gemm.hopper.tiles import Tiles
 from pentad.library.gemm.problem import Product
+from pentad.library.gemm.tiles import Tiles
 from pentad.runtime.launch import Launch
 from pentad.runtime.target import Target
 

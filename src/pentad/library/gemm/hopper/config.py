@@ -6,6 +6,7 @@ from pentad.ir.instructions.hopper import WARPGROUP, WGMMA_ROWS
 from pentad.ir.instructions.thread import WARP
 from pentad.lang import cdiv
 from pentad.library.gemm.problem import Product
+from pentad.library.gemm.tiling import Tiling
 from pentad.runtime.target import Target
 
 # Factors move in square boxes. A row of 64 16-bit elements is one period of the widest swizzle.
@@ -52,6 +53,7 @@ class Config:
     teams: int  # With 1, the consumers share each tile. With 2, each takes every other tile alone.
     stages: int  # How many steps along k fit in shared memory.
     slabs: int  # How many slabs each warp has for each output.
+    depth = BOX
 
     @property
     def consumers(self) -> int:
@@ -81,14 +83,33 @@ def candidates(target: Target, outputs: int) -> list[Config]:
     found = []
     for shape in _SHAPES:
         config = Config(*shape, stages=_MOST_STAGES, slabs=max(1, 2 // outputs))
-        room = target.near_bytes - _BARRIER_BYTES - outputs * config.slabs * config.consumer_warps * SLAB_BYTES
+        room = target.near_bytes - _beside_stages(config, outputs)
         if (stages := min(room // config.stage_bytes, _MOST_STAGES)) >= _FEWEST_STAGES:
             found.append(replace(config, stages=stages))
     return found
 
 
-def choose(target: Target, product: Product) -> Config:
-    options = candidates(target, len(product.epilogue.outputs))
+def _beside_stages(config: Config, outputs: int) -> int:
+    return _BARRIER_BYTES + outputs * config.slabs * config.consumer_warps * SLAB_BYTES
+
+
+def _with_tiling(target: Target, tiling: Tiling, outputs: int) -> list[Config]:
+    """The configurations that have a user's sizes. Clusters and teams are still ours to choose."""
+    tile = tiling.rows, tiling.columns
+    if tiling.rows not in (64, 128) or tiling.columns not in (64, 128, 192, 256) or tiling.depth != BOX:
+        raise tiling.misfit(target, "its kernel takes 64 or 128 rows, 64, 128, 192 or 256 columns, and a depth of 64")
+    found = []
+    for shape in [shape for shape in _SHAPES if shape[:2] == tile] or [(*tile, 1, 1)]:
+        config = Config(*shape, stages=_MOST_STAGES, slabs=max(1, 2 // outputs))
+        # A consumer takes the next stage before it releases the last, so the ring needs two.
+        stages = tiling.fit_stages(target, config.stage_bytes, _beside_stages(config, outputs), 2, _MOST_STAGES)
+        found.append(replace(config, stages=stages))
+    return found
+
+
+def choose(target: Target, product: Product, tiling: Tiling | None = None) -> Config:
+    outputs = len(product.epilogue.outputs)
+    options = _with_tiling(target, tiling, outputs) if tiling else candidates(target, outputs)
     return min(options, key=lambda config: _cycles(target, product, config))
 
 

@@ -1,13 +1,8 @@
 """Turns a warp's sums into outputs, without waiting for any other warp.
 
-The fused function runs on the sums where `wgmma` left them. A lane holds pairs of neighbours in two rows:
-
-    columns     0 1   2 3   4 5   6 7   8 9 ...
-    row 0       lane 0  1     2     3     0
-    row 1       lane 4  5     6     7     4        and rows 8 to 15 as rows 0 to 7
-
-Stored from there, each instruction would write scraps of eight rows. So results are gathered into slabs in
-shared memory, which the copy engine writes out while the warp goes on to its next tile.
+The fused function runs on the sums where `wgmma` left them, in pairs, as `gemm/sums.py` shows. Stored from there,
+each instruction would write scraps of eight rows. So results are gathered into slabs in shared memory, which the
+copy engine writes out while the warp goes on to its next tile.
 """
 
 import itertools
@@ -16,18 +11,17 @@ from dataclasses import dataclass
 from typing import Any
 
 from pentad import lang as pl
-from pentad.ir.analysis import known_factor
 from pentad.ir.instructions.thread import WARP
 from pentad.ir.types import DType
 from pentad.lang import hopper
-from pentad.lang.array import subarray
 from pentad.lang.signature import Boxed
-from pentad.lang.threads import load_aligned, store_aligned
+from pentad.lang.threads import store_aligned
 from pentad.lang.tiles import prefetch
 from pentad.library.gemm.hopper.config import BOX, SLAB_BYTES, SLAB_ROWS, Config
 from pentad.library.gemm.hopper.factors import addressable
-from pentad.library.gemm.hopper.tiles import Corner
-from pentad.library.operands import Ramp, Work
+from pentad.library.gemm.sums import apply, has_stride
+from pentad.library.gemm.tiles import Corner
+from pentad.library.operands import Work
 from pentad.runtime.view import ALIGNMENT, View
 
 Sums = Sequence[Sequence[pl.Value]]  # A thread's, for each of its strips.
@@ -55,10 +49,6 @@ def _lane() -> pl.Value:
     return pl.thread_idx.x % WARP
 
 
-def _is(stride: Any, number: int) -> bool:
-    return isinstance(stride, int) and stride == number
-
-
 @dataclass(frozen=True)
 class Epilogue:
     work: Work
@@ -75,7 +65,7 @@ class Epilogue:
     def prefetch(self, corners: Sequence[Corner]) -> None:
         """Asks for the inputs early. Otherwise all blocks would stand waiting for memory at once."""
         for x, (batch, top, left) in itertools.product(self.work.inputs, corners):
-            if isinstance(x, pl.Array) and _is(x.strides[-1], 1):
+            if isinstance(x, pl.Array) and has_stride(x, -1, 1):
                 row, step = pl.minimum(top + _lane() // 2, x.shape[-2] - 1), _LINE // x.dtype.itemsize
                 for start in range(0, self.config.columns, 2 * step):
                     column = pl.minimum(left + start + _lane() % 2 * step, x.shape[-1] - 1)
@@ -95,10 +85,7 @@ class Epilogue:
 
     def _apply(self, sums: Sequence[pl.Value], corner: Corner, start: int) -> list[Sequence[pl.Value]]:
         """Each output's values in a box's width of columns from `start`."""
-        first = Corner(corner.batch, corner.row + _lane() // 4, corner.column + _lane() % 4 * 2)
-        inputs = [_read(x, first, _pairs(start, start + BOX)) for x in self.work.inputs]
-        elements = zip(sums[start // 2 : (start + BOX) // 2], *inputs, strict=True)
-        return list(zip(*(self.work.function(*element) for element in elements), strict=True))
+        return apply(self.work, sums[start // 2 : (start + BOX) // 2], corner, _pairs(start, start + BOX))
 
     def _free_slab(self, output: int, used: list[tuple[int, int]]) -> pl.Array:
         """The output's next slab, once its last store has read it. Later stores may still be under way."""
@@ -123,32 +110,6 @@ class Epilogue:
             if hopper.elect():
                 hopper.tma_store(tensor, (*corner.batch, corner.row, corner.column), slab)
         hopper.tma_commit()
-
-
-def _read(x: Any, first: Corner, pairs: list[tuple[int, int]]) -> list[pl.Value]:
-    """An input's elements for each of the pairs. Those outside an array are 0."""
-    batch, top, left = first
-    if isinstance(x, Ramp):
-        return [x.at((*batch, top + row, left + column + i)) for row, column in pairs for i in (0, 1)]
-    if not isinstance(x, pl.Array):
-        return [x] * (2 * len(pairs))
-    # An input that repeats along an axis, as a bias does, is read once for it.
-    by_row, by_column = (not _is(stride, 0) for stride in x.strides[-2:])
-    places = [(row * by_row, column * by_column) for row, column in pairs]
-    loaded = {place: _read_pair(x, first, *place) for place in dict.fromkeys(places)}
-    return [value for place in places for value in loaded[place]]
-
-
-def _read_pair(x: pl.Array, first: Corner, row: int, column: int) -> list[pl.Value]:
-    batch, top, left = first
-    # With the lane's own part of the address in the pointer, the column is a constant in the instruction.
-    line = pl.Array(subarray(x, (*batch, top + row, left))._pointer, x.shape[-1:], x.strides[-1:])
-    remaining = pl.where(top + row < x.shape[-2], x.shape[-1] - left, 0)
-    if _is(x.strides[-1], 0):
-        return load_aligned(line, [0], 1, remaining > 0) * 2
-    if _is(x.strides[-1], 1) and known_factor(x._pointer) > 1:  # Every row has whole, aligned pairs.
-        return load_aligned(line, [column], 2, column < remaining)
-    return [load_aligned(line, [i], 1, i < remaining)[0] for i in (column, column + 1)]
 
 
 def _fill(slab: pl.Array, values: Sequence[pl.Value]) -> None:

@@ -22,7 +22,7 @@ from pentad.library.gemm.hopper.config import BOX, GROUP_WARPS, SLAB_ROWS
 from pentad.library.gemm.hopper.epilogue import Epilogue, Sums
 from pentad.library.gemm.hopper.factors import Factor
 from pentad.library.gemm.hopper.ring import Place, Ring
-from pentad.library.gemm.hopper.tiles import Corner, Tiles
+from pentad.library.gemm.tiles import Corner, Tiles
 from pentad.library.operands import Work
 
 # Three warpgroups start with 168 registers a thread. The consumers need 128 for their sums alone.

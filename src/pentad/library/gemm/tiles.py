@@ -1,6 +1,6 @@
 """The tile scheduler: which tiles of the result a block computes, and in what order.
 
-The grid is persistent: each multiprocessor's one block takes tile after tile, so that the loads for the
+Hopper's grid is persistent: each multiprocessor's one block takes tile after tile, so that the loads for the
 next tile run under the epilogue of the last. Tiles are numbered down the columns of one band after another:
 
     0  2  4  6      The tiles that are in work at one time then form a square, not a long row,
@@ -10,16 +10,28 @@ next tile run under the epilogue of the last. Tiles are numbered down the column
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from pentad import lang as pl
 from pentad.ir.builder import Number
 from pentad.lang import hopper
 from pentad.lang.scalars import unravel
-from pentad.library.gemm.hopper.config import BOX, Config
 from pentad.library.gemm.problem import Product
 
 _BAND_ROWS = 2048  # Of the result: about the side of the square that one wave of the largest tiles covers.
+
+
+class Config(Protocol):
+    """A block's tile, the depth of its steps, and how many blocks, one below the other, form a cluster."""
+
+    @property
+    def rows(self) -> int: ...
+    @property
+    def columns(self) -> int: ...
+    @property
+    def depth(self) -> int: ...
+    @property
+    def cluster(self) -> int: ...
 
 
 class Corner(NamedTuple):
@@ -42,7 +54,7 @@ class Tiles(NamedTuple):
     def of(product: Product, config: Config) -> "Tiles":
         m, n, k = product.sizes
         down, across = pl.cdiv(m, config.rows * config.cluster), pl.cdiv(n, config.columns)
-        return Tiles(product.batch, down, across, pl.cdiv(k, BOX))
+        return Tiles(product.batch, down, across, pl.cdiv(k, config.depth))
 
     @property
     def total(self) -> Any:

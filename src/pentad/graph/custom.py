@@ -1,0 +1,68 @@
+"""The nodes of a function whose derivative a user gives. They cost nothing, and only `gradients` looks at them.
+
+    operands ──> Rule ──> Attach(0), Attach(1) ...
+        └──> the function's own ops ──┘
+
+A gradient that reaches a result turns to the `Rule`, which gets those of all the results at once.
+"""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable
+from dataclasses import field
+from typing import Any
+
+from pentad.errors import TraceError
+from pentad.graph.node import Gradients, Node, Op, Result, op
+from pentad.graph.views import Alias
+from pentad.ir.types import bool_
+from pentad.runtime.view import View
+
+
+class Gathered(dict[int, Node]):
+    """Gradients by the position of their result. Each comes once, so adding joins them."""
+
+    def __add__(self, other: Gathered) -> Gathered:
+        return Gathered(self | other)
+
+
+@op
+class Rule(Op):
+    # Cached plans are keyed by their ops, which must neither differ by the rule nor keep its tensors alive.
+    rule: weakref.ref[Callable[[Gathered], Gradients]] = field(compare=False, repr=False)
+    has_parts = True
+
+    def infer(self, *operands: Node) -> Result:
+        return (), bool_
+
+    def backward(self, node: Node, gradient: Any) -> Gradients:
+        rule = self.rule()
+        assert rule
+        return rule(gradient)
+
+
+@op
+class Attach(Alias):
+    """Takes a result and the rule."""
+
+    position: int = 0
+
+    def view(self, x: View, *_: Any) -> View:
+        return x
+
+    def backward(self, node: Node, gradient: Node) -> Any:
+        return [None, Gathered({self.position: gradient})]
+
+
+@op
+class Unlisted(Alias):
+    """A value that the function reads, but that is not among the operands of its rule."""
+
+    name: str = ""
+
+    def backward(self, node: Node, gradient: Node) -> Gradients:
+        raise TraceError(
+            f"{self.name} uses a tensor that is being differentiated, and for which its rule gives no gradient. "
+            "Pass that tensor as an argument outside nondiff_argnums, or through pentad.stop_gradient."
+        )

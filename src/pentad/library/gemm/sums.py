@@ -1,0 +1,57 @@
+"""Reads an epilogue's inputs to match the sums of a Tensor Core. A lane holds pairs of neighbours in two rows:
+
+columns     0 1   2 3   4 5   6 7   8 9 ...
+row 0       lane 0  1     2     3     0
+row 1       lane 4  5     6     7     4        and rows 8 to 15 as rows 0 to 7
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+from pentad import lang as pl
+from pentad.ir.analysis import known_factor
+from pentad.lang.array import subarray
+from pentad.lang.threads import load_aligned
+from pentad.library.gemm.tiles import Corner
+from pentad.library.operands import Ramp, Work
+
+Pairs = list[tuple[int, int]]  # The row and column of some of a lane's pairs, counted from its first.
+
+
+def apply(work: Work, sums: Sequence[pl.Value], corner: Corner, pairs: Pairs) -> list[Sequence[pl.Value]]:
+    """Each output's values for the sums of these pairs, in a warp whose sums start at `corner`."""
+    lane = pl.lane_id()
+    first = Corner(corner.batch, corner.row + lane // 4, corner.column + lane % 4 * 2)
+    elements = zip(sums, *(_read(x, first, pairs) for x in work.inputs), strict=True)
+    return list(zip(*(work.function(*element) for element in elements), strict=True))
+
+
+def has_stride(x: pl.Array, axis: int, stride: int) -> bool:
+    """Whether that is known at compile time."""
+    return isinstance(x.strides[axis], int) and x.strides[axis] == stride
+
+
+def _read(x: Any, first: Corner, pairs: Pairs) -> list[pl.Value]:
+    """An input's elements for each of the pairs. Those outside an array are 0."""
+    batch, top, left = first
+    if isinstance(x, Ramp):
+        return [x.at((*batch, top + row, left + column + i)) for row, column in pairs for i in (0, 1)]
+    if not isinstance(x, pl.Array):
+        return [x] * (2 * len(pairs))
+    # An input that repeats along an axis, as a bias does, is read once for it.
+    by_row, by_column = (not has_stride(x, axis, 0) for axis in (-2, -1))
+    places = [(row * by_row, column * by_column) for row, column in pairs]
+    loaded = {place: _read_pair(x, first, *place) for place in dict.fromkeys(places)}
+    return [value for place in places for value in loaded[place]]
+
+
+def _read_pair(x: pl.Array, first: Corner, row: int, column: int) -> list[pl.Value]:
+    batch, top, left = first
+    # With the lane's own part of the address in the pointer, the column is a constant in the instruction.
+    line = pl.Array(subarray(x, (*batch, top + row, left))._pointer, x.shape[-1:], x.strides[-1:])
+    remaining = pl.where(top + row < x.shape[-2], x.shape[-1] - left, 0)
+    if has_stride(x, -1, 0):
+        return load_aligned(line, [0], 1, remaining > 0) * 2
+    if has_stride(x, -1, 1) and known_factor(x._pointer) > 1:  # Every row has whole, aligned pairs.
+        return load_aligned(line, [column], 2, column < remaining)
+    return [load_aligned(line, [i], 1, i < remaining)[0] for i in (column, column + 1)]

@@ -1,0 +1,44 @@
+"""What the devices that keep their arrays in the host's memory have in common."""
+
+import ctypes
+import os
+import threading
+
+import numpy as np
+
+from pentad.runtime.memory import Pool
+from pentad.runtime.queue import HostArray, Queue
+from pentad.runtime.report import REPORT_BYTES, Report
+
+
+def memory_bytes() -> int:
+    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+
+
+def reserve(nbytes: int, alignment: int = 64) -> tuple[int, HostArray]:
+    """Host memory, by default from the start of a cache line, and the array that owns it."""
+    owner = np.empty(nbytes + alignment, np.uint8)
+    return owner.ctypes.data + -owner.ctypes.data % alignment, owner
+
+
+class HostQueue(Queue):
+    """The calling thread: each piece of work is done when its call returns."""
+
+    def __init__(self, pool: Pool) -> None:
+        super().__init__(pool)
+        address, self._report_owner = reserve(REPORT_BYTES)
+        self.report = Report(address)
+        os.register_at_fork(after_in_child=self._replace_lock)
+
+    def _replace_lock(self) -> None:
+        self.lock = threading.RLock()  # The thread that held it may not exist in the child.
+
+    def upload(self, address: int, array: HostArray) -> None:
+        ctypes.memmove(address, array.ctypes.data, array.nbytes)
+
+    def download(self, array: HostArray, address: int) -> None:
+        ctypes.memmove(array.ctypes.data, address, array.nbytes)
+
+    def synchronize(self) -> None:
+        with self.lock:  # Otherwise this could take the failure of a plan that another thread is running.
+            self.report.deliver()

@@ -1,0 +1,15 @@
+"""What a kernel becomes on its way to the emulator, for `explain`."""
+
+from typing import Any
+
+from pentad.ir import Kernel
+from pentad.runtime.stages import Stages
+from pentad.runtime.target import Target
+from pentad.targets.simt.stages import both_levels
+
+TARGETS: dict[str, Any] = {}
+LAYERS = ("tile", "thread")
+
+
+def stages(kernel: Kernel, target: Target) -> Stages:
+    return both_levels(kernel, target)

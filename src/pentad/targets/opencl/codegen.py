@@ -1,0 +1,74 @@
+"""Turns a kernel into OpenCL C.
+
+A kernel's parameters are its own, with a buffer and an offset in elements for each pointer, and then the report.
+"""
+
+import re
+
+from pentad.errors import KernelError
+from pentad.ir import Kernel, Pointer, TensorMap
+from pentad.ir.expand import expand
+from pentad.ir.types import float64
+from pentad.runtime.target import Target
+from pentad.targets.opencl.arithmetic import memory_type
+from pentad.targets.opencl.emitter import Emitter, Place
+from pentad.targets.opencl.turns import TurnEmitter, needs_turns
+from pentad.targets.opencl.warps import WarpEmitter
+from pentad.targets.simt import to_threads
+
+EXTENSIONS = {"float64": ["cl_khr_fp64"], "atomics64": ["cl_khr_int64_base_atomics", "cl_khr_int64_extended_atomics"]}
+
+
+def entry_name(kernel: Kernel) -> str:
+    return f"pentad_{kernel.name[:64]}"  # PoCL makes it the name of a file.
+
+
+def to_source(kernel: Kernel, target: Target) -> str:
+    kernel = expand(kernel, target.features)
+    if kernel.level == "tile":  # Its threads all take the same path.
+        emitter = WarpEmitter(to_threads(kernel, target), target)
+    else:
+        emitter = (TurnEmitter if needs_turns(kernel) else WarpEmitter)(kernel, target)
+    parameters = [_parameter(emitter, position) for position in range(len(kernel.parameters))]
+    statements = emitter.body()
+    _require_features(kernel, target)
+    extensions = [name for feature, names in EXTENSIONS.items() if target.has(feature) for name in names]
+    return "\n".join(
+        [
+            "// Integers are held without their sign, so that they wrap. 16-bit floats are held as bits.",
+            "#pragma OPENCL FP_CONTRACT OFF",
+            *(f"#pragma OPENCL EXTENSION {name} : enable" for name in extensions),
+            *(f"\n{text}" for text in emitter.globals.values()),
+            f"\n__kernel __attribute__((reqd_work_group_size{kernel.threads}))",
+            f"void {entry_name(kernel)}(",
+            *(f"    {parameter}," for parameter in parameters),
+            "    __global ulong *report\n) {",
+            *(f"    {line}" for line in (*emitter.declarations, *statements)),
+            "}\n",
+        ]
+    )
+
+
+def _require_features(kernel: Kernel, target: Target) -> None:
+    """Those that no instruction has asked for."""
+    maps = any(isinstance(parameter.type, TensorMap) for parameter in kernel.parameters)
+    for feature in ["clusters"] * (kernel.cluster > 1) + ["tma"] * maps:
+        raise KernelError(f"{kernel.name} needs the feature {feature}, which {target.instruction_set} lacks.")
+
+
+def _parameter(emitter: Emitter, position: int) -> str:
+    kernel, parameter = emitter.kernel, emitter.kernel.parameters[position]
+    given = kernel.names[position] if kernel.names else "argument"
+    name = f"{re.sub('[^a-z0-9]+', '_', given.lower()).strip('_0123456789') or 'argument'}_{position}"
+    # Without float64, a parameter of that type can only be one that is never used.
+    unusable = parameter.dtype is float64 and not emitter.target.has("float64")
+    element = "ulong" if unusable else memory_type(parameter.dtype)
+    if not isinstance(parameter.type, Pointer):
+        emitter.texts[parameter] = name
+        return f"{element} {name}"
+    emitter.places[parameter] = Place(name)
+    emitter.declarations.append(f"{name} += {name}_offset;")
+    # Only for memory that nobody writes: `restrict` would let the compiler move a load across a barrier.
+    if position not in kernel.written and len(kernel.overlapping(parameter)) == 1:
+        return f"const __global {element} *restrict {name}, long {name}_offset"
+    return f"{emitter.volatile}__global {element} *{name}, long {name}_offset"

@@ -1,0 +1,90 @@
+"""One OpenCL device, in a context of its own."""
+
+import math
+from typing import Any
+
+import numpy as np
+import pyopencl as cl
+
+from pentad.errors import KernelError
+from pentad.ir import Kernel
+from pentad.ir.lazy import lazy
+from pentad.runtime.device import Device, Plan
+from pentad.runtime.launch import Schedule
+from pentad.runtime.memory import Pool
+from pentad.runtime.queue import HostArray
+from pentad.runtime.target import Target
+from pentad.targets.opencl import codegen
+from pentad.targets.opencl.memory import AddressSpace
+from pentad.targets.opencl.plan import Function, OpenCLPlan
+from pentad.targets.opencl.queue import OpenCLQueue, translated
+from pentad.targets.opencl.target import opencl_target
+
+_NVIDIA = "NVIDIA CUDA"  # The name of its platform.
+
+
+def _target(device: cl.Device) -> Target:
+    extensions = set(device.extensions.split())
+    features = [feature for feature, names in codegen.EXTENSIONS.items() if extensions.issuperset(names)]
+    features += ["exact_division"] * bool(device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT)
+    features += ["membar"] * (device.platform.name == _NVIDIA)
+    driver = f"{device.platform.version}, {device.name}, {device.driver_version}"
+    return opencl_target(features, device.max_compute_units, device.local_mem_size, driver)
+
+
+class OpenCLDevice(Device):
+    def __init__(self, index: int, device: cl.Device) -> None:
+        super().__init__()
+        self.name = f"opencl:{index}" if index else "opencl"
+        self.description, self.memory_bytes = device.name.strip(), device.global_mem_size
+        self.shares_host_memory, self.dlpack = False, (4, index)
+        self.target, self._device, self._addresses = _target(device), device, AddressSpace()
+        self.pool = Pool(self.name, self._reserve, idle_limit=min(self.memory_bytes // 8, 4 << 30))
+
+    # Listing the devices makes neither of these two, since a context is slow to make and takes a GPU's memory.
+
+    @lazy
+    def _context(self) -> cl.Context:
+        with translated():
+            return cl.Context([self._device])
+
+    @lazy
+    def queue(self) -> OpenCLQueue:  # type: ignore[override]
+        return self._new_queue()
+
+    def _new_queue(self) -> OpenCLQueue:
+        with translated():
+            return OpenCLQueue(self.pool, self._context, self._addresses)
+
+    def _reserve(self, nbytes: int) -> tuple[int, Any]:
+        if nbytes > self._device.max_mem_alloc_size:
+            raise MemoryError
+        with translated():
+            return self._addresses.add(cl.Buffer(self._context, cl.mem_flags.READ_WRITE, nbytes))
+
+    def allocate_pinned(self, nbytes: int) -> HostArray:
+        with translated():
+            buffer = cl.Buffer(self._context, cl.mem_flags.ALLOC_HOST_PTR, max(nbytes, 1))
+            commands, access = cl.CommandQueue(self._context), cl.map_flags.READ | cl.map_flags.WRITE
+            return cl.enqueue_map_buffer(commands, buffer, access, 0, (buffer.size,), np.uint8)[0][:nbytes]
+
+    def _compile(self, kernel: Kernel) -> bytes:
+        source, most, limits = (
+            codegen.to_source(kernel, self.target),
+            self._device.max_work_group_size,
+            self._device.max_work_item_sizes,
+        )
+        if math.prod(kernel.threads) > most or any(map(int.__gt__, kernel.threads, limits)):
+            raise KernelError(f"A block of {self} has at most {most} threads, within {limits}, not {kernel.threads}.")
+        try:
+            return cl.Program(self._context, source).build(self.target.flags).binaries[0]
+        except cl.Error as error:
+            raise KernelError(f"The OpenCL driver cannot build {kernel.name}:\n{error}") from None
+
+    def _load(self, kernel: Kernel, code: bytes) -> Function:
+        with translated():
+            program = cl.Program(self._context, [self._device], [code]).build(self.target.flags)
+            return Function(cl.Kernel(program, codegen.entry_name(kernel)))
+
+    def _plan(self, schedule: Schedule, functions: list[Any]) -> Plan:
+        return OpenCLPlan(schedule, functions)
