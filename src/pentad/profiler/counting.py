@@ -17,7 +17,7 @@ import numpy as np
 
 from pentad.ir import Instruction, Kernel, Pointer, TensorMap, Value
 from pentad.ir.analysis import Window
-from pentad.ir.instructions.hopper import WARPGROUP, WGMMA_DEPTH, WGMMA_ROWS
+from pentad.ir.instructions.hopper import WARPGROUP, WGMMA, WGMMA_DEPTH, WGMMA_ROWS
 from pentad.ir.instructions.matrix import MMA_COLUMNS, MMA_ROWS
 from pentad.ir.instructions.thread import WARP
 from pentad.ir.program import Block, root_of
@@ -60,7 +60,7 @@ def flops_of(instruction: Instruction) -> int:
         return 2 * math.prod(instruction.result.shape) * first.shape[1]
     if op == "mma":
         return 2 * MMA_ROWS * MMA_COLUMNS * instruction["depth"] // WARP
-    if op == "wgmma":
+    if op in WGMMA:
         return 2 * WGMMA_ROWS * instruction["columns"] * WGMMA_DEPTH // WARPGROUP
     if op in ("reduce", "scan") or (instruction.definition.elementwise and op not in ("select", "cast", "bitcast")):
         return math.prod(first.shape) * (2 if op == "fma" else 1)

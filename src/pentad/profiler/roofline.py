@@ -1,23 +1,22 @@
 """Measures the ceilings of a device: the bytes a second of its memory, and the FLOP/s of each kind of arithmetic.
 
-Each is the best rate of a kernel that does nothing else. They are kept in the kernel cache.
+Each is the best rate of a kernel that does nothing else. Each process measures them anew, since a rate that was
+taken on a busy machine should not outlive its record.
 """
 
-import json
 from collections.abc import Callable, Collection, Sequence
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 from pentad import lang as pl
 from pentad.ir import Kernel
 from pentad.ir.builder import as_value, emit_all
 from pentad.ir.expand import expand
-from pentad.ir.instructions.hopper import WARPGROUP, WGMMA_DEPTH, WGMMA_ROWS
+from pentad.ir.instructions.hopper import WARPGROUP, WGMMA, WGMMA_DEPTH, WGMMA_ROWS
 from pentad.ir.instructions.matrix import MMA_DEPTHS, mma_counts
 from pentad.lang import hopper
 from pentad.lang.specialize import thread_template, tile_template
 from pentad.profiler import counting
-from pentad.runtime import cache
 from pentad.runtime.device import Device
 from pentad.runtime.launch import Launch, Schedule
 from pentad.runtime.target import Target
@@ -40,7 +39,7 @@ def arithmetic(kernel: Kernel, target: Target) -> str:
     if target.has("mma") and any(instruction.op == "dot" for instruction in kernel.body.walk()):
         kernel = to_threads(expand(kernel, target.features), target)
     working = [instruction for instruction in kernel.body.walk() if counting.flops_of(instruction)]
-    if factors := {each.operands[0].dtype for each in working if each.op in ("mma", "wgmma")}:
+    if factors := {each.operands[0].dtype for each in working if each.op in ("mma", *WGMMA)}:
         return "tensor_tf32" if pl.float32 in factors else "tensor_float16"
     return "float64" if working and all(each.results[0].dtype is pl.float64 for each in working) else "float32"
 
@@ -150,6 +149,7 @@ def _timer(device: Device, launch: Launch, buffers: dict[Any, Any]) -> Callable[
     return seconds
 
 
+@cache
 def _bandwidth(device: Device) -> float:
     target, buffers = device.target, dict[Any, Any]()
     tile = target.tile_elements
@@ -166,6 +166,7 @@ def _bandwidth(device: Device) -> float:
     return max(4 * x.size * passes / seconds() for _ in range(_TRIES // 2) for seconds, passes in timers)
 
 
+@cache
 def _flops(device: Device, name: str) -> float:
     turns = 16
     while (seconds := _timer(device, launch := arithmetic_launch(device.target, name, turns), {}))() < _SECONDS:
@@ -175,11 +176,7 @@ def _flops(device: Device, name: str) -> float:
 
 def measure(device: Device, names: Collection[str]) -> dict[str, Any]:
     """The bandwidth, and the ceilings of the arithmetic in `names`."""
-
-    def remembered(name: str, rate: Callable[[], float]) -> float:
-        return float(cache.cached(f"roofline {name} {json.dumps(identity(device))}", lambda: b"%.4g" % rate()))
-
     return {
-        "bytes_per_second": remembered("memory", partial(_bandwidth, device)),
-        "flops_per_second": {name: remembered(name, partial(_flops, device, name)) for name in sorted(names)},
+        "bytes_per_second": _bandwidth(device),
+        "flops_per_second": {name: _flops(device, name) for name in sorted(names)},
     }

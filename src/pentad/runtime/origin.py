@@ -1,5 +1,6 @@
 """Where a launch came from: the user's line, the ops that it computes, and how much work those are."""
 
+import contextlib
 import os
 import sys
 import threading
@@ -48,7 +49,7 @@ class at:
 
 @cache
 def _is_inside(file: str) -> bool:
-    return file.startswith(f"{_PACKAGE}{os.sep}") and not file.startswith(_PROGRAMS)
+    return file == contextlib.__file__ or (file.startswith(f"{_PACKAGE}{os.sep}") and not file.startswith(_PROGRAMS))
 
 
 def caller() -> Location | None:

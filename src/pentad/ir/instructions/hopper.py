@@ -38,6 +38,9 @@ def _box(tensor: Type, pointer: Type, corner: Sequence[Type]) -> None:
     _int32(*corner)
 
 
+WGMMA = ("wgmma", "wgmma_registers")  # The two forms of the product.
+
+
 @define("cluster_rank", level="thread", feature="clusters")
 def cluster_rank() -> Tile:
     """The block's place in its cluster."""

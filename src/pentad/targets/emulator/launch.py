@@ -11,6 +11,7 @@ import numpy as np
 from pentad.errors import KernelError
 from pentad.ir import DType, Instruction, Kernel, Tile, Value
 from pentad.ir.expand import expand
+from pentad.ir.instructions.hopper import WGMMA
 from pentad.ir.instructions.matrix import mma_feature
 from pentad.ir.printing import REPORT_WORDS
 from pentad.ir.program import root_of
@@ -34,7 +35,7 @@ _WAVE_THREADS, _WAVE_BYTES = 1 << 14, 1 << 22
 # Blocks that may wait for each other run as many at a time as on an H100.
 _MULTIPROCESSORS, _RESIDENT_THREADS, _RESIDENT_BLOCKS = 132, 2048, 32
 _MOST_THREADS = (1 << 32) // (len(Unit) + 1)
-_IN_BACKGROUND = ("copy_async", "tma_load", "tma_store", "wgmma")
+_IN_BACKGROUND = ("copy_async", "tma_load", "tma_store", *WGMMA)
 
 
 class Program:
@@ -170,6 +171,8 @@ def _access_sizes(instruction: Instruction) -> list[tuple[Value, int]]:
             return [(operands[0], operands[0].dtype.itemsize), (operands[1], PIECE)]
         case "wgmma":
             return [(pointer, PIECE) for pointer in operands[:2]]
+        case "wgmma_registers":
+            return [(operands[0], PIECE)]
     return []
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from pentad.ir import Instruction, Kernel, Value
-from pentad.ir.instructions.hopper import WGMMA_DEPTH, WGMMA_SWIZZLE
+from pentad.ir.instructions.hopper import WGMMA, WGMMA_DEPTH, WGMMA_SWIZZLE
 from pentad.ir.instructions.matrix import MMA_COLUMNS, MMA_ROWS, mma_counts
 from pentad.ir.instructions.thread import WARP
 from pentad.targets.emulator.accesses import memory_of
@@ -85,9 +85,11 @@ def store_matrices(wave: Wave, strand: Strand, instruction: Instruction, row: An
     memory_of(wave, instruction).write(wave, Access(instruction, threads, at(row, threads), 8), rows)
 
 
-def _factor(wave: Wave, instruction: Instruction, which: int, leaders: Array, pointer: Any, rows: Array) -> Array:
-    """For each warp, the `rows` of a factor that it needs."""
-    memory, k_major, step = memory_of(wave, instruction, which), instruction["k_major"][which], PIECE // 2
+def _factor(
+    wave: Wave, instruction: Instruction, which: int, k_major: bool, leaders: Array, pointer: Any, rows: Array
+) -> Array:
+    """For each warp, the `rows` that it needs of the factor that is operand `which`."""
+    memory, step = memory_of(wave, instruction, which), PIECE // 2
     if k_major:
         offsets = _LINE * rows[:, :, None] + np.arange(0, WGMMA_DEPTH, step)
     else:
@@ -102,16 +104,29 @@ def _factor(wave: Wave, instruction: Instruction, which: int, leaders: Array, po
     return values.reshape(len(leaders), WGMMA_DEPTH, -1).swapaxes(1, 2)
 
 
-@action("wgmma")
-def wgmma(wave: Wave, strand: Strand, instruction: Instruction, a: Any, b: Any, *sums: Any) -> Array:
-    """The product is taken at once. Its reads are another agent's, which the warp comes after only by waiting."""
+def _leaders(wave: Wave, strand: Strand, instruction: Instruction) -> Array:
     leaders = strand.threads[::WARP]
     if (unfenced := leaders[~wave.part(_fenced)[leaders]]).size:
         raise error(f"{wave.name(unfenced[0])} starts a wgmma with no wgmma_fence before it.", instruction)
+    return leaders
+
+
+@action("wgmma")
+def wgmma(wave: Wave, strand: Strand, instruction: Instruction, a: Any, b: Any, *sums: Any) -> Array:
+    """The product is taken at once. Its reads are another agent's, which the warp comes after only by waiting."""
+    leaders, k_major = _leaders(wave, strand, instruction), instruction["k_major"]
     own_rows = (wave.thread_of[leaders] // WARP % 4 * MMA_ROWS)[:, None] + np.arange(MMA_ROWS)
-    left = _factor(wave, instruction, 0, leaders, a, own_rows)
-    right = _factor(wave, instruction, 1, leaders, b, np.arange(instruction["columns"])[None])
+    left = _factor(wave, instruction, 0, k_major[0], leaders, a, own_rows)
+    right = _factor(wave, instruction, 1, k_major[1], leaders, b, np.arange(instruction["columns"])[None])
     return _add_products(wave, strand.threads, left @ right.swapaxes(1, 2), sums, np.float32)
+
+
+@action("wgmma_registers")
+def wgmma_registers(wave: Wave, strand: Strand, instruction: Instruction, b: Any, *a_then_sums: Any) -> Array:
+    leaders, columns = _leaders(wave, strand, instruction), np.arange(instruction["columns"])[None]
+    left = _gather(wave.stack(a_then_sums[:8], strand.threads), "a", (MMA_ROWS, WGMMA_DEPTH))
+    right = _factor(wave, instruction, 0, instruction["k_major"], leaders, b, columns)
+    return _add_products(wave, strand.threads, left @ right.swapaxes(1, 2), a_then_sums[8:], np.float32)
 
 
 def _fenced(wave: Wave) -> Array:
@@ -141,7 +156,7 @@ def wgmma_wait(wave: Wave, strand: Strand, instruction: Instruction, *sums: Any)
 def check_sums_in_flight(kernel: Kernel) -> None:
     """Until `wgmma_wait` has returned them, only `wgmma` may take the results of a `wgmma`."""
     instructions = list(kernel.body.walk())
-    flying: dict[Value, Instruction] = {v: each for each in instructions if each.op == "wgmma" for v in each.results}
+    flying: dict[Value, Instruction] = {v: each for each in instructions if each.op in WGMMA for v in each.results}
     flows = []  # Control flow passes values on.
     for each in instructions:
         if each.blocks:
@@ -153,7 +168,7 @@ def check_sums_in_flight(kernel: Kernel) -> None:
     while found := {target: flying[source] for source, target in flows if source in flying and target not in flying}:
         flying |= found
     for each in instructions:
-        if each.op not in ("wgmma", "wgmma_wait", "yield", "for", "while"):
+        if each.op not in (*WGMMA, "wgmma_wait", "yield", "for", "while"):
             for value in flying.keys() & each.operands:
                 problem = "the sums of a wgmma are used while it may still be running."
                 raise error(problem, each, flying[value], advice="Use the sums that wgmma_wait returns.")
