@@ -4,7 +4,7 @@ Device memory moves in sectors of 32 bytes, so a warp's accesses should be neigh
 transpose reads rows and writes columns, and only one of the two can. The remedy is to turn each tile in shared
 memory, which has a rule of its own. Its words lie in 32 banks, in turn, and a bank serves one word at a time.
 
-Run this with `--device emulator` to see both costs counted, line by line.
+The emulator counts both costs, whichever device runs the kernels. Print its `counts` to see them line by line.
 """
 
 import argparse
@@ -52,16 +52,18 @@ def main(device: str) -> None:
     x = pt.asarray(matrix, device=device)
     grid, block = (pl.cdiv(x.shape[1], SIDE), pl.cdiv(x.shape[0], SIDE)), (SIDE, ROWS)
     ways = {
-        "Directly": lambda out: directly[grid, block](x, out),
-        "Through shared memory": lambda out: through_shared[grid, block](x, out, PADDING=0),
-        "Through padded shared memory": lambda out: through_shared[grid, block](x, out, PADDING=1),
-        "By tiles": lambda out: by_tiles[grid](x, out),
+        "Directly": lambda x, out: directly[grid, block](x, out),
+        "Through shared memory": lambda x, out: through_shared[grid, block](x, out, PADDING=0),
+        "Through padded shared memory": lambda x, out: through_shared[grid, block](x, out, PADDING=1),
+        "By tiles": lambda x, out: by_tiles[grid](x, out),
     }
     for name, transpose in ways.items():
         out = pt.zeros(x.shape[::-1], device=device)
-        transpose(out)
+        transpose(x, out)
         np.testing.assert_array_equal(out.numpy(), matrix.T)
-        print(f"{name}: right.")
+        with pl.emulate() as counts:
+            transpose(pt.asarray(matrix), pt.empty(out.shape))
+        print(f"{name}: {counts.total.wasted_sectors:,} wasted sectors, {counts.total.bank_conflicts:,} bank conflicts")
 
 
 if __name__ == "__main__":

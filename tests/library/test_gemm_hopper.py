@@ -1,4 +1,4 @@
-"""The Hopper product: its values on a GPU, and anywhere, what NVIDIA's assembler makes of it."""
+"""The Hopper product: its values on the emulator and on a GPU, and what NVIDIA's assembler makes of it."""
 
 import itertools
 
@@ -15,8 +15,8 @@ from pentad.library.operands import Fused
 from pentad.runtime.view import Positions, Scalar, View
 from pentad.targets.cuda.architectures import cuda_target
 from pentad.targets.cuda.codegen import to_ptx
-from support.launching import Bench
 from support.ptxas import assemble
+from support.tensor_cores import bench_for
 
 H100 = cuda_target("sm_90a")
 LAYOUTS = ["".join(pair) for pair in itertools.product("rc", repeat=2)]  # Of a and b: by rows or by columns.
@@ -25,12 +25,15 @@ every_config = pytest.mark.parametrize(
 )
 
 
-@pytest.fixture
-def bench():
-    bench = Bench("cuda")
-    if not bench.target.has("wgmma"):
-        pytest.skip("needs a Hopper GPU")
-    return bench
+@pytest.fixture(params=["emulator", pytest.param("cuda", marks=pytest.mark.gpu)])
+def bench(request):
+    """With two multiprocessors, the emulator needs only a small product for several waves."""
+    return bench_for(request.param, "sm_90a", 2 if request.param == "emulator" else None)
+
+
+def large(bench, *sizes):
+    """Sizes that take several waves."""
+    return [size if bench.device == "cuda" else size // 64 * 8 + size % 8 for size in sizes]
 
 
 def put_random(bench, rng, shape, dtype=pl.float16, layout="r"):
@@ -53,41 +56,35 @@ def check_product(bench, rng, m, n, k, dtype=pl.float16, layouts="rr", config=No
     assert_close(bench.get(out), left @ right, k)
 
 
-@pytest.mark.gpu
 @pytest.mark.parametrize("layouts", LAYOUTS)
 @pytest.mark.parametrize("dtype", [pl.float16, pl.bfloat16], ids=str)
 def test_every_layout(bench, rng, dtype, layouts):
     check_product(bench, rng, 328, 520, 200, dtype, layouts, candidates(H100, 1)[0])
 
 
-@pytest.mark.gpu
 @every_config
 def test_every_config_over_several_waves_and_bands(bench, rng, config):
-    check_product(bench, rng, 2344, 2120, 328, config=config)
+    check_product(bench, rng, *large(bench, 2344, 2120), 328, config=config)
 
 
-@pytest.mark.gpu
 @pytest.mark.parametrize("k", [8, 1096])
 def test_teams_keep_their_turns_with_fewer_or_more_steps_than_stages(bench, rng, k):
     config = next(config for config in candidates(H100, 1) if config.teams == 2)
-    check_product(bench, rng, 2344, 3000, k, config=config)
+    check_product(bench, rng, *large(bench, 2344, 3000), k, config=config)
 
 
-@pytest.mark.gpu
 @pytest.mark.parametrize("sizes", [(3, 1, 1), (5, 8, 8), (131, 257, 67), (127, 509, 1031), (257, 61, 1)], ids=str)
 @pytest.mark.parametrize("layouts", ["rr", "cc"])
 def test_sizes_that_the_copy_engine_cannot_address(bench, rng, sizes, layouts):
     check_product(bench, rng, *sizes, layouts=layouts)
 
 
-@pytest.mark.gpu
 @pytest.mark.parametrize("n", [200, 201])
 @pytest.mark.parametrize("out_dtype", [pl.float32, pl.float64], ids=str)
 def test_wide_outputs(bench, rng, out_dtype, n):
     check_product(bench, rng, 150, n, 72, layouts="rc", out_dtype=out_dtype)
 
 
-@pytest.mark.gpu
 @pytest.mark.parametrize(("left", "n"), [(8, 136), (8, 131), (3, 136)])
 def test_writes_nothing_outside_a_window(bench, rng, left, n):
     (a, x), (b, y) = put_random(bench, rng, (70, 64)), put_random(bench, rng, (64, n), layout="c")
@@ -98,7 +95,6 @@ def test_writes_nothing_outside_a_window(bench, rng, left, n):
     assert np.isfinite(found).sum() == 70 * n
 
 
-@pytest.mark.gpu
 def test_offset_reversed_and_repeated_factors(bench, rng):
     (a, x), (b, y) = put_random(bench, rng, (100, 144)), put_random(bench, rng, (1, 272))
     a, b = a.slice((99, 1), (100, 72), (-1, 1)), b.slice((0, 0), (1, 136), (1, 2)).broadcast_to((72, 136))
@@ -107,9 +103,8 @@ def test_offset_reversed_and_repeated_factors(bench, rng):
     assert_close(bench.get(out), x[::-1, 1:73] @ np.broadcast_to(y[:, ::2], (72, 136)), 72)
 
 
-@pytest.mark.gpu
 @pytest.mark.parametrize(
-    ("of_a", "of_b"), [((150,), (150,)), ((1,), (5,)), ((3, 1), (1, 4)), ((2, 3, 2), (2, 1, 2))], ids=str
+    ("of_a", "of_b"), [((15,), (15,)), ((1,), (5,)), ((3, 1), (1, 4)), ((2, 3, 2), (2, 1, 2))], ids=str
 )
 def test_batches(bench, rng, of_a, of_b):
     (a, x), (b, y) = put_random(bench, rng, (*of_a, 70, 88)), put_random(bench, rng, (*of_b, 88, 136))
@@ -125,11 +120,10 @@ def dense_layer(product, bias, residual):
     return before, pl.maximum(before, 0) + residual
 
 
-@pytest.mark.gpu
 @pytest.mark.parametrize("n", [2120, 203])
 @pytest.mark.parametrize("teams", [1, 2])
 def test_bias_residual_and_two_outputs(bench, rng, teams, n):
-    m, k = 2200, 72
+    (m, n), k = large(bench, 2200, n), 72
     (a, x), (b, y) = put_random(bench, rng, (m, k)), put_random(bench, rng, (k, n))
     (bias, z), (residual, r) = put_random(bench, rng, (n,), pl.float32), put_random(bench, rng, (m, n))
     before = bench.poisoned((m, n), pl.float32)
@@ -145,7 +139,6 @@ def masked(product, position, scale, by_row, by_columns):
     return pl.where(keep, product * scale + by_row, by_columns), keep, position
 
 
-@pytest.mark.gpu
 def test_ramp_scalar_and_strided_operands(bench, rng):
     shape, k = (2, 150, 208), 40
     (a, x), (b, y) = put_random(bench, rng, (2, 150, k)), put_random(bench, rng, (2, k, 208))
@@ -162,7 +155,8 @@ def test_ramp_scalar_and_strided_operands(bench, rng):
 
 
 @pytest.mark.gpu
-def test_every_run_gives_the_same_bits(bench, rng):
+def test_every_run_gives_the_same_bits(rng):
+    bench = bench_for("cuda", "sm_90a")
     (a, _), (b, _) = put_random(bench, rng, (3000, 1024)), put_random(bench, rng, (1024, 3000))
     out = bench.poisoned((3000, 3000), pl.float16)
     run = bench.prepare(gemm(bench.target, a, b, Fused.store(out)))

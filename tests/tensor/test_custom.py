@@ -37,7 +37,7 @@ def test_a_kernel_gets_its_gradients_from_its_rule(device, rng, order):
 
 def test_a_second_eager_gradient_plans_nothing(device):
     gradient = pt.grad(lambda x: pt.sum(sin(x) * 2))
-    gradient(pt.ones(5))
+    gradient(pt.zeros(5) + 1)
     before = cache.counts["planned"]
     np.testing.assert_allclose(gradient(pt.zeros(5)).numpy(), 2)
     assert cache.counts["planned"] == before

@@ -45,7 +45,8 @@ def _multiply(a: pl.Array, b: pl.Array, out: pl.Array) -> None:
     total.store(out, (top + row, left + column))
 
 
-def multiply(a: pt.Tensor, b: pt.Tensor, out: pt.Tensor) -> pt.Tensor:
-    """Writes a @ b to `out`, for 16-bit floats."""
+def multiply(a: pt.Tensor, b: pt.Tensor) -> pt.Tensor:
+    """a @ b, for 16-bit floats."""
+    out = pt.empty((a.shape[0], b.shape[1]), dtype=a.dtype, device=a.device)
     _multiply[(pl.cdiv(b.shape[1], _TILE), pl.cdiv(a.shape[0], _TILE)), (_THREADS,)](a, b, out)
     return out

@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 
 import pentad as pt
+from pentad.bench import fragments
 from pentad.bench.timing import Contender, installed, median_seconds, torch_for
+from pentad.errors import ArgumentError
 from pentad.ir.types import DType
 from pentad.runtime.device import Device
 
@@ -25,7 +27,9 @@ class Row:
 
 
 def defaults(device: Device) -> tuple[list[int], list[DType]]:
-    if device.shares_host_memory:
+    if device.is_simulated:
+        raise ArgumentError(f"The times of {device} say nothing of any hardware. Choose another device.")
+    if not device.target.has("mma"):
         return [1024, 2048], [pt.float32]
     return [4096, 8192], [pt.float16, pt.bfloat16]
 
@@ -43,6 +47,11 @@ def _numpy_name(workers: int) -> str:
 def _contenders(device: Device, a: Any, b: Any, dtype: DType) -> list[Contender]:
     x, y = pt.asarray(a, device=device), pt.asarray(b, device=device)
     found = [Contender("Pentad", lambda: pt.matmul(x, y), device.queue.synchronize)]
+    if device.target.has("mma_ampere" if dtype is pt.bfloat16 else "mma") and dtype.is_half:
+        # The other two ways to program Tensor Cores.
+        template = pt.blas.Gemm((128, 256, 64) if device.target.has("wgmma") else (128, 128, 32))
+        found.append(Contender("Pentad, template", lambda: template(x, y), device.synchronize))
+        found.append(Contender("Pentad, fragments", lambda: fragments.multiply(x, y), device.synchronize))
     if device.shares_host_memory and not dtype.is_half:
         found.append(Contender(_numpy_name(device.target.units), lambda: a @ b))
     if torch := torch_for(device):

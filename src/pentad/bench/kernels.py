@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 import pentad as pt
-from pentad.bench import tile_kernels
+from pentad.bench import user_kernels
 from pentad.bench.timing import Contender, installed, median_seconds, torch_for
 from pentad.errors import ArgumentError
 from pentad.ir.types import DType, Shape
@@ -72,8 +72,8 @@ def _random(shape: Shape, dtype: DType, seed: int = 0) -> Array:
 
 
 def _twins(name: str, device: Device, grid: Callable[..., int], *sizes: int) -> dict[str, Callable[..., Any]]:
-    """A kernel of `tile_kernels`, and its twin if Triton can run here. That one is told the arrays' `sizes`."""
-    ours = getattr(tile_kernels, name)
+    """A kernel of `user_kernels`, and its twin if Triton can run here. That one is told the arrays' `sizes`."""
+    ours = getattr(user_kernels, name)
     found = {"Pentad": lambda *arrays, **settings: ours[(grid(settings),)](*arrays, **settings)}
     if not device.shares_host_memory and torch_for(device) and installed("triton"):
         theirs = getattr(importlib.import_module("pentad.bench.triton_kernels"), name)
@@ -102,7 +102,7 @@ def _softmax(device: Device) -> Iterator[_Case]:
 
 def _layer_norm(device: Device) -> Iterator[_Case]:
     def exact(x: Array, weight: Array, bias: Array) -> Array:
-        return (x - x.mean(1, keepdims=True)) / np.sqrt(x.var(1, keepdims=True) + tile_kernels.EPSILON) * weight + bias
+        return (x - x.mean(1, keepdims=True)) / np.sqrt(x.var(1, keepdims=True) + user_kernels.EPSILON) * weight + bias
 
     return _by_rows("layer_norm", device, exact, 2)
 
@@ -125,7 +125,7 @@ def _saxpy(device: Device) -> Iterator[_Case]:
     n, a, threads = _CPU_BYTES // 4, np.float32(1.7), 256
     inputs, products = [_random((n,), pt.float32, seed) for seed in (0, 1)], np.empty(n, np.float32)
     libraries = {
-        "Pentad": lambda x, _, y: tile_kernels.saxpy[(n // threads,), (threads,)](a, x, y),
+        "Pentad": lambda x, _, y: user_kernels.saxpy[(n // threads,), (threads,)](a, x, y),
         "NumPy": lambda x, _, y: np.add(np.multiply(a, x, out=products), y, out=y),
     }
     yield _Case(inputs, lambda x, y: a * x + y, libraries, [{}], n * 12e-9, in_place=True)

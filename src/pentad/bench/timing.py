@@ -51,7 +51,7 @@ def installed(name: str) -> Any:
 def torch_for(device: Device) -> Any:
     """PyTorch with as many threads as we have, if it is installed and has this device."""
     torch = installed("torch")
-    if torch is None or not (device.shares_host_memory or torch.cuda.is_available()):
+    if torch is None or not (device == "cpu" or (device.target.has("ptx") and torch.cuda.is_available())):
         return None
     if device.shares_host_memory:
         torch.set_num_threads(device.target.units)

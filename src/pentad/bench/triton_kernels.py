@@ -1,11 +1,11 @@
-"""The twins in Triton of `tile_kernels`, with the same masks at the arrays' edges. Only Triton's users import this."""
+"""The twins in Triton of `user_kernels`, with the same masks at the arrays' edges. Only Triton's users import this."""
 
 import triton
 import triton.language as tl
 
-from pentad.bench import tile_kernels
+from pentad.bench import user_kernels
 
-EPSILON, GROUP = tl.constexpr(tile_kernels.EPSILON), tl.constexpr(tile_kernels.GROUP)
+EPSILON, GROUP = tl.constexpr(user_kernels.EPSILON), tl.constexpr(user_kernels.GROUP)
 
 
 @triton.jit

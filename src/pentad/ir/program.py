@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import linecache
 import os
 import re
@@ -100,9 +101,12 @@ class Kernel:
         if root.producer is None:
             names = [name for name, parameter in zip(self.names, self.parameters, strict=False) if parameter is root]
             return f"`{names[0]}`" if names else "an argument"
-        line = linecache.getline(*root.producer.location) if root.producer.location else ""
-        assigned = re.match(r"\s*(\w+) = [\w.]*(shared|local|constant)\(", line)
-        return f"`{assigned[1]}`" if assigned else f"a {getattr(root.type, 'space', 'global')} array"
+        location = root.producer.location
+        made = [each for each in self.body.walk() if each.op in ("allocate", "constant") and each.location == location]
+        names = _arrays_assigned(linecache.getline(*location)) if location else []
+        if root.producer in made and len(names) == len(made):
+            return f"`{names[made.index(root.producer)]}`"
+        return f"a {getattr(root.type, 'space', 'global')} array"
 
     def overlapping(self, pointer: Value) -> set[Value]:
         """The allocations and parameters through which `pointer`'s memory can be reached."""
@@ -112,6 +116,18 @@ class Kernel:
             if root in both:
                 found |= both
         return found
+
+
+def _arrays_assigned(line: str) -> list[str]:
+    """The names to which a line of a kernel gives new arrays, in order."""
+    try:
+        (statement,) = ast.parse(line.strip()).body
+    except (SyntaxError, ValueError):
+        return []
+    if not isinstance(statement, ast.Assign):
+        return []
+    sides = [[*map(ast.unparse, getattr(side, "elts", [side]))] for side in (statement.targets[0], statement.value)]
+    return [name for name, value in zip(*sides, strict=False) if re.match(r"[\w.]*(shared|local|constant)\(", value)]
 
 
 def root_of(pointer: Value) -> Value:

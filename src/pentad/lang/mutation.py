@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from pentad.errors import KernelError
-from pentad.lang.captures import cell_value, global_names
+from pentad.lang.captures import Captures, cell_value, global_names
 
 
 def read_by(function: Callable[..., Any]) -> dict[str, Any]:
@@ -37,11 +37,12 @@ def _contents(x: Any) -> list[Any] | None:
         return [operator.length_hint(x), *(item for item in gc.get_referents(x) if not isinstance(item, dict))]
     if isinstance(x, FunctionType):
         return [cell_value(cell) for cell in x.__closure__ or ()]
-    if isinstance(x, type | ModuleType):
+    if isinstance(x, type | ModuleType | Captures):
         return None
     if dataclasses.is_dataclass(x):  # Its fields alone, since a cached property may be filled at any time.
         return [getattr(x, field.name, None) for field in dataclasses.fields(x)]
-    return list(vars(x).values()) if hasattr(x, "__dict__") else None
+    attributes = getattr(x, "__dict__", None)  # An object that answers to every name may give anything.
+    return list(attributes.values()) if isinstance(attributes, dict) else None
 
 
 def _same(a: Any, b: Any) -> bool:

@@ -134,12 +134,14 @@ def atomic_before_its_start_value(x, out):
 # Races between blocks
 
 
-@bug(r"data race on `out\[\d+\]`: block \d writes it while block \d writes it", grid=2, block=32)
+@bug(
+    r"data race on `out\[\d+\]`: thread 0 of block \d writes it while thread 0 of block \d writes it", grid=2, block=32
+)
 def block_index_forgotten(x, out):
     out[pl.thread_idx.x] = x[pl.block_idx.x * 32 + pl.thread_idx.x]  # <-
 
 
-@bug(r"data race on `x\[32\]`: block 0 reads it while block 1 writes it", grid=2, block=32)
+@bug(r"data race on `x\[32\]`: thread 0 of block 0 reads it while thread 0 of block 1 writes it", grid=2, block=32)
 def barrier_taken_to_span_the_grid(x, out):
     i = pl.block_idx.x * 32 + pl.thread_idx.x
     x[i] = 2 * x[i]  # <-
@@ -147,7 +149,7 @@ def barrier_taken_to_span_the_grid(x, out):
     out[i] = x[(i + 32) % 64]  # <-
 
 
-@bug(r"data race on `x\[0\]`: block 1 reads it while block 0 writes it", grid=2, block=1)
+@bug(r"data race on `x\[0\]`: thread 0 of block 1 reads it while thread 0 of block 0 writes it", grid=2, block=1)
 def flag_without_fences(x, out):
     if pl.block_idx.x == 0:
         x[0] = 5  # <-
@@ -158,7 +160,9 @@ def flag_without_fences(x, out):
         out[1] = x[0]  # <-
 
 
-@bug(r"data race on `out\[0\]`: block 499 writes it while block 0 reads it", grid=500, block=256)
+@bug(
+    r"data race on `out\[0\]`: thread 0 of block 499 writes it while thread 0 of block 0 reads it", grid=500, block=256
+)
 def first_and_last_of_many_blocks(x, out):
     if pl.thread_idx.x == 0 and pl.block_idx.x == 0:
         x[0] = out[0]  # <-
@@ -256,7 +260,7 @@ def blocks_wait_for_each_other(x, out):
     pl.atomic_exch(out, pl.block_idx.x, 1.0)
 
 
-@bug(r"deadlock in block 0: .* more blocks can start only when these have finished", grid=300, block=1024)
+@bug(r"(?s)deadlock in block 0: .* more blocks can start only when these have finished", grid=300, block=1024)
 def grid_barrier_with_too_many_blocks(x, out):
     if pl.thread_idx.x == 0:
         pl.atomic_add(out, 0, 1.0)

@@ -28,7 +28,7 @@ from pentad.targets.emulator.memory import LONGEST_ACCESS, Memory, padded
 from pentad.targets.emulator.scheduler import run_wave
 from pentad.targets.emulator.shadow import Shadow
 from pentad.targets.emulator.wave import Run, Unit, Wave
-from pentad.targets.simt import to_threads
+from pentad.targets.simt import place_shared, to_threads
 
 # A wave is wide enough to hide NumPy's cost for each call, and its registers still fit in a cache.
 _WAVE_THREADS, _WAVE_BYTES = 1 << 14, 1 << 22
@@ -60,7 +60,7 @@ class Program:
         self._allocations = [each for each in instructions if each.op == "allocate"]
         self._names = {each.result: kernel.describe(each.result) for each in self._allocations}
         self._shapes = {each.result: self._shape(each) for each in self._allocations}
-        self._addresses, shared_bytes = _lay_out(kernel, self._allocations, target)
+        self._addresses, shared_bytes = _lay_out(kernel, self._allocations, self.by_tiles, target)
         self._loops = [each for each in instructions if each.op == "while"]
         threads = math.prod(kernel.threads)
         local_bytes = sum(_nbytes(each) for each in self._allocations if each["space"] == "local")
@@ -180,13 +180,15 @@ def _nbytes(allocation: Instruction) -> int:
     return allocation["size"] * allocation["dtype"].itemsize
 
 
-def _lay_out(kernel: Kernel, allocations: list[Instruction], target: Target) -> tuple[dict[Value, int], int]:
+def _lay_out(
+    kernel: Kernel, allocations: list[Instruction], by_tiles: bool, target: Target
+) -> tuple[dict[Value, int], int]:
     """The address of each shared array, as on a GPU, and the end of the last."""
-    addresses, end = {}, 0
+    addresses, end, placed = {}, 0, place_shared(kernel) if by_tiles else {}
     for each in allocations:
         if each["space"] == "shared":
-            addresses[each.result] = math.ceil(end / each["alignment"]) * each["alignment"]
-            if (end := addresses[each.result] + _nbytes(each)) > target.near_bytes:
+            addresses[each.result] = placed.get(each, math.ceil(end / each["alignment"]) * each["alignment"])
+            if (end := max(end, addresses[each.result] + _nbytes(each))) > target.near_bytes:
                 problem = f"{kernel.name} needs {end:,} bytes of shared memory, and a block of this GPU has"
                 raise unsupported(each, f"{problem} {target.near_bytes:,}. Use smaller tiles or arrays.")
     return addresses, end

@@ -43,7 +43,7 @@ def whole_warp(wave: Wave, strand: Strand, instruction: Instruction, *_: Any) ->
     return all_arrived(wave, strand, WARP)
 
 
-@gate("wgmma wgmma_registers release_registers claim_registers")
+@gate("wgmma wgmma_registers release_registers")
 def whole_warpgroup(wave: Wave, strand: Strand, instruction: Instruction, *_: Any) -> Array:
     if wave.width % WARPGROUP == 0:
         return all_arrived(wave, strand, WARPGROUP)

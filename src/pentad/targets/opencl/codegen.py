@@ -14,7 +14,7 @@ from pentad.targets.opencl.arithmetic import memory_type
 from pentad.targets.opencl.emitter import Emitter, Place
 from pentad.targets.opencl.turns import TurnEmitter, needs_turns
 from pentad.targets.opencl.warps import WarpEmitter
-from pentad.targets.simt import to_threads
+from pentad.targets.simt import place_shared, to_threads
 
 EXTENSIONS = {"float64": ["cl_khr_fp64"], "atomics64": ["cl_khr_int64_base_atomics", "cl_khr_int64_extended_atomics"]}
 
@@ -27,6 +27,7 @@ def to_source(kernel: Kernel, target: Target) -> str:
     kernel = expand(kernel, target.features)
     if kernel.level == "tile":  # Its threads all take the same path.
         emitter = WarpEmitter(to_threads(kernel, target), target)
+        emitter.offsets = place_shared(emitter.kernel)
     else:
         emitter = (TurnEmitter if needs_turns(kernel) else WarpEmitter)(kernel, target)
     parameters = [_parameter(emitter, position) for position in range(len(kernel.parameters))]

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from pentad.ir import Block, Instruction, Kernel, Location, Pointer, Value
 from pentad.ir.program import root_of
-from pentad.ir.types import DType, float32, float64, int64, uint32, uint64, unsigned
+from pentad.ir.types import DType, float32, float64, int64, uint8, uint32, uint64, unsigned
 from pentad.runtime.report import failure_code, register_failure, stray_index
 from pentad.runtime.target import Target, lacking, unsupported
 from pentad.targets.opencl import arithmetic
@@ -42,6 +42,7 @@ class Emitter:
         self.lines: list[str] = []
         self.texts: dict[Value, str] = {}
         self.places: dict[Value, Place] = {}
+        self.offsets: dict[Instruction, int] = {}  # Of the shared arrays that take turns in one memory.
         self.shared_bytes = self._depth = self._names = 0
         self._location: Location | None = None
         self._commented: Location | None = None
@@ -162,7 +163,13 @@ class Emitter:
         dtype, size, space = instruction["dtype"], instruction["size"], instruction["space"]
         name = self.fresh("shared" if space == "shared" else "own")
         self.places[instruction.result] = Place(name)
-        self.array(instruction, space, dtype, name, size)
+        if instruction not in self.offsets:
+            return self.array(instruction, space, dtype, name, size)
+        ends = {each: start + each["size"] * each["dtype"].itemsize for each, start in self.offsets.items()}
+        if instruction is next(each for each in self.kernel.body.walk() if each in ends):
+            self.array(last := max(ends, key=ends.__getitem__), space, uint8, "staging", ends[last])
+        pointer = f"__local {memory_type(dtype)} *"
+        return self.declarations.append(f"{pointer}{name} = ({pointer})(staging + {self.offsets[instruction]});")
 
     def array(self, instruction: Instruction, space: str, dtype: DType, name: str, size: int) -> None:
         self.declarations.append(f"{_SPACES[space]} {memory_type(dtype)} {name}[{size}] __attribute__((aligned(16)));")

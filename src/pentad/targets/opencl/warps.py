@@ -12,6 +12,7 @@ from pentad.targets.opencl.arithmetic import bare, from_bits
 from pentad.targets.opencl.emitter import Emitter
 
 BARRIER = "barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);"
+_MOST_OFFERS = 1024  # Before one barrier.
 
 _PARTNER = """\
 // The thread that is `lane` in this one's warp, or this one if there is no such lane.
@@ -56,16 +57,38 @@ class WarpEmitter(Emitter):
         self.globals["votes"] = _VOTES.format(word="ulong" if self.word is uint64 else "uint", threads=self.threads)
         return f"votes({offers}, thread)"
 
-    def _offer(self, instruction: Instruction) -> None:
-        """Offers go to two rows in turn. One is free again once all have passed the other's barrier."""
+    @lazy
+    def _batches(self) -> dict[Instruction, list[Instruction]]:
+        """For each shuffle and vote, the run of independent ones that share its barrier."""
+        batches, most = {}, max(1, _MOST_OFFERS // self.whole_warps)
+        for block in (self.kernel.body, *(block for each in self.kernel.body.walk() for block in each.blocks)):
+            batch: list[Instruction] = []
+            for each in (each for each in block.instructions if each.op != "const"):
+                if each.op not in ("shuffle", "ballot"):
+                    batch = []
+                    continue
+                offered = each.operands[0]
+                if len(batch) == most or offered.producer in batch or offered.constant is not None:
+                    batch = []
+                batch.append(each)
+                batches[each] = batch
+        return batches
+
+    def _offer(self, instruction: Instruction) -> str:
+        """Where its offers start. Two halves take turns: one is free once all have passed the other's barrier."""
+        batch, half = self._batches[instruction], self.whole_warps * max(map(len, self._batches.values()))
         if not self._has_offers:
             self._has_offers = True
             self.number_threads()
-            self.array(instruction, "shared", self.word, "offers", 2 * self.whole_warps)
+            self.array(instruction, "shared", self.word, "offers", 2 * half)
             self.declarations.append("uint row = 0;")
-        self.line(f"row ^= {self.whole_warps};")
-        self.line(f"offers[row + thread] = {bare(self.operands(instruction)[0].bits)};")
-        self.line("barrier(CLK_LOCAL_MEM_FENCE);")
+        starts = [f"row + {i * self.whole_warps}" if i else "row" for i in range(len(batch))]
+        if instruction is batch[0]:
+            self.line(f"row ^= {half};")
+            for start, each in zip(starts, batch, strict=True):
+                self.line(f"offers[{start} + thread] = {bare(self.operand(each.operands[0]).bits)};")
+            self.line("barrier(CLK_LOCAL_MEM_FENCE);")
+        return starts[batch.index(instruction)]
 
     def emit_sync_threads(self, instruction: Instruction) -> None:
         self.line(BARRIER)
@@ -74,10 +97,9 @@ class WarpEmitter(Emitter):
         self.line(BARRIER)
 
     def emit_shuffle(self, instruction: Instruction) -> None:
-        self._offer(instruction)
-        result = instruction.result
-        self.define(result, from_bits(f"offers[row + {self.partner(instruction)}]", result.dtype))
+        start, result = self._offer(instruction), instruction.result
+        self.define(result, from_bits(f"offers[{start} + {self.partner(instruction)}]", result.dtype))
 
     def emit_ballot(self, instruction: Instruction) -> None:
-        self._offer(instruction)
-        self.define(instruction.result, f"{self.votes('offers + row')} & {self.operands(instruction)[1]}")
+        votes = self.votes(f"offers + {self._offer(instruction)}")
+        self.define(instruction.result, f"{votes} & {self.operands(instruction)[1]}")

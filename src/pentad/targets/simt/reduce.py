@@ -23,13 +23,16 @@ def reduce_axis(block: Block, tile: Spread, axis: int, op: str) -> Spread:
         row = (*offset[:axis], 0, *offset[axis + 1 :])
         totals[row] = combine(totals[row], element) if row in totals else element
 
-    def across_lanes(x: Value, bits: int) -> Value:
+    def across_lanes(rows: Registers, bits: int) -> Registers:
+        """All rows shuffle together, so that a device without warps needs one barrier for them."""
         for bit in (1 << i for i in range(WARP.bit_length() - 1) if bits >> i & 1):
-            x = combine(x, emit("shuffle", x, as_value(bit), as_value(ALL_LANES, uint32), mode="xor"))
-        return x
+            partner = as_value(bit), as_value(ALL_LANES, uint32)
+            theirs = {row: emit("shuffle", x, *partner, mode="xor") for row, x in rows.items()}
+            rows = {row: combine(x, theirs[row]) for row, x in rows.items()}
+        return rows
 
     bits = layout.thread_bits(axis)
-    totals = {row: across_lanes(x, bits) for row, x in totals.items()}
+    totals = across_lanes(totals, bits)
 
     if warp_bits := bits & -WARP:
         pointer, yes = shared(dtype, len(totals) * block.size), as_value(True)
@@ -44,7 +47,8 @@ def reduce_axis(block: Block, tile: Spread, axis: int, op: str) -> Spread:
         for i, row in enumerate(totals):
             addresses = [emit("advance", first, as_value(i * block.size + warp)) for warp in others]
             parts = [emit("load", at, yes, totals[row], count=1) for at in addresses]
-            totals[row] = across_lanes(reduce(combine, parts), lane_bits)
+            totals[row] = reduce(combine, parts)
+        totals = across_lanes(totals, lane_bits)
 
     return Spread(reduced_layout(layout, axis), totals)
 
