@@ -1,5 +1,7 @@
 """Calls into the CUDA driver, with its errors as exceptions, and objects that free what they own."""
 
+import ctypes
+import functools
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -9,7 +11,7 @@ from cuda.bindings import driver as cu
 
 from pentad.errors import DeviceError
 
-__all__ = ["Owned", "call", "check", "cu", "despite_capture"]
+__all__ = ["Owned", "call", "check", "cu", "despite_capture", "direct"]
 
 
 def call(function: Callable[..., Any], *arguments: Any) -> Any:
@@ -24,6 +26,12 @@ def check(function: Callable[..., Any], code: Any) -> None:
     if code:
         kind = MemoryError if code == cu.CUresult.CUDA_ERROR_OUT_OF_MEMORY else DeviceError
         raise kind(f"The CUDA driver failed in {function.__name__}: {cu.cuGetErrorString(code)[1].decode()}.")
+
+
+@functools.cache
+def direct(name: str) -> Callable[..., int]:
+    """A driver function that takes ready-made C values. The bindings spend microseconds on converting theirs."""
+    return getattr(ctypes.CDLL("libcuda.so.1"), name)
 
 
 @contextmanager

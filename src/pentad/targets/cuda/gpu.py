@@ -14,6 +14,7 @@ from pentad.runtime.queue import HostArray, Queue
 from pentad.targets.cuda import codegen
 from pentad.targets.cuda.architectures import architecture_for, cuda_target
 from pentad.targets.cuda.driver import Owned, call, cu, despite_capture
+from pentad.targets.cuda.occupancy import Usage, assemble_roomily
 from pentad.targets.cuda.plan import CudaPlan, Function
 from pentad.targets.cuda.queue import CudaQueue
 
@@ -79,21 +80,25 @@ class CudaDevice(Device):
 
     def _load(self, kernel: Kernel, code: bytes) -> Function:
         self.queue.enter()
+        return assemble_roomily(kernel, self.target, code.decode(), lambda ptx: self._assemble(kernel, ptx))
+
+    def _assemble(self, kernel: Kernel, ptx: str) -> tuple[Function, Usage]:
         log, option = bytearray(4096), cu.CUjit_option
         options = [option.CU_JIT_ERROR_LOG_BUFFER, option.CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES]
         try:
             module = Owned(
-                self._context, call(cu.cuModuleLoadDataEx, code + b"\0", 2, options, [log, len(log)]), _unload
+                self._context, call(cu.cuModuleLoadDataEx, ptx.encode() + b"\0", 2, options, [log, len(log)]), _unload
             )
         except DeviceError:
             if complaint := log.partition(b"\0")[0].decode():  # Inline PTX is the usual cause.
                 raise KernelError(f"The driver cannot assemble {kernel.name}:\n{complaint}") from None
             raise
         handle = call(cu.cuModuleGetFunction, module.handle, codegen.entry_name(kernel).encode())
-        function = Function(module, handle, codegen.shared_bytes(code.decode()))
+        function = Function(module, handle, codegen.shared_bytes(ptx))
         limit = cu.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
         call(cu.cuFuncSetAttribute, handle, limit, function.shared_bytes)
-        return function
+        wanted = (getattr(cu.CUfunction_attribute, f"CU_FUNC_ATTRIBUTE_{x}") for x in ("NUM_REGS", "LOCAL_SIZE_BYTES"))
+        return function, Usage(*(call(cu.cuFuncGetAttribute, attribute, handle) for attribute in wanted))
 
     def _plan(self, schedule: Schedule, functions: list[Any]) -> Plan:
         return CudaPlan(schedule, functions)

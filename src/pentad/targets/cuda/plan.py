@@ -1,6 +1,7 @@
 """Runs a schedule on a GPU as one CUDA graph. Launches whose addresses have changed are patched."""
 
 import ctypes
+import functools
 import struct
 from collections import defaultdict
 from collections.abc import Sequence
@@ -12,7 +13,7 @@ from pentad.ir import TensorMap
 from pentad.runtime.device import Plan
 from pentad.runtime.launch import FIRST_BINDING, REPORT, ZERO, Launch, Schedule, Word
 from pentad.runtime.view import View
-from pentad.targets.cuda.driver import Owned, call, check, cu
+from pentad.targets.cuda.driver import Owned, call, check, cu, direct
 from pentad.targets.cuda.queue import CudaQueue
 
 _FEWEST_FOR_GRAPH = 3  # Below this, launching directly is quicker than patching.
@@ -24,6 +25,21 @@ class Function:
     module: Owned
     handle: Any
     shared_bytes: int
+
+
+def _pointer(handle: Any) -> ctypes.c_void_p:
+    return ctypes.c_void_p(int(handle))
+
+
+class _Configuration(ctypes.Structure):
+    """The driver's CUlaunchConfig."""
+
+    _fields_ = (
+        ("sizes", ctypes.c_uint * 7),  # The grid, the block, and the bytes of shared memory.
+        ("stream", ctypes.c_void_p),
+        ("attributes", ctypes.c_void_p),
+        ("attribute_count", ctypes.c_uint),
+    )
 
 
 class _Node:
@@ -52,7 +68,13 @@ class _Node:
         )
         self._encoded: dict[int, Any] = {}
         self._configuration = (function.handle, *launch.grid, *launch.kernel.threads, function.shared_bytes)
-        self.launch_arguments = (*self._configuration, stream, ctypes.addressof(self._pointers), 0)
+        configuration = _Configuration(self._configuration[1:], int(stream))
+        self.launch_arguments = (
+            ctypes.byref(configuration),
+            _pointer(function.handle),
+            ctypes.byref(self._pointers),
+            None,
+        )
 
     def derive(self, position: int, table: Sequence[int]) -> None:
         entry, addend = self.words[position]
@@ -107,10 +129,12 @@ class _Instance:
         self._watched = sorted({*self._derived, *self._readers})
         self._table: Sequence[int | None] = [None] * entries
         self._graph: Owned | None = None
+        self._enter = functools.partial(direct("cuCtxSetCurrent"), _pointer(queue.context))
+        self._launch = direct("cuLaunchKernelEx")
 
     def run(self, bindings: Sequence[int]) -> None:
         queue = self._queue
-        cu.cuCtxSetCurrent(queue.context)  # If it fails, so does the launch.
+        self._enter()  # If it fails, so does the launch.
         table = (0, self._arena_bytes and queue.arena(self._arena_bytes), queue.report_address, *bindings)
         if table != self._table:
             self._pack_into(self._memory, 0, *table)
@@ -119,8 +143,8 @@ class _Instance:
             self._table = table
         if not self._is_graph:
             for node in self._nodes:
-                if code := cu.cuLaunchKernel(*node.launch_arguments)[0]:
-                    check(cu.cuLaunchKernel, code)
+                if code := self._launch(*node.launch_arguments):
+                    check(self._launch, cu.CUresult(code))
             return
         self._graph = self._graph or self._build_graph()
         call(cu.cuGraphLaunch, self._graph.handle, queue.stream)

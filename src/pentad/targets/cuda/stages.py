@@ -11,10 +11,12 @@ from pentad.runtime.stages import Stages
 from pentad.runtime.target import Target
 from pentad.targets.cuda import codegen, tools
 from pentad.targets.cuda.architectures import ARCHITECTURES, cuda_target
+from pentad.targets.cuda.occupancy import Usage, assemble_roomily
 from pentad.targets.simt.stages import both_levels
 
 TARGETS = {name: partial(cuda_target, name) for name in ARCHITECTURES}
 LAYERS = ("tile", "thread", "ptx", "sass", "resources")
+_REGISTERS, _STACK = r"Used (\d+) registers", r"(\d+) bytes stack frame"
 
 
 class _Multiprocessor(NamedTuple):
@@ -34,7 +36,11 @@ _MULTIPROCESSORS = {
 
 def stages(kernel: Kernel, target: Target) -> Stages:
     ptx = cache(lambda: codegen.to_ptx(kernel, target))
-    assembled = cache(lambda: tools.assemble(ptx(), target.processor))
+    assembled = cache(lambda: assemble_roomily(kernel, target, ptx(), assemble))
+
+    def assemble(text: str) -> tuple[tools.Assembled, Usage]:
+        result = tools.assemble(text, target.processor)
+        return result, Usage(_number(_REGISTERS, result.log), _number(_STACK, result.log))
 
     def resources() -> dict[str, float | str]:
         return _resources(assembled().log, math.prod(kernel.threads), codegen.shared_bytes(ptx()), target.processor)
@@ -53,11 +59,12 @@ def _missing(*names: str) -> str:
     return f"This layer needs NVIDIA's {' and '.join(absent)}: pip install {packages}\n" if absent else ""
 
 
-def _resources(log: str, threads: int, shared_bytes: int, architecture: str) -> dict[str, float | str]:
-    def number(pattern: str) -> int:
-        return sum(map(int, re.findall(pattern, log)))
+def _number(pattern: str, log: str) -> int:
+    return sum(map(int, re.findall(pattern, log)))
 
-    registers, limits = number(r"Used (\d+) registers"), _MULTIPROCESSORS[architecture]
+
+def _resources(log: str, threads: int, shared_bytes: int, architecture: str) -> dict[str, float | str]:
+    registers, limits = _number(_REGISTERS, log), _MULTIPROCESSORS[architecture]
     warps = math.ceil(threads / WARP)
     shared_steps = math.ceil((shared_bytes + limits.reserved_bytes) / limits.shared_step)
     fitting = {
@@ -70,9 +77,9 @@ def _resources(log: str, threads: int, shared_bytes: int, architecture: str) -> 
     blocks = min(fitting.values())
     return {
         "registers": registers,
-        "spill_store_bytes": number(r"(\d+) bytes spill stores"),
-        "spill_load_bytes": number(r"(\d+) bytes spill loads"),
-        "stack_bytes": number(r"(\d+) bytes stack frame"),
+        "spill_store_bytes": _number(r"(\d+) bytes spill stores", log),
+        "spill_load_bytes": _number(r"(\d+) bytes spill loads", log),
+        "stack_bytes": _number(_STACK, log),
         "shared_bytes": shared_bytes,
         "blocks_per_multiprocessor": blocks,
         "occupancy": blocks * warps / limits.warps,

@@ -1,6 +1,7 @@
 """One OpenCL device, in a context of its own."""
 
 import math
+import warnings
 from typing import Any
 
 import numpy as np
@@ -68,6 +69,10 @@ class OpenCLDevice(Device):
             commands, access = cl.CommandQueue(self._context), cl.map_flags.READ | cl.map_flags.WRITE
             return cl.enqueue_map_buffer(commands, buffer, access, 0, (buffer.size,), np.uint8)[0][:nbytes]
 
+    def _build(self, *code: Any) -> cl.Program:
+        with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):  # NVIDIA's log is never empty.
+            return cl.Program(self._context, *code).build(self.target.flags)
+
     def _compile(self, kernel: Kernel) -> bytes:
         source, most, limits = (
             codegen.to_source(kernel, self.target),
@@ -77,13 +82,13 @@ class OpenCLDevice(Device):
         if math.prod(kernel.threads) > most or any(map(int.__gt__, kernel.threads, limits)):
             raise KernelError(f"A block of {self} has at most {most} threads, within {limits}, not {kernel.threads}.")
         try:
-            return cl.Program(self._context, source).build(self.target.flags).binaries[0]
+            return self._build(source).binaries[0]
         except cl.Error as error:
             raise KernelError(f"The OpenCL driver cannot build {kernel.name}:\n{error}") from None
 
     def _load(self, kernel: Kernel, code: bytes) -> Function:
         with translated():
-            program = cl.Program(self._context, [self._device], [code]).build(self.target.flags)
+            program = self._build([self._device], [code])
             return Function(cl.Kernel(program, codegen.entry_name(kernel)))
 
     def _plan(self, schedule: Schedule, functions: list[Any]) -> Plan:
