@@ -31,8 +31,8 @@ def along(x, picks, out, SHAPE: pl.const, AXIS: pl.const):
 
 @pytest.mark.parametrize("shape, axis, warps", SHAPES)
 def test_scans_and_picks_match_numpy(device, rng, shape, axis, warps):
-    if device == "opencl":  # PoCL takes a minute to build the hundreds of barriers of a large one.
-        shape = tuple(min(size, 7) for size in shape)
+    if device == "opencl":  # PoCL takes half a minute to build this kernel for a large tile.
+        shape = tuple(min(size, 21) for size in shape)
     x, picks = rng.integers(-50, 50, shape, np.int32), rng.integers(0, shape[axis], shape, np.int32)
     *_, out = launch(along[1], device, x, picks, np.zeros((7, *shape), np.int32), shape, axis, num_warps=warps)
     states, state = [], 0

@@ -12,8 +12,9 @@ from pentad.ir.types import float64
 from pentad.runtime.target import Target
 from pentad.targets.opencl.arithmetic import memory_type
 from pentad.targets.opencl.emitter import Emitter, Place
+from pentad.targets.opencl.stepping import StepEmitter
 from pentad.targets.opencl.turns import TurnEmitter, needs_turns
-from pentad.targets.opencl.warps import WarpEmitter
+from pentad.targets.opencl.warps import MEETINGS, WarpEmitter
 from pentad.targets.simt import place_shared, to_threads
 
 EXTENSIONS = {"float64": ["cl_khr_fp64"], "atomics64": ["cl_khr_int64_base_atomics", "cl_khr_int64_extended_atomics"]}
@@ -25,11 +26,15 @@ def entry_name(kernel: Kernel) -> str:
 
 def to_source(kernel: Kernel, target: Target) -> str:
     kernel = expand(kernel, target.features)
-    if kernel.level == "tile":  # Its threads all take the same path.
-        emitter = WarpEmitter(to_threads(kernel, target), target)
-        emitter.offsets = place_shared(emitter.kernel)
+    by_tiles = kernel.level == "tile"
+    kernel = to_threads(kernel, target) if by_tiles else kernel
+    if not by_tiles and needs_turns(kernel):  # A tile kernel's threads all take the same path.
+        emitter: Emitter = TurnEmitter(kernel, target)
+    elif target.has("one_barrier") and any(each.op in MEETINGS for each in kernel.body.walk()):
+        emitter = StepEmitter(kernel, target)
     else:
-        emitter = (TurnEmitter if needs_turns(kernel) else WarpEmitter)(kernel, target)
+        emitter = WarpEmitter(kernel, target)
+    emitter.offsets = place_shared(kernel) if by_tiles else {}
     parameters = [_parameter(emitter, position) for position in range(len(kernel.parameters))]
     statements = emitter.body()
     _require_features(kernel, target)

@@ -21,14 +21,14 @@ from pentad.targets.opencl.plan import Function, OpenCLPlan
 from pentad.targets.opencl.queue import OpenCLQueue, translated
 from pentad.targets.opencl.target import opencl_target
 
-_NVIDIA = "NVIDIA CUDA"  # The name of its platform.
+_BY_PLATFORM = {"NVIDIA CUDA": ["membar"], "Portable Computing Language": ["one_barrier"]}
 
 
 def _target(device: cl.Device) -> Target:
     extensions = set(device.extensions.split())
     features = [feature for feature, names in codegen.EXTENSIONS.items() if extensions.issuperset(names)]
     features += ["exact_division"] * bool(device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT)
-    features += ["membar"] * (device.platform.name == _NVIDIA)
+    features += _BY_PLATFORM.get(device.platform.name, [])
     driver = f"{device.platform.version}, {device.name}, {device.driver_version}"
     return opencl_target(features, device.max_compute_units, device.local_mem_size, driver)
 

@@ -6,6 +6,7 @@ Beyond those that `Target` lists, it may have these features:
     atomics64          the two extensions for atomics on 64 bits
     exact_division     rounds float32 quotients and square roots correctly; otherwise they go through float64
     membar             NVIDIA's driver, whose own fence reaches no further than the block
+    one_barrier        PoCL, for which a kernel's barriers become one: see `stepping`
 """
 
 from collections.abc import Iterable

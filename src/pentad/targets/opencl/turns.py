@@ -8,15 +8,15 @@ Then all meet at the only barriers, and each looks whether those that it waits f
 
 from textwrap import indent
 
-from pentad.ir import Block, Instruction, Kernel, Value
+from pentad.ir import Instruction, Kernel, Value
 from pentad.ir.program import root_of
 from pentad.ir.types import int64, uint32
 from pentad.runtime.report import register_failure
 from pentad.runtime.target import Target
 from pentad.targets.opencl.arithmetic import bare, from_bits, memory_type
-from pentad.targets.opencl.warps import BARRIER, WarpEmitter
+from pentad.targets.opencl.stepping import Coroutine
+from pentad.targets.opencl.warps import BARRIER, MEETINGS, within
 
-_MEETINGS = ("sync_threads", "sync_warp", "shuffle", "ballot")
 _DEADLOCK = register_failure(
     "Threads wait for others that never come, at a barrier, shuffle or vote. The emulator can name them."
 )
@@ -66,10 +66,10 @@ pause:
 if (wait != FINISHED) report[0] = {deadlock};"""
 
 
-class TurnEmitter(WarpEmitter):
+class TurnEmitter(Coroutine):
     def __init__(self, kernel: Kernel, target: Target) -> None:
         super().__init__(kernel, target)
-        self._pauses, self._spinning = 0, spinning_loops(kernel)
+        self._spinning = spinning_loops(kernel)
 
     def body(self) -> list[str]:
         first = self.kernel.body.instructions[0]
@@ -82,22 +82,15 @@ class TurnEmitter(WarpEmitter):
         sizes = {"threads": self.threads, "word": memory_type(self.word)}
         return _TURNS.format(body=body, barrier=BARRIER, deadlock=_DEADLOCK, **sizes).splitlines()
 
-    def declare(self, type_: str, name: str) -> str:
-        """Variables outlive a turn."""
-        self.declarations.append(f"{type_} {name} = 0;")
-        return name
-
     def _pause(self, wait: str) -> None:
-        self._pauses += 1
-        self.line(f"wait = {bare(wait)}; resume = {self._pauses}; goto pause; case {self._pauses}:;")
+        self.line(f"wait = {bare(wait)};")
+        self.pause()
 
     def _meet_members(self, instruction: Instruction) -> None:
         self._pause(self.operands(instruction)[-1].text)
 
     def end_round(self, loop: Instruction) -> None:
-        """If one round can pause, all do. A jump into the middle of a real loop is more than OpenCL promises."""
-        always = any(each.op in _MEETINGS for block in loop.blocks for each in block.instructions)
-        if not always and any(each.op in _MEETINGS or each in self._spinning for each in _within(loop)):
+        if self.pauses_at_times(loop) or not self._spinning.isdisjoint(within(loop)):
             self._pause("NOTHING")
 
     def emit_sync_threads(self, instruction: Instruction) -> None:
@@ -117,10 +110,6 @@ class TurnEmitter(WarpEmitter):
         self.define(instruction.result, "voted")
 
 
-def _within(instruction: Instruction) -> list[Instruction]:
-    return list(Block(instructions=[instruction]).walk())
-
-
 def spinning_loops(kernel: Kernel) -> set[Instruction]:
     """The loops that look at what an atomic returns, and so may be waiting for another thread."""
     used = {operand for each in kernel.body.walk() for operand in each.operands}
@@ -131,14 +120,14 @@ def spinning_loops(kernel: Kernel) -> set[Instruction]:
         producer = root_of(each.operands[0]).producer
         return producer is None or producer.op != "report"
 
-    return {loop for loop in kernel.body.walk() if loop.op == "while" and any(map(asks, _within(loop)))}
+    return {loop for loop in kernel.body.walk() if loop.op == "while" and any(map(asks, within(loop)))}
 
 
 def needs_turns(kernel: Kernel) -> bool:
     varying = _varying(kernel)
     for instruction in kernel.body.walk():
         diverges = instruction.blocks and not varying.isdisjoint(_deciding(instruction))
-        if diverges and any(each.op in _MEETINGS for each in _within(instruction)):
+        if diverges and any(each.op in MEETINGS for each in within(instruction)):
             return True
     return bool(spinning_loops(kernel))
 

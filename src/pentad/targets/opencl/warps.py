@@ -3,7 +3,7 @@
 OpenCL 1.2 has no warps. A thread offers its value in shared memory, and takes another's after a barrier.
 """
 
-from pentad.ir import Instruction, Kernel
+from pentad.ir import Block, Instruction, Kernel
 from pentad.ir.instructions.thread import WARP
 from pentad.ir.lazy import lazy
 from pentad.ir.types import DType, uint32, uint64
@@ -12,6 +12,7 @@ from pentad.targets.opencl.arithmetic import bare, from_bits
 from pentad.targets.opencl.emitter import Emitter
 
 BARRIER = "barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);"
+MEETINGS = ("sync_threads", "sync_warp", "shuffle", "ballot")
 _MOST_OFFERS = 1024  # Before one barrier.
 
 _PARTNER = """\
@@ -26,6 +27,10 @@ uint votes({word} __local *offers, uint thread) {{
     for (uint lane = 0; lane < min(32u, {threads}u - first); lane++) bits |= (uint)(offers[first + lane] & 1) << lane;
     return bits;
 }}"""
+
+
+def within(instruction: Instruction) -> list[Instruction]:
+    return list(Block(instructions=[instruction]).walk())
 
 
 class WarpEmitter(Emitter):
@@ -87,14 +92,17 @@ class WarpEmitter(Emitter):
             self.line(f"row ^= {half};")
             for start, each in zip(starts, batch, strict=True):
                 self.line(f"offers[{start} + thread] = {bare(self.operand(each.operands[0]).bits)};")
-            self.line("barrier(CLK_LOCAL_MEM_FENCE);")
+            self.barrier("barrier(CLK_LOCAL_MEM_FENCE);")
         return starts[batch.index(instruction)]
 
+    def barrier(self, text: str) -> None:
+        self.line(text)
+
     def emit_sync_threads(self, instruction: Instruction) -> None:
-        self.line(BARRIER)
+        self.barrier(BARRIER)
 
     def emit_sync_warp(self, instruction: Instruction) -> None:
-        self.line(BARRIER)
+        self.barrier(BARRIER)
 
     def emit_shuffle(self, instruction: Instruction) -> None:
         start, result = self._offer(instruction), instruction.result
