@@ -84,8 +84,8 @@ class Tuned:
         call, _, arrays, _ = self._kernel._read(
             (1, 1, 1), block and (1, 1, 1), args, kwargs | self._configs[0]._arguments
         )
-        if not call.on_tensors:
-            borrowed.refuse_under_jit(call)
+        if not call.on_tensors and borrowed.refused.get():
+            raise borrowed.under_jit(call)
         device = arrays[0]._trial_device() if call.on_tensors else borrowed.device_of(arrays)
         if device is None or device.is_simulated or len(self._configs) == 1:
             return self._configs[0]

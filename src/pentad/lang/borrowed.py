@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import ctypes
-import functools
 import math
 import os
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextvars import ContextVar
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -51,13 +50,15 @@ def host_device() -> Device:
     return get_device("emulator" if name in ("emulator", "emulator:0") else "cpu")
 
 
-def _library_of(kind: type) -> Literal["numpy", "torch", "other"]:
-    if "torch" in sys.modules and issubclass(kind, sys.modules["torch"].Tensor):
-        return "torch"
-    return "numpy" if issubclass(kind, np.ndarray) else "other"
+_libraries: dict[type, str] = {}
 
 
-_library: Callable[[type], str] = functools.cache(_library_of)
+def _library(kind: type) -> str:
+    from_torch = "torch" in sys.modules and issubclass(kind, sys.modules["torch"].Tensor)
+    _libraries[kind] = "torch" if from_torch else "numpy" if issubclass(kind, np.ndarray) else "other"
+    return _libraries[kind]
+
+
 _pointer_at = ctypes.c_size_t.from_address
 
 
@@ -107,24 +108,26 @@ def device_of(arrays: Sequence[Any]) -> Device:
     return common_device([lend(x).device for x in arrays])
 
 
-def refuse_under_jit(call: Call) -> None:
-    if refused.get():
-        raise TraceError(
-            f"Under jit, {call.name} must be launched on tensors. On NumPy or PyTorch arrays, or on no array, it "
-            "would run once, while the function is traced. Convert them with pentad.asarray, or launch it outside."
-        )
+def under_jit(call: Call) -> TraceError:
+    return TraceError(
+        f"Under jit, {call.name} must be launched on tensors. On NumPy or PyTorch arrays, or on no array, it "
+        "would run once, while the function is traced. Convert them with pentad.asarray, or launch it outside."
+    )
 
 
 def run(call: Call, grid: Triple, arrays: Sequence[Any], numbers: Sequence[float]) -> None:
     """It reads of each array only what tells whether an earlier launch's checks and plan still hold."""
-    refuse_under_jit(call)
-    key, addresses, loans = [call, grid], list[int](), {}
+    if refused.get():
+        raise under_jit(call)
+    key, addresses, loans = [call, grid], [], {}  # type: ignore[var-annotated]
     for x in arrays:
-        library = _library(type(x))
+        kind = type(x)
+        library = _libraries.get(kind) or _library(kind)
         if library == "torch":
             try:
                 address = x.data_ptr()
-                key += x.dtype, x.shape, x.stride(), x.device, x.is_neg(), address and address % ALIGNMENT + 1
+                place = x.get_device() if x.is_cuda else x.device  # A device is slow to make and to compare.
+                key += x.dtype, x.shape, x.stride(), place, x.is_neg(), address and address % ALIGNMENT + 1
             except RuntimeError:
                 lend(x)  # It says what is wrong.
                 raise
@@ -138,9 +141,8 @@ def run(call: Call, grid: Triple, arrays: Sequence[Any], numbers: Sequence[float
         addresses.append(address)
     known = call.plans.get(frozen := tuple(key))
     if known is None or (known.on_host and known.device is not host_device()):
-        known = call.remember(
-            frozen, _Known(call, grid, arrays, [loans.get(i) or lend(x) for i, x in enumerate(arrays)])
-        )
+        lent = [loans.get(i) or lend(x) for i, x in enumerate(arrays)]
+        known = call.remember(frozen, _Known(call, grid, arrays, lent))
     known.run(arrays, addresses, numbers, loans)
 
 
@@ -165,7 +167,7 @@ class _Known:
         ]
         from_torch = [i for i, x in enumerate(arrays) if _library(type(x)) == "torch"]
         self._versioned = [i for i in from_torch if i in written]
-        self._torch = sys.modules["torch"] if from_torch else None
+        self._torch: Any = sys.modules["torch"]._C if from_torch else None
         self._gpu = arrays[from_torch[0]].get_device() if from_torch else -1
 
     @lazy
@@ -177,23 +179,20 @@ class _Known:
         for i, j, low, high in self._pairs:
             if low < addresses[j] - addresses[i] < high:
                 prepared = self._overlapping
-        bindings = prepared.bindings(addresses, numbers)
-        if torch and self._versioned:  # So autograd notices that a tensor which it has saved is overwritten.
-            torch.autograd.graph.increment_version([arrays[i] for i in self._versioned])
-        if not torch or self._gpu < 0:
+        bindings = prepared.bindings(addresses, numbers) if numbers else addresses
+        for i in self._versioned:  # So autograd notices that a tensor which it has saved is overwritten.
+            torch._increment_version((arrays[i],))
+        if self._gpu < 0:
             prepared.plan.run(bindings)
             if loans and not self.on_host:
                 self.device.current_queue().hold(loans)
-        elif torch._C._cuda_getDevice() == self._gpu:
-            self._run_on_stream(prepared, bindings, torch._C._cuda_getCurrentRawStream(self._gpu), loans)
-        else:
-            with torch.cuda.device(self._gpu):  # It undoes our change of the thread's GPU.
-                self._run_on_stream(prepared, bindings, torch._C._cuda_getCurrentRawStream(self._gpu), loans)
-
-    def _run_on_stream(self, prepared: Prepared, bindings: list[int], stream: int, loans: Any) -> None:
-        """PyTorch's own stream is the only one on which its allocator knows its tensors to be in use."""
+            return
+        if torch._cuda_getDevice() != self._gpu:
+            with sys.modules["torch"].cuda.device(self._gpu):  # It undoes our change of the thread's GPU.
+                return self.run(arrays, addresses, numbers, loans)
+        # PyTorch's own stream is the only one on which its allocator knows its tensors to be in use.
         device = self.device
-        queue = device.foreign_queue(stream)
+        queue = device.foreign_queue(torch._cuda_getCurrentRawStream(self._gpu))
         if queue.has_failed():  # PyTorch's waits are not ours, so this may be the only chance to raise it.
             queue.synchronize()
         if not (loans or device.chosen_queues.get()):

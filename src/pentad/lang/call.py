@@ -161,7 +161,7 @@ class Prepared:
         return self._device.plan(Schedule([self.launch], self._sources))  # type: ignore[arg-type]
 
     def bindings(self, addresses: list[int], numbers: Sequence[float]) -> list[int]:
-        return [*addresses, *map(operator.call, self._encoders, numbers)] if numbers else addresses
+        return [*addresses, *map(operator.call, self._encoders, numbers)]
 
 
 def written_views(launch: Launch, views: Sequence[View]) -> list[int]:

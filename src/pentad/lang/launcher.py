@@ -6,6 +6,7 @@ A warm launch is a few microseconds of Python: whatever can be worked out once i
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import inspect
 import math
@@ -19,6 +20,7 @@ from pentad.ir.program import Level
 from pentad.lang import borrowed
 from pentad.lang.call import Call, mark
 from pentad.lang.context import current
+from pentad.lang.signature import leaves
 from pentad.lang.specialize import DEFAULT_THREADS, Template, Triple
 from pentad.lang.syntax import read_source
 from pentad.runtime.array import Array
@@ -28,7 +30,8 @@ const: TypeAlias = Annotated[Any, "const"]
 """Annotates a parameter whose value is known at compile time. Each new value compiles the kernel again."""
 
 OPTIONS = {"num_warps": DEFAULT_THREADS[0] // WARP, "num_stages": 0}  # Of a tile kernel's launch.
-_MOST_PROGRAMS, _MOST_STAGES = 1 << 48, 16
+_ONES = {1: (1, 1), 2: (1,), 3: ()}
+_MOST_PROGRAMS, _MOST_STAGES, _MOST_GRIDS = 1 << 48, 16, 256
 
 
 class Launchable(Protocol):
@@ -47,7 +50,7 @@ class Kernel:
 
     def __init__(self, function: Callable[..., None], level: Level) -> None:
         read_source(function)
-        self._is_tile = level == "tile"
+        self._is_tile, self._sized = level == "tile", dict[Any, Callable[..., None]]()
         self._start(Template(function, level))
         functools.update_wrapper(self, function)
 
@@ -63,7 +66,15 @@ class Kernel:
         raise KernelError(f"A kernel is launched with a grid: {name}[{sizes}](...). Helpers use @pl.function.")
 
     def __getitem__(self, sizes: Any) -> Callable[..., None]:
-        return functools.partial(self._launch, *self._sizes(sizes))
+        try:
+            return self._sized[sizes]
+        except (KeyError, TypeError):
+            grid, block = self._sizes(sizes)
+        launch = functools.partial(self._launch, grid, block)
+        if len(self._sized) < _MOST_GRIDS and all(type(size) is int for size in leaves(sizes)):
+            with contextlib.suppress(TypeError):  # It may hold a list.
+                self._sized[sizes] = launch
+        return launch
 
     def _sizes(self, sizes: Any) -> tuple[Any, Any]:
         """The grid, and the block or None. Either may still be a function of the arguments."""
@@ -159,7 +170,7 @@ def thread_kernel(function: Callable[..., None]) -> Kernel:
 
 def _triple(sizes: Any, what: str, lowest: int) -> Triple:
     if type(sizes) is tuple and 0 < len(sizes) < 4:  # The usual case, quickly.
-        x, y, z = (*sizes, 1, 1)[:3]
+        x, y, z = sizes + _ONES[len(sizes)]
         if type(x) is type(y) is type(z) is int and x > 0 and y > 0 and 0 < x * y * z < 1 << 31:
             return x, y, z
     try:

@@ -37,6 +37,7 @@ class CudaQueue(Queue):
         # The report lies in host memory that kernels can write, so reading it needs no copy.
         flags = cu.CU_MEMHOSTALLOC_DEVICEMAP | cu.CU_MEMHOSTALLOC_PORTABLE
         self.report = Report(int(call(cu.cuMemHostAlloc, REPORT_BYTES, flags)))
+        self.has_failed = self.report.has_failure  # type: ignore[method-assign]
         self.report_address = int(call(cu.cuMemHostGetDevicePointer, self.report.address, 0))
 
     def enter(self) -> None:
@@ -76,6 +77,3 @@ class CudaQueue(Queue):
         assert isinstance(event, CudaEvent)
         self.enter()
         call(cu.cuStreamWaitEvent, self.stream, event.event.handle, 0)
-
-    def has_failed(self) -> bool:
-        return self.report.has_failure()

@@ -69,27 +69,20 @@ class OpenCLDevice(Device):
             commands, access = cl.CommandQueue(self._context), cl.map_flags.READ | cl.map_flags.WRITE
             return cl.enqueue_map_buffer(commands, buffer, access, 0, (buffer.size,), np.uint8)[0][:nbytes]
 
-    def _build(self, *code: Any) -> cl.Program:
-        with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):  # NVIDIA's log is never empty.
-            return cl.Program(self._context, *code).build(self.target.flags)
-
     def _compile(self, kernel: Kernel) -> bytes:
-        source, most, limits = (
-            codegen.to_source(kernel, self.target),
-            self._device.max_work_group_size,
-            self._device.max_work_item_sizes,
-        )
+        """Only as far as OpenCL C. Drivers cache their own binaries, and PoCL would build twice to give us one."""
+        most, limits = self._device.max_work_group_size, self._device.max_work_item_sizes
         if math.prod(kernel.threads) > most or any(map(int.__gt__, kernel.threads, limits)):
             raise KernelError(f"A block of {self} has at most {most} threads, within {limits}, not {kernel.threads}.")
-        try:
-            return self._build(source).binaries[0]
-        except cl.Error as error:
-            raise KernelError(f"The OpenCL driver cannot build {kernel.name}:\n{error}") from None
+        return codegen.to_source(kernel, self.target).encode()
 
     def _load(self, kernel: Kernel, code: bytes) -> Function:
-        with translated():
-            program = self._build([self._device], [code])
-            return Function(cl.Kernel(program, codegen.entry_name(kernel)))
+        program = cl.Program(self._context, code.decode())
+        try:
+            with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):  # NVIDIA's log is never empty.
+                return Function(cl.Kernel(program.build(self.target.flags), codegen.entry_name(kernel)))
+        except cl.Error as error:
+            raise KernelError(f"The OpenCL driver cannot build {kernel.name}:\n{error}") from None
 
     def _plan(self, schedule: Schedule, functions: list[Any]) -> Plan:
         return OpenCLPlan(schedule, functions)

@@ -19,7 +19,7 @@ USUAL_FEATURES = ("float64", "atomics64", "exact_division")
 def opencl_target(
     features: Iterable[str] = USUAL_FEATURES, units: int = 16, shared_bytes: int = 32 << 10, driver: str = ""
 ) -> Target:
-    """`driver` tells apart the devices that cannot load each other's binaries."""
+    """`driver` tells devices apart in the kernel cache."""
     features = frozenset({"threads", "fma", "bounds", *features})
     return Target(
         "opencl",
