@@ -21,6 +21,7 @@ test-gpu:
 	$(PYTHON) -m pentad demo --device cuda
 	$(PYTHON) -m pytest -q -m "gpu and not hub" $$($(PYTHON) -c "import xdist" 2>/dev/null && echo --numprocesses=8)
 	$(PYTHON) -m pentad bench gemm --device cuda
+	$(PYTHON) -m pentad bench kernels --device cuda
 
 .venv/pentad: pyproject.toml
 	test -d .venv || $(PYTHON) -m venv .venv

@@ -2,6 +2,7 @@
 
 A test that takes `device` runs on the CPU and, where there is one, on the GPU. Marked `every_device`, it runs on the
 slower back ends too. PENTAD_TEST_DEVICES=opencl,emulator runs all such tests on those devices instead.
+Without an OpenCL driver its tests are skipped, unless PENTAD_TEST_NO_SKIPS is set, as in CI.
 """
 
 import os
@@ -17,6 +18,9 @@ from pentad.targets import BACK_ENDS, list_devices
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and "cuda" not in list_devices():
         pytest.skip("needs an NVIDIA GPU")
+    wants_opencl = getattr(item, "callspec", None) and item.callspec.params.get("device") == "opencl"
+    if wants_opencl and "opencl" not in list_devices() and not os.environ.get("PENTAD_TEST_NO_SKIPS"):
+        pytest.skip("needs an OpenCL driver, such as Debian's pocl-opencl-icd")
 
 
 def pytest_generate_tests(metafunc):

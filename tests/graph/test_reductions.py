@@ -99,6 +99,8 @@ def test_nan_wins_and_the_first_of_equals_is_chosen(device, name, length):
 
 
 def test_argmax_counts_past_32_bits(device):
+    if device == "emulator":
+        pytest.skip("too large to emulate")
     x = pt.zeros(2**31 + 8, dtype=pt.int8)
     x[-1] = 1
     assert pt.argmax(x).item() == pt.jit(pt.argmax)(x).item() == 2**31 + 7
