@@ -24,7 +24,8 @@ def pytest_runtest_setup(item):
 
 
 def pytest_generate_tests(metafunc):
-    if "device" in metafunc.fixturenames:
+    chosen = any(mark.args[0] == "device" for mark in metafunc.definition.iter_markers("parametrize"))
+    if "device" in metafunc.fixturenames and not chosen:
         usual = BACK_ENDS if metafunc.definition.get_closest_marker("every_device") else ("cpu", "cuda")
         names = os.environ.get("PENTAD_TEST_DEVICES", ",".join(usual)).split(",")
         cases = [pytest.param(name, marks=[pytest.mark.gpu] * (name == "cuda")) for name in names]

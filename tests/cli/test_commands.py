@@ -51,6 +51,11 @@ def test_the_demo_learns_without_the_network_and_the_same_each_time(device):
     assert report == {"device": device, "instruction_set": instruction_set, "accuracy": correct / 357}
 
 
+@pytest.mark.parametrize("device", ["opencl"], indirect=True)
+def test_the_demo_learns_on_opencl(device):
+    assert json.loads(succeed("demo", "--device", device, "--json")[0])["accuracy"] >= 0.97
+
+
 def test_devices_lists_each_device_and_marks_the_default(device):
     rows = json.loads(succeed("devices", "--json", PENTAD_THREADS="1")[0])
     assert [(row["name"], row["default"]) for row in rows] == [(d.name, d == device) for d in list_devices()]

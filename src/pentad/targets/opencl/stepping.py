@@ -49,7 +49,7 @@ class StepEmitter(Coroutine):
 
     def body(self) -> list[str]:
         body = indent("\n".join(super().body()), " " * 8)
-        # In registers, each variable that outlives a pause would be merged at every other, which takes long to build.
+        # In registers, each variable that outlives a pause is copied at every other, which is slow to build and run.
         stretches = Counter(name for stretch in body.split("goto pause") for name in set(re.findall(r"\w+", stretch)))
         for i, declaration in enumerate(self.declarations):
             if (found := re.fullmatch(r"\w+ ([vi]\d+) = 0;", declaration)) and stretches[found[1]] > 1:
