@@ -101,6 +101,14 @@ def test_each_trial_finds_the_arrays_as_given_prints_nothing_and_may_fail(device
     assert capsys.readouterr().out == "first\n"
 
 
+@pytest.mark.every_device
+def test_a_configuration_that_does_not_compile_is_passed_over_and_a_profile_sees_one_launch(device):
+    tuned, x = pl.autotune([pl.Config({"TILE": n}) for n in (0, 8, 16)])(increment), pt.asarray([0] * 8)
+    with pt.profile() as profile:
+        tuned[1](x)
+    assert float(pt.sum(x)) == 8 and [(row.name, row.calls) for row in profile.report().kernels] == [("increment", 1)]
+
+
 def test_explain_tunes_nothing():
     grid = Grid()
     assert "increment" in str(pt.explain(pl.autotune(TILES)(increment)[grid], pt.zeros(64), target="sm_80"))

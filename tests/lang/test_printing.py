@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import pentad as pt
 from pentad import lang as pl
 from support.kernels import launch
 
@@ -53,3 +54,23 @@ def test_a_flood_is_cut_short_and_says_so(capsys):
     printed = capsys.readouterr()
     assert "The rest is lost" in printed.err
     assert all(line.endswith("0.000 False") for line in printed.out.splitlines())
+
+
+@pl.kernel
+def must_be_positive(x):
+    print("saw", x[0])
+    assert x[0] > 0, "not positive"
+
+
+def test_a_kernel_that_only_prints_and_asserts_runs_under_jit(device, capsys):
+    @pt.jit
+    def decrement(x):
+        must_be_positive[1](x * 1)
+        must_be_positive[1](x)
+        x -= 1
+
+    decrement(x := pt.ones(1, dtype=pt.int32))
+    assert int(x[0]) == 0 and capsys.readouterr().out == "saw 1\n" * 2
+    with pytest.raises(pl.KernelError, match="not positive"):
+        decrement(x)
+        x.numpy()

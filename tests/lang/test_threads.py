@@ -134,3 +134,23 @@ def test_the_cpu_drops_and_reports_an_index_outside_an_array(shift):
     with pytest.raises(pl.KernelError, match=r"(?s)outside `x`.*x\[pl.thread_idx.x \+ shift\] = 1"):
         stray[1, 32](memory[32:64])
     assert not memory[:32].any() and not memory[64:].any()
+
+
+@pl.thread_kernel
+def in_each_arm(out, low, high):
+    t = pl.thread_idx.x
+    if t < 16:
+        out[t] = pl.shfl_xor_sync(low, t + 100, 1)
+    else:
+        out[t] = pl.shfl_xor_sync(high, t + 200, 1)
+
+
+def test_each_arm_may_shuffle_among_its_own_lanes(device):
+    (out,) = launch(in_each_arm[1, 32], device, np.zeros(32, np.int32), np.uint32(0xFFFF), np.uint32(0xFFFF0000))
+    np.testing.assert_array_equal(out, (np.arange(32) ^ 1) + np.repeat([100, 200], 16))
+
+
+@pytest.mark.parametrize("where", ["cpu", "emulator"])
+def test_a_mask_that_spans_both_arms_is_refused(where):
+    with pytest.raises(pl.KernelError, match="very lane that a mask names must reach the same call"):
+        launch(in_each_arm[1, 32], where, np.zeros(32, np.int32), *[np.uint32(0xFFFFFFFF)] * 2)

@@ -122,3 +122,19 @@ def test_a_fault_is_named(rule, error, message):
         function.defvjp(*rule)
     with pytest.raises(error, match=message):
         pt.grad(lambda x: pt.sum(function(x)))(pt.ones(3, device="cpu"))
+
+
+def test_an_outer_grad_looks_inside_the_forward_function(device):
+    """JAX gives 6 too."""
+    triple = pt.custom_vjp(lambda x: x)
+    triple.defvjp(lambda x: (x * 1, None), lambda _, g: (3 * g,))
+    assert float(pt.grad(pt.grad(lambda x: triple(x) ** 2))(1.0)) == 6
+
+
+def test_a_method(device):
+    class Reversal:
+        strength = 2.0
+        apply = pt.custom_vjp(lambda self, x: x, nondiff_argnums=(0,))
+        apply.defvjp(lambda self, x: (x, None), lambda self, _, g: (-self.strength * g,))
+
+    assert float(pt.grad(Reversal().apply)(1.0)) == -2

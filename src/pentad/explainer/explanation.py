@@ -70,7 +70,7 @@ def compile_call(target: Target, function: Callable[..., Any], *args: Any, **kwa
     inputs, forms = [entry.first for entry in entries], [entry.handle._settled().form for entry in entries]
     written = [i for i, entry in enumerate(entries) if entry.latest is not entry.first]
     assigned = {entries[i].first: entries[i].latest for i in written}
-    program = Program(target, inputs, forms, [*assigned.values(), *results], list(enumerate(written)))
+    program = Program(target, inputs, forms, [*assigned.values(), *results, *trace.effects], list(enumerate(written)))
     return Compiled(program, inputs, results, assigned)
 
 

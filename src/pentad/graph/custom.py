@@ -9,9 +9,8 @@ A gradient that reaches a result turns to the `Rule`, which gets those of all th
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable
 from dataclasses import field
-from typing import Any
+from typing import Any, Protocol
 
 from pentad.errors import TraceError
 from pentad.graph.node import Gradients, Node, Op, Result, op
@@ -27,19 +26,29 @@ class Gathered(dict[int, Node]):
         return Gathered(self | other)
 
 
+class Derivative(Protocol):
+    is_spent: bool  # Whether a `grad` has used it. One further out then looks inside the function, as in JAX.
+
+    def __call__(self, gathered: Gathered) -> Gradients: ...
+
+
 @op
 class Rule(Op):
     # Cached plans are keyed by their ops, which must neither differ by the rule nor keep its tensors alive.
-    rule: weakref.ref[Callable[[Gathered], Gradients]] = field(compare=False, repr=False)
+    rule: weakref.ref[Derivative] = field(compare=False, repr=False)
     has_parts = True
 
     def infer(self, *operands: Node) -> Result:
         return (), bool_
 
+    @property
+    def derivative(self) -> Derivative:
+        derivative = self.rule()
+        assert derivative
+        return derivative
+
     def backward(self, node: Node, gradient: Any) -> Gradients:
-        rule = self.rule()
-        assert rule
-        return rule(gradient)
+        return self.derivative(gradient)
 
 
 @op
@@ -52,7 +61,9 @@ class Attach(Alias):
         return x
 
     def backward(self, node: Node, gradient: Node) -> Any:
-        return [None, Gathered({self.position: gradient})]
+        rule = node.inputs[1].op
+        assert isinstance(rule, Rule)
+        return [gradient, None] if rule.derivative.is_spent else [None, Gathered({self.position: gradient})]
 
 
 @op
@@ -64,5 +75,5 @@ class Unlisted(Alias):
     def backward(self, node: Node, gradient: Node) -> Gradients:
         raise TraceError(
             f"{self.name} uses a tensor that is being differentiated, and for which its rule gives no gradient. "
-            "Pass that tensor as an argument outside nondiff_argnums, or through pentad.stop_gradient."
+            "Make that tensor itself an argument, outside any module and nondiff_argnums, or use pentad.stop_gradient."
         )

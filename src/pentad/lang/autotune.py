@@ -12,7 +12,7 @@ from pentad.errors import KernelError
 from pentad.lang import borrowed
 from pentad.lang.launcher import OPTIONS, Kernel
 from pentad.lang.trials import Trial
-from pentad.runtime import cache
+from pentad.runtime import cache, observer
 
 
 class Config:
@@ -87,13 +87,17 @@ class Tuned:
         if not call.on_tensors and borrowed.refused.get():
             raise borrowed.under_jit(call)
         device = arrays[0]._trial_device() if call.on_tensors else borrowed.device_of(arrays)
-        if device is None or device.is_simulated or len(self._configs) == 1:
+        if device is None or len(self._configs) == 1:
             return self._configs[0]
         source = inspect.getsource(self._kernel._template.function)
         hardware = f"{device.description} {device.instruction_set} {device.units}"
         entry = f"autotune {hardware} {self._configs} {_lasting(key)}\n{source}"
-        trial = functools.partial(Trial, device, arrays, call.on_tensors)
-        self._chosen[key] = self._configs[int(cache.cached(entry, lambda: b"%d" % self._fastest(trial(), read)))]
+
+        def tune() -> bytes:
+            with observer.as_one("compile", f"autotune {call.name}"):
+                return b"%d" % self._fastest(Trial(device, arrays, call.on_tensors), read)
+
+        self._chosen[key] = self._configs[int(cache.cached(entry, tune))]
         return self._chosen[key]
 
     def _fastest(self, trial: Trial, read: Callable[[Config], tuple[Any, ...]]) -> int:

@@ -80,6 +80,8 @@ class Trial:
         device, overlaps = self._device, any(len(copy.members) > 1 for copy in self._copies)
         prepared = Prepared(call, device, grid, [x.form for x in self._originals], overlaps)
         plan, bindings = prepared.plan, prepared.bindings(self._addresses, numbers)
+        if device.is_simulated:  # A run there could only hide a fault that the user is looking for.
+            return 0.0
         queue, times = device.current_queue(), list[float]()
         while len(times) <= _FEWEST_RUNS or (len(times) <= _MOST_RUNS and sum(times[1:]) < _SECONDS):
             try:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import TYPE_CHECKING, Any, Protocol
 
 if TYPE_CHECKING:
@@ -16,6 +16,8 @@ class Observer(Protocol):
 
     def span(self, category: str, name: str) -> AbstractContextManager[Any]: ...
 
+    def paused(self) -> AbstractContextManager[Any]: ...
+
     def copy(self, name: str, device: Device, queue: Queue, nbytes: int) -> AbstractContextManager[Any]: ...
 
 
@@ -26,6 +28,13 @@ _NOTHING = nullcontext()
 def span(category: str, name: str) -> AbstractContextManager[Any]:
     """Surrounds work of the host."""
     return active.span(category, name) if active else _NOTHING
+
+
+@contextmanager
+def as_one(category: str, name: str) -> Iterator[None]:
+    """Like `span`, and the launches inside it are left out."""
+    with span(category, name), active.paused() if active else _NOTHING:
+        yield
 
 
 def copy(name: str, device: Device, queue: Queue, nbytes: int) -> AbstractContextManager[Any]:

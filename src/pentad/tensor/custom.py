@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import types
 from collections.abc import Callable, Sequence
 from typing import Any
 from weakref import ref
@@ -31,6 +32,9 @@ class custom_vjp:
         self._name = getattr(fun, "__name__", type(fun).__name__)
         self._pair: tuple[Callable[..., Any], Callable[..., Any]] | None = None
 
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        return self if instance is None else types.MethodType(self, instance)
+
     def defvjp(self, fwd: Callable[..., Any], bwd: Callable[..., Any]) -> None:
         """`fwd(*args)` returns (result, saved). `bwd(*nondiff_args, saved, gradient)` returns a tuple, with the
         gradient of each other argument, or None for zero.
@@ -54,6 +58,8 @@ class custom_vjp:
 
 class _Application:
     """One call under `grad`. Calling it runs the backward function."""
+
+    is_spent = False
 
     def __init__(self, trace: Trace, name: str, fixed: list[int], args: tuple[Any, ...]) -> None:
         self._trace, self._name, self._first = trace, name, Node.next_serial()
@@ -103,6 +109,7 @@ class _Application:
         return [node for node in ancestors(filter(None, self._results), ends) if node.serial < self._first]
 
     def __call__(self, gathered: Gathered) -> list[Node | None]:
+        self.is_spent = True
         given = (node and self._tensor(gathered.get(i) or zeros_like(node)) for i, node in enumerate(self._results))
         found = self._bwd(*self._fixed, _snapshot(self._saved), unflatten(self._structure, given))
         if not isinstance(found, tuple | list) or len(found) != len(self._varying):

@@ -168,7 +168,7 @@ class _Compiled:
             self._device,
             [entry.first for entry in entries],
             forms,
-            [*(entries[i].latest for i in self.assigned), *outputs],
+            [*(entries[i].latest for i in self.assigned), *outputs, *trace.effects],
             list(enumerate(self.assigned)),
         )
         # What the trace held would count as a second holder of the arguments, and make every write copy.

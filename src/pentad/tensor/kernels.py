@@ -54,6 +54,8 @@ def _record(trace: Trace, call: Call, grid: Triple, tensors: Sequence[Tensor], n
     written = tuple(sorted({places[i] for i in written_views(launch, views)}))
     with origin.at(origin.caller()):
         node = KernelCall(call, grid, tuple(numbers), places, written)(*inputs)
+    if any(instruction.op in ("print", "check") for instruction in launch.kernel.body.walk()):
+        trace.effects.append(node)
     parts = {position: Part(position)(node) for position in written}
     if not trace.compiling:  # Left to `grad`'s lazy evaluation, it would run once for each result that is needed.
         handles = [tensors[0]._plain(array) for array in eager.evaluate(device, inputs, keep=True)]

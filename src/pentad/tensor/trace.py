@@ -74,6 +74,7 @@ class Trace:
         self.device: Device | None = None
         self.differentiating = 0  # How many calls of `grad` are running the function now.
         self.rules: list[Any] = []  # The calls of `custom_vjp` functions, which their nodes do not keep alive.
+        self.effects: list[Node] = []  # Kernels that print or assert, which run even if nothing uses their results.
         self.captured: dict[int, Captured] = {}
         self.watched: dict[int, Any] = {}  # Snapshots of the modules and optimizers that the function touched.
         self.made: dict[int, Any] = {}  # Those that it made.

@@ -1,5 +1,7 @@
 """Each planted bug is reported, with its lines and its threads. Each kernel takes two arrays of 100 floats."""
 
+import contextlib
+
 import numpy as np
 import pytest
 
@@ -337,3 +339,47 @@ def test_data_that_is_handed_over_between_fences_is_no_race(device, rng):
     x, out = rng.integers(0, 100, 200, np.int32), pt.zeros(1, dtype=pt.int32)
     last_block_adds_up[200, 128](pt.asarray(x), pt.zeros(200, dtype=pt.int32), pt.zeros(1, dtype=pt.int32), out)
     assert int(out[0]) == 2 * x.sum()
+
+
+@pl.thread_kernel
+def one_thread_signals_for_its_block(partial, count, out, FENCES: pl.const):
+    ticket, t = pl.shared((1,), pl.int32), pl.thread_idx.x
+    partial[pl.block_idx.x, t] = t
+    if FENCES[0]:
+        pl.thread_fence()
+    pl.sync_threads()
+    if t == 0:
+        ticket[0] = pl.atomic_add(count, 0, 1)
+    pl.sync_threads()
+    if ticket[0] == pl.grid_dim.x - 1:
+        if FENCES[1]:
+            pl.thread_fence()
+        for i in range(pl.grid_dim.x):
+            out[t] += partial[i, 63 - t]
+
+
+@pytest.mark.parametrize("blocks", [5, 300])
+@pytest.mark.parametrize("fences", [(True, True), (True, False), (False, True)], ids=str)
+def test_a_barrier_may_stand_between_a_fence_and_its_atomic(blocks, fences):
+    arrays = [np.zeros(shape, np.int32) for shape in ((blocks, 64), 1, 64)]
+    with pl.emulate(), contextlib.nullcontext() if all(fences) else pytest.raises(pl.KernelError, match="data race"):
+        one_thread_signals_for_its_block[blocks, 64](*arrays, fences)
+        np.testing.assert_array_equal(arrays[2], blocks * np.arange(64)[::-1])
+
+
+@pl.thread_kernel
+def idioms(x, total, levels, level):
+    value, old = x[pl.block_idx.x * 32 + pl.thread_idx.x], total[0]
+    while True:
+        guess = old
+        old = pl.atomic_cas(total, 0, guess, guess + value)
+        if old == guess:
+            break
+    levels[value] = level + 1
+
+
+@pytest.mark.every_device
+def test_a_first_guess_and_one_value_from_all_blocks_are_no_races(device, rng):
+    x, total, levels = rng.integers(0, 3, 96, np.int32), pt.zeros(1, dtype=pt.int32), pt.zeros(4, dtype=pt.int32)
+    idioms[3, 32](pt.asarray(x), total, levels, 6)
+    assert (int(total[0]), levels.numpy().tolist()) == (x.sum(), [7, 7, 7, 0])

@@ -8,6 +8,8 @@ A pointer becomes its offset from the parameter or allocation that it was derive
 """
 
 import dataclasses
+import functools
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
@@ -28,12 +30,15 @@ from pentad.ir.control import Values, branch, loop, repeat
 from pentad.ir.passes import finish
 from pentad.ir.program import root_of
 from pentad.ir.types import DType, Shape, int32, int64, uint64
-from pentad.runtime.report import stray_index
+from pentad.runtime.report import register_failure, stray_index
 from pentad.runtime.target import Target, lacking
 from pentad.targets.cpu.divergence import stretches, varying_axes, walk
 from pentad.targets.cpu.lanes import Lanes, any_within, extremes
 
 _AT_ENTRY = ("allocate", "constant", "report", "thread_id")
+_MEETINGS = ("sync_warp", "shuffle", "ballot")
+_APART = "Every lane that a mask names must reach the same call, not one in another branch. The emulator names them."
+register_failure(_APART)
 _SHORT_ARM = 24  # Instructions. Running so few under an empty mask costs no more than testing the mask.
 
 
@@ -52,6 +57,7 @@ class _Lockstep:
         self.roots = {parameter: add_argument(parameter.type) for parameter in kernel.parameters}
         self.values = {old: as_value(0) if isinstance(old.type, Pointer) else new for old, new in self.roots.items()}
         self.active = as_value(True)  # The threads that run the current instruction.
+        self.apart: list[Value] = []  # Those in the other arm of each branch whose arms both have warps meet.
         self.alone = False  # Whether there is just one of them, and every value a scalar.
         for instruction in kernel.body.walk():
             if instruction.op in _AT_ENTRY:
@@ -96,6 +102,8 @@ class _Lockstep:
     def run(self, instructions: Sequence[Instruction]) -> None:
         for instruction in instructions:
             op, cursor.location = instruction.op, instruction.location
+            if op in _MEETINGS and self.apart and not self.alone:
+                self.check_members(instruction)
             if op in (*_AT_ENTRY, "yield", "sync_threads", "sync_warp", "fence", "prefetch"):
                 continue  # Fences too: every atomic on a CPU orders the accesses around it.
             operands = [self.values[operand] for operand in instruction.operands]
@@ -161,6 +169,11 @@ class _Lockstep:
 
     # Warps
 
+    def check_members(self, instruction: Instruction) -> None:
+        """The arms of a branch run one after the other, so their lanes cannot meet."""
+        absent = self.lanes.ballot(functools.reduce(operator.or_, self.apart)) & self.values[instruction.operands[-1]]
+        emit_all("check", (absent == 0) | ~self.active, message=_APART, error="KernelError")
+
     def run_shuffle(self, instruction: Instruction, value: Value, lane: Value, members: Value) -> Values:
         return [self.lanes.shuffle(value, lane, instruction["mode"])]
 
@@ -186,8 +199,13 @@ class _Lockstep:
 
         if not condition.shape:
             return branch(condition, arm(first), arm(second))
-        pairs = zip(masked(first, condition), masked(second, ~condition), strict=True)
-        return [where(condition, a, b) for a, b in pairs]
+        both_meet = all(any(each.op in _MEETINGS for each in block.walk()) for block in instruction.blocks)
+        outer, arms = self.apart, []
+        for block, mask in ((first, condition), (second, ~condition)):
+            self.apart = [*outer, self.active & ~mask] if both_meet else outer
+            arms.append(masked(block, mask))
+        self.apart = outer
+        return [where(condition, a, b) for a, b in zip(*arms, strict=True)]
 
     def masked_round(self, body: Block, running: Value, index: Values, carried: Values) -> list[Value]:
         """A thread that has left the loop keeps its values."""

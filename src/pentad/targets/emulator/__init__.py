@@ -13,5 +13,6 @@ hopper.py       clusters, mbarriers and the copy engine
 memory.py       arrays, and the errors about them
 shadow.py       who last touched each part of an array
 ordering.py     which accesses come before which
+idioms.py       conflicts that are no races
 counters.py     divergence, sectors and bank conflicts
 """

@@ -61,13 +61,13 @@ def store(wave: Wave, strand: Strand, instruction: Instruction, pointer: Any, ma
         memory_of(wave, instruction).write(wave, access, wave.stack(values, threads).T)
 
 
-def _fences(wave: Wave) -> Fences:
+def fences_of(wave: Wave) -> Fences:
     return Fences(wave.knowledge)
 
 
 @action("fence")
 def fence(wave: Wave, strand: Strand, instruction: Instruction) -> None:
-    wave.part(_fences).fence(strand.threads, wave.tick(instruction))
+    wave.part(fences_of).fence(strand.threads, wave.tick(instruction))
 
 
 @action("atomic")
@@ -91,7 +91,7 @@ def atomic(wave: Wave, strand: Strand, instruction: Instruction, pointer: Any, m
     if memory.shadow:
         wrote = _same_bits(old, at(values[0], threads)) if combine == "compare_exchange" else np.ones(len(old), bool)
         addresses = memory.data.ctypes.data + index * memory.dtype.itemsize
-        wave.part(_fences).atomics(wave.run.carried, threads, addresses, wrote)
+        wave.part(fences_of).atomics(wave.run.carried, threads, addresses, wrote)
     return wave.spread(threads, old[None], 0)
 
 

@@ -23,6 +23,7 @@ from pentad.runtime.view import View, dense_strides
 from pentad.targets.emulator.counters import counting
 from pentad.targets.emulator.decode import decode, polls
 from pentad.targets.emulator.hopper import PIECE, check_stores_finished
+from pentad.targets.emulator.idioms import first_guesses
 from pentad.targets.emulator.matrix import check_sums_in_flight
 from pentad.targets.emulator.memory import LONGEST_ACCESS, Memory, padded
 from pentad.targets.emulator.scheduler import run_wave
@@ -48,7 +49,7 @@ class Program:
         self._instructions = instructions = list(kernel.body.walk())
         _check_features(kernel, target)
         check_sums_in_flight(kernel)
-        self.code = decode(kernel)
+        self.code, self._guesses = decode(kernel), first_guesses(kernel)
         self._cell_bytes: dict[Value, int] = {}
         self._in_background: set[Value] = set()
         for instruction in instructions:
@@ -82,7 +83,7 @@ class Program:
     def run(self, launch: Launch, words: Sequence[int], report: Report) -> None:
         """`words` has an address, or a scalar's bits, for each parameter."""
         kernel = self.kernel
-        run = Run(kernel, launch.grid, self.by_tiles, report, list(counting.get()))
+        run = Run(kernel, launch.grid, self.by_tiles, report, list(counting.get()), self._guesses)
         if run.agents > _MOST_THREADS:
             raise KernelError(f"The emulator runs at most {_MOST_THREADS:,} threads a launch, not {run.agents:,}.")
         if launch.grid[0] % kernel.cluster:

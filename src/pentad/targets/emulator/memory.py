@@ -12,6 +12,7 @@ import numpy as np
 from pentad.errors import KernelError
 from pentad.ir import DType, Instruction
 from pentad.ir.types import Shape
+from pentad.targets.emulator.idioms import is_same_everywhere
 from pentad.targets.emulator.ordering import AGENT, Array
 from pentad.targets.emulator.shadow import Clash, Shadow, Touch
 from pentad.targets.emulator.wave import Unit, Wave, error
@@ -59,7 +60,7 @@ class Memory:
     def read(self, wave: Wave, access: Access) -> Array:
         """A row of `count` elements for each thread."""
         index = self._index(wave, access, "reads")
-        self._note(wave, access, index, "reads")
+        self._note(wave, access, index, "updates" if access.instruction in wave.run.guesses else "reads")
         return self.data.reshape(-1, access.count).take(_divide(index, access.count), axis=0)
 
     def write(self, wave: Wave, access: Access, values: Array) -> None:
@@ -72,13 +73,13 @@ class Memory:
             rows[at] = values
 
         def harmless(positions: Array, stamps: Array) -> Array:
-            """One line may store the same bits twice from one block, or from any if they are a constant."""
+            """One line may store the same bits twice from one block, or from any if all threads would store them."""
             positions, line = positions // self._cells_in(access), access.instruction
             times, inverse = np.unique(stamps >> 32, return_inverse=True)
             same_line = np.array([wave.run.events[time].location == line.location for time in times])[inverse]
             same_block = (stamps & AGENT) // wave.width == wave.agents[access.threads[positions]] // wave.width
             old, new = (np.ascontiguousarray(x).view(np.uint8) for x in (rows[at[positions]], values[positions]))
-            constant = all(value.constant is not None for value in line.operands[2:])
+            constant = all(is_same_everywhere(wave.run.kernel, value) for value in line.operands[2:])
             scattered = same_block & (wave.run.by_tiles and self.space == "global")  # Either element may stay.
             return same_line & (scattered | (old == new).all(axis=1) & (same_block | constant))
 

@@ -160,14 +160,39 @@ class Knowledge:
 
 
 class Fences:
-    """Passes knowledge from a fence, through the atomics on one element, to a later fence."""
+    """Passes knowledge from a fence, through the atomics on one element, to a later fence.
+
+    A barrier may stand between a fence and the atomic, on either side. Then one thread's atomic serves its block.
+    """
 
     def __init__(self, knowledge: Knowledge) -> None:
         self._now, self._at_fence = knowledge, Knowledge(knowledge.agents, knowledge.width)
         self._times = np.zeros(len(knowledge.agents), np.int64)
         self._seen: dict[int, dict[int, Clock]] = {}  # By thread and by address, since the thread's last fence.
+        # By block, as of its last barrier: what its threads had fenced, and what their atomics had seen.
+        self._block_fenced: dict[int, Clock | None] = {}
+        self._block_seen: dict[int, Clock | None] = {}
+        self._is_new = np.zeros(len(knowledge.agents), bool)  # Whether a thread has fenced since that barrier.
+
+    def barrier(self, threads: Array) -> None:
+        width, known = self._now.width, self._at_fence
+        fenced, self._is_new[threads] = threads[self._is_new[threads]], False
+        for own in (fenced[run] for run in runs(fenced // width)):
+            block, clocks = int(own[0]) // width, () if known.clock is None else set(known.clock[own].tolist())
+            keys, times = (
+                [*known.agents[own], ~(known.agents[own[0]] // width)],
+                [*self._times[own], known.block[own].max()],
+            )
+            self._block_fenced[block] = Clock(keys, times, [self._block_fenced.get(block), *clocks])
+        for thread in np.intersect1d(threads, list(self._seen)).astype(int).tolist() if self._seen else ():
+            self._block_seen[thread // width] = join(
+                self._block_seen.get(thread // width), *self._seen.pop(thread).values()
+            )
 
     def fence(self, threads: Array, time: int) -> None:
+        for own in (threads[run] for run in runs(threads // self._now.width)) if self._block_seen else ():
+            self._now.learn(own, self._block_seen.get(int(own[0]) // self._now.width))
+        self._is_new[threads] = True
         for i in np.flatnonzero(np.isin(threads, list(self._seen))):
             self._now.learn(threads[i : i + 1], join(*self._seen.pop(int(threads[i])).values()))
         self._times[threads] = time
@@ -176,10 +201,13 @@ class Fences:
     def atomics(self, carried: dict[int, Clock], threads: Array, addresses: Array, wrote: Array) -> None:
         """The threads act in turn. `carried` holds, by address, what the atomics so far have passed on."""
         times = self._times[threads] * wrote
-        if not carried and not times.any():
+        if not (carried or times.any() or self._block_fenced):
             return
-        for thread, address, time in zip(threads.tolist(), addresses.tolist(), times.tolist(), strict=True):
+        for thread, address, time, writes in zip(
+            *(x.tolist() for x in (threads, addresses, times, wrote)), strict=True
+        ):
             if earlier := carried.get(address):
                 self._seen.setdefault(thread, {})[address] = earlier
-            if time:
-                carried[address] = Clock(parents=[earlier, self._at_fence.publish(thread, time)])
+            own = self._at_fence.publish(thread, time) if time else None
+            if news := join(own, self._block_fenced.get(thread // self._now.width) if writes else None):
+                carried[address] = Clock(parents=[earlier, news])

@@ -7,6 +7,7 @@ import numpy as np
 from pentad.ir import Instruction
 from pentad.ir.instructions.hopper import WARPGROUP
 from pentad.ir.instructions.thread import ALL_LANES, WARP
+from pentad.targets.emulator.accesses import fences_of
 from pentad.targets.emulator.ordering import Array
 from pentad.targets.emulator.wave import Strand, Wave, action, at, error, gate
 
@@ -69,6 +70,8 @@ def all_members(wave: Wave, strand: Strand, instruction: Instruction, *operands:
 
 @action("sync_threads")
 def sync_threads(wave: Wave, strand: Strand, instruction: Instruction) -> None:
+    if fences := wave.part_if_made(fences_of):
+        fences.barrier(strand.threads)
     wave.knowledge.meet_in_blocks(strand.threads, wave.time)
 
 

@@ -77,6 +77,7 @@ class Run:
     by_tiles: bool  # Whether the user wrote programs, and not threads.
     report: Report
     counters: list[Counters]
+    guesses: set[Instruction]  # Loads that count as atomics.
     events: list[Any] = field(default_factory=lambda: [None])  # The instruction of each time.
     carried: dict[int, Clock] = field(default_factory=dict)  # See `Fences.atomics`.
 
@@ -135,6 +136,9 @@ class Wave:
         if make not in self._parts:
             self._parts[make] = make(self)
         return self._parts[make]
+
+    def part_if_made(self, make: Callable[[Wave], Part]) -> Part | None:
+        return self._parts.get(make)
 
     def agents_of(self, threads: Array, unit: Unit) -> Array:
         return self.agents[threads] + unit * self.run.agents
