@@ -125,3 +125,49 @@ def with_epilogue(function):
 def test_a_fault_is_named(fault, error, message):
     with pytest.raises(error, match=message):
         fault(pt.ones((3, 3), device="cpu"))
+
+
+@pytest.mark.parametrize(("trans_a", "trans_b"), [(False, False), (False, True), (True, False), (True, True)])
+@pytest.mark.parametrize(
+    ("factors", "result"),
+    [(pt.float64, pt.float64), (pt.float32, pt.float32), (pt.bfloat16, pt.bfloat16), (pt.float16, pt.float32)],
+    ids=str,
+)
+def test_gemm_in_each_type_and_layout(device, rng, factors, result, trans_a, trans_b):
+    a, b, c = normal(rng, (3, 1, 67, 45), factors), normal(rng, (2, 45, 37), factors), normal(rng, (67, 37), result)
+    exact = 1.5 * wide(a) @ wide(b) - 0.25 * wide(c)
+    a, b = (x.mT.copy() if flag else x for x, flag in ((a, trans_a), (b, trans_b)))
+    check(lambda *xs: pt.blas.gemm(*xs, 1.5, -0.25, trans_a, trans_b), exact, a, b, c, dtype=result)
+
+
+@pytest.mark.every_device
+def test_gemm_of_int8_is_exact(device, rng):
+    a, b, c = (rng.integers(-128, 128, shape, np.int8) for shape in ((37, 700), (700, 70), (37, 70)))
+    exact = a.astype(np.int64) @ b
+    check(lambda *xs: pt.blas.gemm(*xs, alpha=3), 3 * exact + c, a, b, c.astype(np.int32), dtype=pt.int32)
+    check(pt.blas.gemm, exact, a, b, dtype=pt.int32)
+    check(lambda a, b: pt.matmul(a, b, out_dtype=pt.int32), exact, a, b, dtype=pt.int32)
+
+
+def test_gemm_reads_no_term_whose_factor_is_zero_and_leaves_c_alone(device):
+    ones, c = pt.ones((2, 2)), pt.full((2, 2), np.nan)
+    assert_close(pt.blas.gemm(ones, ones, c, beta=0), np.full((2, 2), 2))
+    assert_close(pt.blas.gemm(c, ones, ones, alpha=0, beta=3), np.full((2, 2), 3))
+    assert np.isnan(c.numpy()).all()
+
+
+@pytest.mark.parametrize(
+    ("fault", "error", "message"),
+    [
+        (lambda x: pt.blas.gemm(x, x[0]), ShapeError, "matrices"),
+        (lambda x: pt.blas.gemm(x, x[:2]), ShapeError, "3 and 2 must match"),
+        (lambda x: pt.blas.gemm(x[:1], x, x), ShapeError, r"c of shape \(3, 3\)"),
+        (lambda x: pt.blas.gemm(x, pt.astype(x, pt.float16)), DTypeError, "float32 and float16"),
+        (lambda x: pt.blas.gemm(x, x, pt.astype(x, pt.float16)), DTypeError, "a c of float32"),
+        (lambda x: pt.blas.gemm(*[pt.astype(x, pt.int8)] * 2, alpha=0.5), ArgumentError, "whole alpha"),
+        (lambda x: pt.blas.gemm(x, x, x, x), ArgumentError, "alpha needs a Python number"),
+    ],
+)
+def test_a_fault_of_gemm_is_named(fault, error, message):
+    with pytest.raises(error, match=message):
+        fault(pt.ones((3, 3), device="cpu"))

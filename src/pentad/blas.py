@@ -5,16 +5,43 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 from pentad.errors import ArgumentError
+from pentad.graph.products import general_product
 from pentad.graph.template import ChosenProduct, Epilogue, chosen_product
 from pentad.ir.types import DType, as_dtype
 from pentad.library.gemm import Tiling
-from pentad.tensor.arguments import integer, integers, tensors
+from pentad.library.precision import method_named
+from pentad.tensor.arguments import integer, integers, number, tensors
 from pentad.tensor.handle import Tensor, apply
 
-__all__ = ["Gemm"]
+__all__ = ["Gemm", "gemm"]
 
 _LONGEST_SIDE = 512
 _MOST_STAGES = 16
+
+
+def gemm(
+    a: Tensor,
+    b: Tensor,
+    c: Tensor | None = None,
+    alpha: float = 1.0,
+    beta: float = 1.0,
+    trans_a: bool = False,
+    trans_b: bool = False,
+    *,
+    precision: str = "float32",
+) -> Tensor:
+    """alpha × op(a) @ op(b) + beta × c as a new tensor, with the dtype of `c`. Leading axes are batches.
+
+    As in BLAS, a term whose factor is 0 is not read, so its NaNs do not matter.
+    """
+    operands = tensors("gemm", a, b, optional=[c])
+    factors: list[Any] = [number("gemm", "alpha", alpha), number("gemm", "beta", beta)]
+    if operands[0].dtype.is_integer:
+        if not all(x.is_integer() for x in factors):
+            raise ArgumentError(f"gemm of integers needs a whole alpha and beta, not {alpha} and {beta}.")
+        factors = list(map(int, factors))
+    options = (bool(trans_a), bool(trans_b)), method_named("gemm", precision)
+    return apply(general_product, (*operands, *(x or None for x in factors)), *options)
 
 
 @functools.lru_cache(maxsize=256)

@@ -9,7 +9,7 @@ from pentad.graph.node import Node, Op, ancestors
 from pentad.graph.sources import Constant, Input
 from pentad.profiler.units import place
 
-_SAID_ELSEWHERE = {"shape", "dtype", "name", "combine", "call", "arrays", "numbers"}
+_SAID_ELSEWHERE = {"shape", "dtype", "name", "combine", "call", "arrays", "numbers", "rule"}
 
 
 def _options(op: Op) -> list[str]:

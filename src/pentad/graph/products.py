@@ -8,10 +8,11 @@ from pentad.graph.node import OPERATORS, Gradients, LibraryOp, Node, Result, op
 from pentad.graph.promotion import broadcast_shapes, promote
 from pentad.graph.reductions import sum_
 from pentad.graph.sources import Operand
-from pentad.graph.views import matrix_transpose, reshape
-from pentad.ir.types import accumulator, bool_
+from pentad.graph.views import matrix_transpose, reshape, zeros_like
+from pentad.ir.types import DType, accumulator, bool_, int8
 from pentad.library.gemm import gemm
 from pentad.library.operands import Fused
+from pentad.library.precision import EXACT, Method
 from pentad.runtime.launch import Launch
 from pentad.runtime.target import Target
 from pentad.runtime.view import View
@@ -21,7 +22,8 @@ from pentad.runtime.view import View
 class MatMul(LibraryOp):
     """(..., m, k) by (..., k, n). It broadcasts the batch axes itself, so a weight's gradient is one product."""
 
-    wide: bool = False  # Gives the sums of 16-bit floats as they were added up, in float32.
+    wide: bool = False  # Gives the sums as they were added up, in at least 32 bits.
+    method: Method | None = EXACT
 
     def infer(self, a: Node, b: Node) -> Result:
         batch = broadcast_shapes("matmul", [a.shape[:-2], b.shape[:-2]])
@@ -29,7 +31,7 @@ class MatMul(LibraryOp):
 
     def launches(self, target: Target, inputs: Sequence[View], epilogue: Fused) -> list[Launch]:
         a, b = (x.broadcast_to((*epilogue.outputs[0].shape[:-2], *x.shape[-2:])) for x in inputs)
-        return gemm(target, a, b, epilogue)
+        return gemm(target, a, b, epilogue, method=self.method)
 
     def label(self) -> str:
         return "matmul"
@@ -40,10 +42,11 @@ class MatMul(LibraryOp):
     def backward(self, node: Node, gradient: Node) -> Gradients:
         a, b = node.inputs
         gradient = astype(gradient, a.dtype)
-        by_a = _sum_to(MatMul()(gradient, matrix_transpose(b)), a)
+        multiply = MatMul(method=self.method)
+        by_a = _sum_to(multiply(gradient, matrix_transpose(b)), a)
         if b.ndim == 2 and a.size and gradient.size:  # The batches are only more rows.
             a, gradient = (reshape(x, (-1, x.shape[-1])) for x in (a, gradient))
-        return [by_a, _sum_to(MatMul()(matrix_transpose(a), gradient), b)]
+        return [by_a, _sum_to(multiply(matrix_transpose(a), gradient), b)]
 
 
 def _sum_to(gradient: Node, x: Node) -> Node:
@@ -51,7 +54,7 @@ def _sum_to(gradient: Node, x: Node) -> Node:
     return reshape(sum_(gradient, tuple(i for i, size in enumerate(padded) if size == 1), True), x.shape)
 
 
-def matmul(a: Operand, b: Operand) -> Node:
+def matmul(a: Operand, b: Operand, method: Method | None = EXACT, out_dtype: DType | None = None) -> Node:
     if not (isinstance(a, Node) and isinstance(b, Node) and a.ndim and b.ndim):
         raise ShapeError("matmul needs tensors with at least one axis. To scale a tensor, use *.")
     dtype = promote(a.dtype, b.dtype)
@@ -63,9 +66,38 @@ def matmul(a: Operand, b: Operand) -> Node:
         raise ShapeError(
             f"matmul cannot multiply {a.shape} by {b.shape}: {left.shape[-1]} and {right.shape[-2]} must match."
         )
-    product = MatMul()(astype(left, dtype), astype(right, dtype))
+    multiply = MatMul(wide=out_dtype not in (None, dtype), method=method)
+    product = astype(multiply(astype(left, dtype), astype(right, dtype)), out_dtype or dtype)
     *batch, m, n = product.shape
     return reshape(product, (*batch, *[m] * (a.ndim > 1), *[n] * (b.ndim > 1)))
+
+
+def general_product(
+    a: Node,
+    b: Node,
+    c: Node | None,
+    alpha: Operand | None,
+    beta: Operand | None,
+    transposes: tuple[bool, bool],
+    method: Method | None,
+) -> Node:
+    """alpha × a @ b + beta × c, rounded once. A factor of None is zero, and then its term is never read."""
+    if min(a.ndim, b.ndim) < 2:
+        raise ShapeError(f"gemm multiplies matrices, or batches of them, not {a.shape} by {b.shape}.")
+    if a.dtype is not b.dtype or not (a.dtype.is_float or a.dtype is int8):
+        raise DTypeError(f"gemm takes two factors of one float dtype, or of int8, not {a.dtype} and {b.dtype}.")
+    wide = accumulator(a.dtype)
+    allowed = list(dict.fromkeys([a.dtype, wide] if a.dtype.is_float else [wide]))
+    if c is not None and c.dtype not in allowed:
+        raise DTypeError(f"gemm needs a c of {' or '.join(map(str, allowed))} for factors of {a.dtype}, not {c.dtype}.")
+    a, b = (matrix_transpose(x) if flag else x for x, flag in zip((a, b), transposes, strict=True))
+    product = matmul(a, b, method, wide)
+    if c is not None and broadcast_shapes("gemm", [c.shape, product.shape])[-2:] != product.shape[-2:]:
+        raise ShapeError(f"gemm cannot add a c of shape {c.shape} to a product of shape {product.shape}.")
+    total = zeros_like(product) if alpha is None else product * alpha
+    if c is not None:
+        total = total + (astype(zeros_like(c), wide) if beta is None else astype(c, wide) * beta)
+    return astype(total, allowed[0] if c is None else c.dtype)
 
 
 OPERATORS["matmul"] = matmul

@@ -61,7 +61,7 @@ def flops_of(instruction: Instruction) -> int:
     if op == "mma":
         return 2 * MMA_ROWS * MMA_COLUMNS * instruction["depth"] // WARP
     if op in WGMMA:
-        return 2 * WGMMA_ROWS * instruction["columns"] * WGMMA_DEPTH // WARPGROUP
+        return 2 * WGMMA_ROWS * instruction["columns"] * (2 * WGMMA_DEPTH // first.dtype.itemsize) // WARPGROUP
     if op in ("reduce", "scan") or (instruction.definition.elementwise and op not in ("select", "cast", "bitcast")):
         return math.prod(first.shape) * (2 if op == "fma" else 1)
     return 1 if op == "atomic" else math.prod(instruction.result.shape) if op == "scatter_atomic" else 0

@@ -19,6 +19,7 @@ class Target:
     bounds             checks the indices of thread kernels
     ptx                runs inline PTX
     mma                a warp's Tensor Cores, on float16; mma_ampere adds bfloat16, TF32 and int8
+    strong_mma         six of their products take less time than one on plain cores
     copy_async         copies to shared memory in the background
     tma, wgmma         Hopper's copy engine and its warpgroup matrix instructions; clusters, its groups of blocks
     """

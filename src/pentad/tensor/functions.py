@@ -8,6 +8,7 @@ from pentad.graph import elementwise, indexing, reductions, views
 from pentad.graph.node import OPERATORS, Node
 from pentad.graph.promotion import resolve_axis, result_dtype
 from pentad.ir.types import DType, as_dtype
+from pentad.library.precision import method_named
 from pentad.tensor.arguments import integer, integers, number, tensors
 from pentad.tensor.creation import ShapeLike
 from pentad.tensor.handle import Tensor, apply
@@ -59,9 +60,13 @@ def where(condition: Tensor, x1: Operand, x2: Operand, /) -> Tensor:
     return apply(elementwise.where, (condition, x1, x2))
 
 
-def matmul(x1: Tensor, x2: Tensor, /) -> Tensor:
-    """The matrix product, with leading axes as batches. 16-bit floats are added up in float32."""
-    return apply(OPERATORS["matmul"], (x1, x2))
+def matmul(x1: Tensor, x2: Tensor, /, *, precision: str = "float32", out_dtype: DType | None = None) -> Tensor:
+    """The matrix product, with leading axes as batches. `precision` says how exactly float32 is multiplied.
+
+    Narrow types are added up in 32 bits, which `out_dtype` can keep.
+    """
+    dtype = None if out_dtype is None else as_dtype(out_dtype)
+    return apply(OPERATORS["matmul"], (x1, x2), method_named("matmul", precision), dtype)
 
 
 def stop_gradient(x: Tensor, /) -> Tensor:

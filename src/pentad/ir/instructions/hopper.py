@@ -11,7 +11,7 @@ from collections.abc import Sequence
 
 from pentad.errors import IRError
 from pentad.ir.instructions.table import define, element_of, require, same
-from pentad.ir.types import Pointer, TensorMap, Tile, Type, bool_, float32, int32, uint64
+from pentad.ir.types import Pointer, TensorMap, Tile, Type, accumulator, bool_, float32, int8, int32, uint64
 
 WARPGROUP = 128  # Threads: four warps, the first of which has a number that four divides.
 WGMMA_ROWS, WGMMA_DEPTH = 64, 16
@@ -145,17 +145,21 @@ def tma_wait(*, pending: int) -> None:
 def wgmma(a: Type, b: Type, *sums: Type, columns: int, k_major: tuple[bool, bool], panel: int) -> Sequence[Type]:
     """The warpgroup starts to compute sums + a @ b.T, for `a` of 64 × 16 and `b` of `columns` × 16.
 
+    Those are the sizes for 16-bit floats. In bytes they are the same for int8 and for float32, which is TF32. These
+    two must be `k_major`.
+
     Before swizzling, element (i, k) of a factor lies at 64 i + k if it is `k_major`, and otherwise at
     64 k + i % 64 + `panel` × (i // 64). Without `sums`, the product starts from zero.
 
     Lane l of warp w holds, as sum number s, row 16 w + l // 4 + 8 (s // 2 % 2) and column
     8 (s // 4) + 2 (l % 4) + s % 2. Until `wgmma_wait` has returned them, only `wgmma` may take the results.
     """
-    require(same(element_of(a, "shared"), element_of(b, "shared")).dtype.is_half, "16-bit floats")
+    dtype = same(element_of(a, "shared"), element_of(b, "shared")).dtype
+    require(dtype.is_half or (dtype in (float32, int8) and all(k_major)), "16-bit floats, or rows of float32 or int8")
     require(0 < columns <= 256 and columns % 8 == 0, "a multiple of 8 columns, at most 256")
     require(len(k_major) == 2 and panel % 512 == 0, "two layouts, and panels of whole swizzle patterns")
-    results = [Tile(float32)] * (WGMMA_ROWS * columns // WARPGROUP)
-    require(not sums or list(sums) == results, f"no sums, or {len(results)} of float32")
+    results = [Tile(accumulator(dtype))] * (WGMMA_ROWS * columns // WARPGROUP)
+    require(not sums or list(sums) == results, f"no sums, or {len(results)} of {accumulator(dtype)}")
     return results
 
 
@@ -163,7 +167,7 @@ def wgmma(a: Type, b: Type, *sums: Type, columns: int, k_major: tuple[bool, bool
 def wgmma_registers(b: Type, *a_then_sums: Type, columns: int, k_major: bool, panel: int) -> Sequence[Type]:
     """`wgmma` with `a` in registers, eight elements a lane. They are dealt out as the sums of 16 columns are."""
     require(len(a_then_sums) >= 8, "eight elements of a")
-    same(element_of(b, "shared"), *a_then_sums[:8])
+    require(same(element_of(b, "shared"), *a_then_sums[:8]).dtype.is_half, "16-bit floats")
     return wgmma(b, b, *a_then_sums[8:], columns=columns, k_major=(True, k_major), panel=panel)
 
 
@@ -181,7 +185,8 @@ def wgmma_commit() -> None:
 def wgmma_wait(*sums: Type, pending: int) -> Sequence[Type]:
     """Waits until all this warp's groups but the latest `pending` are done, and returns `sums`."""
     require(pending >= 0, "a number of groups")
-    return [same(Tile(float32), value) for value in sums]
+    require(all(value in (Tile(float32), Tile(int32)) for value in sums), "sums of float32 or int32")
+    return sums
 
 
 @define("store_matrices", level="thread", effect="acts", writes=(0,), feature="wgmma")

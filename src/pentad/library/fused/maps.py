@@ -16,7 +16,8 @@ from pentad.runtime.view import View, merge_axes
 _SQUARE = 32  # The side of a tile that is read along one axis and written along the other.
 
 
-def elementwise(target: Target, work: Fused) -> list[Launch]:
+def elementwise(target: Target, work: Fused, alarm: View | None = None) -> list[Launch]:
+    """With an `alarm`, the function's last result is no output: if it is true anywhere, alarm[0] becomes 1."""
     if work.outputs[0].size == 0:
         return []
     work = work.with_views(merge_axes([view.permute(work.outputs[0].order) for view in work.views]))
@@ -35,7 +36,7 @@ def elementwise(target: Target, work: Fused) -> list[Launch]:
         columns = dividing(shape[-1], budget, 8)
         tile = (budget // columns, columns)
     programs = math.prod(tile_grid(work.outputs[0].shape, tile))
-    return [apply.bind(target, programs, work.argument(), tile)]
+    return [apply.bind(target, programs, work.argument(), alarm, tile)]
 
 
 def copy(target: Target, source: View, destination: View) -> list[Launch]:
@@ -58,7 +59,11 @@ def tile_corner(number: Number, shape: tuple[int, ...], tile: Shape) -> list[pl.
 
 
 @tile_template
-def apply(work: Work, TILE: pl.const) -> None:
+def apply(work: Work, alarm: pl.Array | None, TILE: pl.const) -> None:
     at = tile_corner(pl.program_id(0), work.outputs[0].shape, TILE)
-    for output, tile in zip(work.outputs, work.function(*work.read(at, TILE)), strict=True):
+    results = list(work.function(*work.read(at, TILE)))
+    if alarm is not None:
+        pl.scatter(alarm, (pl.zeros(TILE, pl.int32),), 1, broadcast_to(results[-1], TILE))
+        results = results[:-1]
+    for output, tile in zip(work.outputs, results, strict=True):
         pl.store(output, at, broadcast_to(tile, TILE))

@@ -1,24 +1,74 @@
-"""Matrix products. `gemm` picks a schedule for the device and the shape."""
+"""Matrix products. `gemm` picks a schedule for the device and the shape.
 
-from pentad.library.gemm import ampere, hopper, packed, portable, thin
+thin, small, hopper, ampere, packed, portable   the schedules
+refine                                          float32 as pieces, for Tensor Cores
+split                                           the summed axis in parts
+"""
+
+from dataclasses import replace
+from typing import Any
+
+from pentad.ir.types import float32
+from pentad.library.gemm import ampere, hopper, packed, portable, refine, small, split, thin
 from pentad.library.gemm.problem import Product
 from pentad.library.gemm.tiling import Tiling
 from pentad.library.operands import Fused
+from pentad.library.precision import EXACT, Method
 from pentad.runtime.launch import Launch
 from pentad.runtime.target import Target
 from pentad.runtime.view import View
 
 # In order of preference. Each has `suits(target, product)` and `schedule(target, product)`.
-_SCHEDULES = (thin, hopper, ampere, packed, portable)
+_SCHEDULES = (thin, small, hopper, ampere, packed, portable)
 
 
-def gemm(target: Target, a: View, b: View, epilogue: Fused, tiling: Tiling | None = None) -> list[Launch]:
-    """epilogue(a @ b) for a of shape (..., m, k) and b of shape (..., k, n), with the same batch axes."""
+def gemm(
+    target: Target, a: View, b: View, epilogue: Fused, tiling: Tiling | None = None, method: Method | None = EXACT
+) -> list[Launch]:
+    """epilogue(a @ b) for a of shape (..., m, k) and b of shape (..., k, n), with the same batch axes.
+
+    `method` says how Tensor Cores may multiply float32. With None, they multiply nothing.
+    """
     if epilogue.outputs[0].size == 0:
         return []
     product = Product(a, b, epilogue).simplified()
-    if tiling is None:
-        return next(kind for kind in _SCHEDULES if kind.suits(target, product)).schedule(target, product)
-    if hopper.suits(target, product):
+    if tiling:
+        return _with_tiling(target, product, tiling)
+    if method is None:
+        return _whole(target, replace(product, on_plain_cores=True))
+    if product.dtype is not float32:
+        return _whole(target, product)
+    if not thin.suits(target, product) and refine.suits(target, product, method):
+        return _by_pieces(target, product, method)
+    before, product = ([], product) if method is EXACT else refine.round_factors(target, product, method)
+    return [*before, *_whole(target, replace(product, on_plain_cores=True))]
+
+
+def _with_tiling(target: Target, product: Product, tiling: Tiling) -> list[Launch]:
+    if product.dtype.is_half and hopper.suits(target, product):
         return hopper.schedule(target, product, hopper.choose(target, product, tiling))
     return (ampere if ampere.suits(target, product) else portable).schedule(target, product, tiling)
+
+
+def _whole(target: Target, product: Product) -> list[Launch]:
+    def kind_of(part: Product) -> Any:
+        options = (thin, packed, portable) if part.on_plain_cores else _SCHEDULES
+        return next(kind for kind in options if kind.suits(target, part))
+
+    kind, length = kind_of(product), None
+    if kind is hopper:
+        length = hopper.best_part(target, product)
+    elif target.has("threads") and split.lengths(product):
+        length = split.to_fill(target, product, kind.schedule(target, product)[-1].programs)
+    if length:
+        return split.schedule(target, product, length, lambda part: kind_of(part).schedule(target, part))
+    return kind.schedule(target, product)
+
+
+def _by_pieces(target: Target, product: Product, method: Method) -> list[Launch]:
+    def multiply(part: Product) -> list[Launch]:
+        before, narrow, otherwise = refine.cut(target, part, method)
+        return [*before, *(hopper if hopper.suits(target, narrow) else portable).schedule(target, narrow), *otherwise]
+
+    length = hopper.best_part(target, refine.cut(target, product, method)[1])
+    return split.schedule(target, product, length, multiply) if length else multiply(product)

@@ -3,11 +3,31 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 from pentad.ir.types import DType, Shape
 from pentad.library.operands import Fused
 from pentad.runtime.view import View, merge_axes
+
+
+class Pieces(NamedTuple):
+    """Factors that are sums. The product is that of a[i] and b[j], added up over the (i, j) in `terms`."""
+
+    a: tuple[View, ...]
+    b: tuple[View, ...]
+    terms: tuple[tuple[int, int], ...]
+
+
+class Guard(NamedTuple):
+    """The kernel does nothing, unless it finds `flag` raised, or lowered, as `raised` says."""
+
+    flag: Any
+    raised: bool
+
+    def passes(self) -> Any:
+        return (self.flag[0] != 0) == self.raised
 
 
 @dataclass(frozen=True)
@@ -17,6 +37,19 @@ class Product:
     a: View
     b: View
     epilogue: Fused
+    is_transposed: bool = False  # Whether `a` is the caller's second factor.
+    on_plain_cores: bool = False
+    pieces: Pieces | None = None  # Then `a` and `b` are the first of them.
+    guard: Guard | None = None
+
+    @property
+    def as_pieces(self) -> Pieces:
+        return self.pieces or Pieces((self.a,), (self.b,), ((0, 0),))
+
+    def map_factors(self, of_a: Callable[[View], View], of_b: Callable[[View], View]) -> Product:
+        a, b, terms = self.as_pieces
+        a, b = tuple(map(of_a, a)), tuple(map(of_b, b))
+        return replace(self, a=a[0], b=b[0], pieces=self.pieces and Pieces(a, b, terms))
 
     @property
     def dtype(self) -> DType:
@@ -36,7 +69,7 @@ class Product:
         return self.a.shape[-2], self.b.shape[-1], self.a.shape[-1]
 
     def transposed(self) -> Product:
-        return Product(self.b.mT, self.a.mT, self.epilogue.map(lambda view: view.mT))
+        return Product(self.b.mT, self.a.mT, self.epilogue.map(lambda view: view.mT), not self.is_transposed)
 
     def simplified(self) -> Product:
         """The same product with as few batch axes as strides allow, and the result's rows along memory."""
@@ -50,4 +83,4 @@ class Product:
             if None not in taller:
                 a, *views = (view for view in taller if view)
                 b = View(b.source, b.dtype, (*b.shape[:-3], k, n), (*b.strides[:-3], *b.strides[-2:]), b.offset)
-        return Product(a, b, product.epilogue.with_views(views))
+        return Product(a, b, product.epilogue.with_views(views), product.is_transposed)

@@ -10,7 +10,10 @@ from typing import Any
 
 from pentad import lang as pl
 from pentad.ir.analysis import known_factor
+from pentad.ir.instructions.matrix import MMA_ROWS
+from pentad.ir.instructions.thread import WARP
 from pentad.lang.array import subarray
+from pentad.lang.fragments import Fragment
 from pentad.lang.threads import load_aligned
 from pentad.library.gemm.tiles import Corner
 from pentad.library.operands import Ramp, Work
@@ -24,6 +27,18 @@ def apply(work: Work, sums: Sequence[pl.Value], corner: Corner, pairs: Pairs) ->
     first = Corner(corner.batch, corner.row + lane // 4, corner.column + lane % 4 * 2)
     elements = zip(sums, *(_read(x, first, pairs) for x in work.inputs), strict=True)
     return list(zip(*(work.function(*element) for element in elements), strict=True))
+
+
+def finish(total: Fragment, work: Work, corner: Corner) -> None:
+    """Runs the epilogue on 16 rows at a time, to spare registers, and stores straight from them."""
+    height, width = total.declared.shape
+    strip, count = pl.fragment("accumulator", (MMA_ROWS, width), total.declared.dtype), MMA_ROWS * width // WARP
+    pairs = [(row, column) for row in (0, 8) for column in range(0, width, 8)]
+    for i in range(height // MMA_ROWS):
+        batch, row, column = here = corner._replace(row=corner.row + i * MMA_ROWS)
+        results = apply(work, total.values[i * count : (i + 1) * count], here, pairs)
+        for output, values in zip(work.outputs, results, strict=True):
+            Fragment(strip, tuple(values)).store(output, (*batch, row, column))
 
 
 def has_stride(x: pl.Array, axis: int, stride: int) -> bool:

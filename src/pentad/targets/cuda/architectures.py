@@ -4,7 +4,7 @@ from pentad.errors import DeviceError
 from pentad.runtime.target import Target
 
 _PLAIN = {"threads", "fma", "convert_float16", "ptx", "mma"}
-_AMPERE = _PLAIN | {"convert_bfloat16", "nan_minmax", "mma_ampere", "copy_async"}
+_AMPERE = _PLAIN | {"convert_bfloat16", "nan_minmax", "mma_ampere", "strong_mma", "copy_async"}
 # For each architecture: the oldest PTX that has what we use, since a driver refuses any newer than itself;
 # its features; and the most shared memory that a block gets on its best-known chip.
 ARCHITECTURES = {
@@ -26,6 +26,7 @@ def cuda_target(
     multiprocessors: int = 132,
     shared_bytes: int | None = None,
     cache_bytes: int = 50 << 20,
+    for_data_centres: bool = True,
 ) -> Target:
     ptx, features, usual_shared_bytes = ARCHITECTURES[architecture]
     return Target(
@@ -33,7 +34,7 @@ def cuda_target(
         architecture,
         f"+ptx{ptx}",
         architecture,
-        frozenset(features),
+        frozenset(features if for_data_centres else features - {"strong_mma"}),
         units=multiprocessors,
         tile_elements=1024,
         row_elements=8192,

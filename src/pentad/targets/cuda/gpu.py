@@ -33,11 +33,13 @@ class CudaDevice(Device):
         self.description = call(cu.cuDeviceGetName, 256, device).partition(b"\0")[0].decode()
         self.memory_bytes = call(cu.cuDeviceTotalMem, device)
         self.shares_host_memory, self.dlpack = False, (2, index)
+        major, minor = attribute("COMPUTE_CAPABILITY_MAJOR"), attribute("COMPUTE_CAPABILITY_MINOR")
         self.target = cuda_target(
-            architecture_for(attribute("COMPUTE_CAPABILITY_MAJOR"), attribute("COMPUTE_CAPABILITY_MINOR")),
+            architecture_for(major, minor),
             attribute("MULTIPROCESSOR_COUNT"),
             attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"),
             attribute("L2_CACHE_SIZE"),
+            for_data_centres=(major, minor) in ((8, 0), (9, 0), (10, 0)),
         )
         self._context = call(cu.cuDevicePrimaryCtxRetain, device)
         self.pool = Pool(self.name, self._reserve, idle_limit=self.memory_bytes // 4)

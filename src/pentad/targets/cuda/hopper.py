@@ -5,7 +5,9 @@ from collections.abc import Sequence
 from pentad.ir import Instruction, Value
 from pentad.ir.instructions.hopper import WGMMA_DEPTH, WGMMA_SWIZZLE
 from pentad.targets.cuda.assembly import AssemblyEmitter, operand_list
-from pentad.targets.llvm.writer import Reg, literal
+from pentad.targets.llvm.writer import Reg, literal, register_type
+
+_KINDS = {"float16": "f16", "bfloat16": "bf16", "float32": "tf32", "int8": "s8"}
 
 
 def _split_constant(pointer: Value) -> tuple[Value, int]:
@@ -119,16 +121,18 @@ class HopperEmitter(AssemblyEmitter):
         return self._wgmma(instruction, self._words(rest[:8]), b, rest[8:], instruction["k_major"])
 
     def _wgmma(self, instruction: Instruction, a: list[Reg], b: Value, sums: list[Value], *k_major: bool) -> list[Reg]:
-        count, kind = len(instruction.results), "f16" if b.dtype.name == "float16" else "bf16"
-        name = f"wgmma.mma_async.sync.aligned.m64n{instruction['columns']}k{WGMMA_DEPTH}.f32.{kind}.{kind}"
+        count, kind, total = len(instruction.results), _KINDS[b.dtype.name], instruction.results[0].dtype
+        shape = f"m64n{instruction['columns']}k{2 * WGMMA_DEPTH // b.dtype.itemsize}"
+        name = f"wgmma.mma_async.sync.aligned.{shape}.{'f32' if total.is_float else 's32'}.{kind}.{kind}"
         left = operand_list(count, len(a)) if len(a) > 1 else f"${count}"
         # Whether to add to the sums, the sign of each factor, and whether to transpose each that is in memory.
-        options = ", ".join(f"{flag:d}" for flag in (bool(sums), 1, 1, *(not major for major in k_major)))
+        flags = [bool(sums), *[1, 1] * total.is_float, *[not major for major in k_major] * b.dtype.is_half]
+        options = ", ".join(f"{flag:d}" for flag in flags)
         return self._ptx(
             f"{name} {operand_list(0, count)}, {left}, ${count + len(a)}, {options};",
             *a,
             self._descriptor(b, k_major[-1], instruction["panel"]),
-            results=["float"] * count,
+            results=[register_type(total)] * count,
             updated=[self.scalars[value] for value in sums],
         )
 
@@ -142,7 +146,7 @@ class HopperEmitter(AssemblyEmitter):
         # Passing the sums through keeps LLVM from moving their uses above the wait.
         sums = self.operands(instruction)
         text = f"wgmma.wait_group.sync.aligned {instruction['pending']};"
-        return self._ptx(text, results=["float"] * len(sums), updated=sums)
+        return self._ptx(text, results=[register_type(x.dtype) for x in instruction.results], updated=sums)
 
     def emit_store_matrices(self, instruction: Instruction) -> None:
         pairs = self._words(instruction.operands[1:])

@@ -57,13 +57,15 @@ def _add_products(wave: Wave, threads: Array, products: Array, sums: Any, dtype:
     return wave.spread(threads, rounded, 0)
 
 
+def _as_multiplied(factors: Array) -> Array:
+    return (factors.view(np.uint32) & _TF32).view(np.float32) if factors.dtype == np.float32 else factors
+
+
 @action("mma")
 def mma(wave: Wave, strand: Strand, instruction: Instruction, *elements: Any) -> Array:
     threads, depth = strand.threads, instruction["depth"]
     left, right, count = mma_counts(depth)
-    factors = wave.stack(elements[: left + right], threads)
-    if factors.dtype == np.float32:
-        factors = (factors.view(np.uint32) & _TF32).view(np.float32)
+    factors = _as_multiplied(wave.stack(elements[: left + right], threads))
     products = _gather(factors[:left], "a", (MMA_ROWS, depth)) @ _gather(factors[left:], "b", (depth, MMA_COLUMNS))
     return _add_products(wave, threads, products, elements[-count:], elements[-1].dtype)
 
@@ -89,18 +91,18 @@ def _factor(
     wave: Wave, instruction: Instruction, which: int, k_major: bool, leaders: Array, pointer: Any, rows: Array
 ) -> Array:
     """For each warp, the `rows` that it needs of the factor that is operand `which`."""
-    memory, step = memory_of(wave, instruction, which), PIECE // 2
+    step = PIECE // (memory := memory_of(wave, instruction, which)).dtype.itemsize
     if k_major:
-        offsets = _LINE * rows[:, :, None] + np.arange(0, WGMMA_DEPTH, step)
+        offsets = step * (WGMMA_SWIZZLE // PIECE * rows[:, :, None] + np.arange(2))
     else:
         firsts = rows[:, None, ::step]
         offsets = _LINE * np.arange(WGMMA_DEPTH)[:, None] + firsts % _LINE + instruction["panel"] * (firsts // _LINE)
     offsets = swizzled(memory, (offsets + at(pointer, leaders)[:, None, None]).ravel(), WGMMA_SWIZZLE)
     threads = leaders.repeat(len(offsets) // len(leaders))
     access = Access(instruction, threads, offsets, step, wave.agents_of(threads, Unit.TENSOR_CORE))
-    values = read_in_background(wave, memory, access).astype(np.float64)
+    values = _as_multiplied(read_in_background(wave, memory, access)).astype(np.float64)
     if k_major:
-        return values.reshape(len(leaders), -1, WGMMA_DEPTH)
+        return values.reshape(len(leaders), -1, 2 * step)
     return values.reshape(len(leaders), WGMMA_DEPTH, -1).swapaxes(1, 2)
 
 
@@ -118,7 +120,7 @@ def wgmma(wave: Wave, strand: Strand, instruction: Instruction, a: Any, b: Any, 
     own_rows = (wave.thread_of[leaders] // WARP % 4 * MMA_ROWS)[:, None] + np.arange(MMA_ROWS)
     left = _factor(wave, instruction, 0, k_major[0], leaders, a, own_rows)
     right = _factor(wave, instruction, 1, k_major[1], leaders, b, np.arange(instruction["columns"])[None])
-    return _add_products(wave, strand.threads, left @ right.swapaxes(1, 2), sums, np.float32)
+    return _add_products(wave, strand.threads, left @ right.swapaxes(1, 2), sums, instruction.results[0].dtype.numpy)
 
 
 @action("wgmma_registers")

@@ -10,10 +10,8 @@ from dataclasses import dataclass
 
 from pentad import lang as pl
 from pentad.ir.builder import Number
-from pentad.ir.instructions.matrix import MMA_ROWS
 from pentad.ir.instructions.thread import WARP
 from pentad.ir.types import float32
-from pentad.lang.fragments import Fragment
 from pentad.lang.scalars import unravel
 from pentad.lang.specialize import thread_template
 from pentad.library.gemm import sums
@@ -82,7 +80,7 @@ def ampere_gemm(a: pl.Array, b: pl.Array, work: Work, tiles: Tiles, CONFIG: pl.c
             y = pl.fragment("b", (SLICE, width), a.dtype).load(of_b.stage(stage).mT, (k, column))
             total = pl.mma_sync(x, y, total)
         stage, free = pl.where(stage == ahead, 0, stage + 1), stage
-    _finish(total, work, Corner(batch, top + row, left + column))
+    sums.finish(total, work, Corner(batch, top + row, left + column))
 
 
 @pl.function
@@ -91,15 +89,3 @@ def _fetch(of_a: Factor, of_b: Factor, step: Number, stage: Number, tiles: Tiles
         of_a.fetch(step, stage)
         of_b.fetch(step, stage)
     pl.pipeline_commit()  # Even an empty group, so that a wait can count back to its own.
-
-
-def _finish(total: Fragment, work: Work, corner: Corner) -> None:
-    """Runs the epilogue on 16 rows at a time, to spare registers, and stores straight from them."""
-    height, width = total.declared.shape
-    strip, count = pl.fragment("accumulator", (MMA_ROWS, width), float32), MMA_ROWS * width // WARP
-    pairs = [(row, column) for row in (0, 8) for column in range(0, width, 8)]
-    for i in range(height // MMA_ROWS):
-        batch, row, column = here = corner._replace(row=corner.row + i * MMA_ROWS)
-        results = sums.apply(work, total.values[i * count : (i + 1) * count], here, pairs)
-        for output, values in zip(work.outputs, results, strict=True):
-            Fragment(strip, tuple(values)).store(output, (*batch, row, column))

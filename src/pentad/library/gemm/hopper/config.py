@@ -9,7 +9,7 @@ from pentad.library.gemm.problem import Product
 from pentad.library.gemm.tiling import Tiling
 from pentad.runtime.target import Target
 
-# Factors move in square boxes. A row of 64 16-bit elements is one period of the widest swizzle.
+# Factors move in boxes of 64 rows. A row, such as 64 elements of 16 bits, is one period of the widest swizzle.
 BOX = 64
 BOX_BYTES = 2 * BOX * BOX
 # Results move in slabs: the 16 rows that a warp holds, by at most one period.
@@ -35,6 +35,7 @@ _SHAPES = (
 _BARRIER_BYTES = 1024
 _MOST_STAGES = 8
 _FEWEST_STAGES = 3
+_MOST_PROMOTED_COLUMNS = 128
 
 # What one multiprocessor does in a cycle. The first is the hardware's; the rest were fitted on an H100.
 _MULTIPLY_ADDS = 2048
@@ -53,7 +54,16 @@ class Config:
     teams: int  # With 1, the consumers share each tile. With 2, each takes every other tile alone.
     stages: int  # How many steps along k fit in shared memory.
     slabs: int  # How many slabs each warp has for each output.
-    depth = BOX
+    depth: int = BOX  # The elements in a box's row.
+    terms: tuple[tuple[int, int], ...] = ((0, 0),)  # Which pieces of `a` and `b` are multiplied.
+
+    def pieces(self, side: int) -> int:
+        return 1 + max(term[side] for term in self.terms)
+
+    @property
+    def promotes(self) -> bool:
+        """Whether each step's sums are added up outside the Tensor Cores, which takes twice the registers."""
+        return len(self.terms) > 2
 
     @property
     def consumers(self) -> int:
@@ -75,16 +85,19 @@ class Config:
 
     @property
     def stage_bytes(self) -> int:
-        return (self.rows + self.columns) // BOX * BOX_BYTES
+        return (self.pieces(0) * self.rows + self.pieces(1) * self.columns) // BOX * BOX_BYTES
 
 
-def candidates(target: Target, outputs: int) -> list[Config]:
-    """Every configuration that fits in shared memory, the larger tiles first."""
+def candidates(target: Target, outputs: int, product: Product | None = None) -> list[Config]:
+    """Every configuration that fits, the larger tiles first. Without a product, for one of 16-bit floats."""
     found = []
     for shape in _SHAPES:
         config = Config(*shape, stages=_MOST_STAGES, slabs=max(1, 2 // outputs))
-        room = target.near_bytes - _beside_stages(config, outputs)
-        if (stages := min(room // config.stage_bytes, _MOST_STAGES)) >= _FEWEST_STAGES:
+        if product:
+            config = replace(config, depth=2 * BOX // product.dtype.itemsize, terms=product.as_pieces.terms)
+        stages = min((target.near_bytes - _beside_stages(config, outputs)) // config.stage_bytes, _MOST_STAGES)
+        has_registers = not config.promotes or config.strips * config.columns <= _MOST_PROMOTED_COLUMNS
+        if has_registers and stages >= _FEWEST_STAGES - config.promotes:  # Such a step is long, and frees its stage.
             found.append(replace(config, stages=stages))
     return found
 
@@ -109,21 +122,23 @@ def _with_tiling(target: Target, tiling: Tiling, outputs: int) -> list[Config]:
 
 def choose(target: Target, product: Product, tiling: Tiling | None = None) -> Config:
     outputs = len(product.epilogue.outputs)
-    options = _with_tiling(target, tiling, outputs) if tiling else candidates(target, outputs)
-    return min(options, key=lambda config: _cycles(target, product, config))
+    options = _with_tiling(target, tiling, outputs) if tiling else candidates(target, outputs, product)
+    return min(options, key=lambda config: cycles(target, product, config))
 
 
-def _cycles(target: Target, product: Product, config: Config) -> float:
+def cycles(target: Target, product: Product, config: Config) -> float:
     """Large tiles move the fewest bytes for each product, but idle more of the chip in the last wave."""
     (m, n, k), rows, columns = product.sizes, config.rows, config.columns
     tiles = product.batches * cdiv(m, rows * config.cluster) * cdiv(n, columns)
     waves = cdiv(tiles, target.units // config.cluster)
-    loaded = (rows + columns / config.cluster) / BOX * BOX_BYTES
-    step = max(rows * columns * BOX / _MULTIPLY_ADDS, loaded / _LOADED_BYTES) + loaded / _HIDDEN_BYTES
-    multiplying = cdiv(k, BOX) * step
+    loaded = (config.pieces(0) * rows + config.pieces(1) * columns / config.cluster) / BOX * BOX_BYTES
+    step = (
+        max(len(config.terms) * rows * columns * BOX / _MULTIPLY_ADDS, loaded / _LOADED_BYTES) + loaded / _HIDDEN_BYTES
+    )
+    multiplying = cdiv(k, config.depth) * step
     matrices = [view for view in product.epilogue.views if view.in_memory and all(view.strides[-2:])]
     moved = sum(view.dtype.itemsize for view in matrices)
     finishing = rows * columns * moved * config.teams / _EPILOGUE_BYTES
     # The Tensor Cores take every tile in turn, and a team takes its own from start to finish.
-    cycles = max(waves * multiplying + finishing, cdiv(waves, config.teams) * (multiplying + finishing))
-    return cycles + (config.cluster > 1) * _CYCLES_TO_START_CLUSTER
+    total = max(waves * multiplying + finishing, cdiv(waves, config.teams) * (multiplying + finishing))
+    return total + (config.cluster > 1) * _CYCLES_TO_START_CLUSTER

@@ -29,7 +29,7 @@ class Factor(NamedTuple):
 
     def slice(self, box: pl.Array, number: int) -> pl.Array:
         """The start of the part of a box that one `wgmma` takes."""
-        k = number * WGMMA_DEPTH
+        k = number * 2 * WGMMA_DEPTH // box.dtype.itemsize
         return subarray(box, (0, k) if self.k_major else (k, 0))
 
 
@@ -48,11 +48,12 @@ def prepare(target: Target, view: View) -> tuple[Factor, list[Launch]]:
     varies = tuple(stride != 0 for stride in view.strides[:-2])
     axes = [axis for axis, kept in enumerate((*varies, True, True)) if kept]
     view = view.permute(axes)
-    k_major = view.strides[-2] != 1
+    k_major = view.strides[-2] != 1 or not view.dtype.is_half  # `wgmma` transposes only 16-bit elements.
+    depth = WGMMA_SWIZZLE // view.dtype.itemsize
     view, copies = view if k_major else view.mT, []
     if not addressable(view):
-        padded = View.empty((*view.shape[:-1], pl.cdiv(view.shape[-1], BOX) * BOX), view.dtype)
+        padded = View.empty((*view.shape[:-1], pl.cdiv(view.shape[-1], depth) * depth), view.dtype)
         source, view = view, padded.slice([0] * view.ndim, view.shape)
         copies = fused.copy(target, source, view)
-    box = (1,) * (view.ndim - 2) + (BOX, BOX)
+    box = (1,) * (view.ndim - 2) + (BOX, depth)
     return Factor(Boxed(view, box, WGMMA_SWIZZLE), k_major, varies), copies

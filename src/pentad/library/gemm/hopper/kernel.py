@@ -10,10 +10,11 @@ No thread touches a factor: boxes go from memory to the ring, and from there to 
 engine fills what lies outside an array with zeros, so ragged edges need no code.
 """
 
+import itertools
 from typing import Any
 
 from pentad import lang as pl
-from pentad.ir.builder import Number
+from pentad.ir.builder import Number, as_value
 from pentad.ir.instructions.hopper import WGMMA_DEPTH, WGMMA_ROWS
 from pentad.ir.instructions.thread import ALL_LANES, WARP
 from pentad.lang import hopper
@@ -22,22 +23,34 @@ from pentad.library.gemm.hopper.config import BOX, GROUP_WARPS, SLAB_ROWS
 from pentad.library.gemm.hopper.epilogue import Epilogue, Sums
 from pentad.library.gemm.hopper.factors import Factor
 from pentad.library.gemm.hopper.ring import Place, Ring
+from pentad.library.gemm.problem import Guard
 from pentad.library.gemm.tiles import Corner, Tiles
 from pentad.library.operands import Work
 
+Factors = tuple[Factor, ...]  # The pieces of `a` or of `b`. Only a refined product has several.
 # Three warpgroups start with 168 registers a thread. The consumers need 128 for their sums alone.
 _PRODUCER_REGISTERS, _CONSUMER_REGISTERS = 40, 232
 
 
 @thread_template
-def hopper_gemm(a: Factor, b: Factor, work: Work, output_maps: tuple[Any, ...], tiles: Tiles, CONFIG: pl.const) -> None:
+def hopper_gemm(
+    a: Factors,
+    b: Factors,
+    work: Work,
+    output_maps: tuple[Any, ...],
+    tiles: Tiles,
+    guard: Guard | None,
+    CONFIG: pl.const,
+) -> None:
+    if guard is not None:
+        tiles = tiles._replace(down=pl.where(guard.passes(), tiles.down, 0))
     # After a shuffle, ptxas knows that the lanes agree, and keeps what follows from it in uniform registers.
     warp = pl.shfl_sync(ALL_LANES, pl.thread_idx.x // WARP, 0)
     if warp == CONFIG.consumer_warps:
-        hopper.tma_prefetch_map(a.tensor)
-        hopper.tma_prefetch_map(b.tensor)
+        for factor in (*a, *b):
+            hopper.tma_prefetch_map(factor.tensor)
     epilogue = Epilogue.allocate(work, output_maps, warp, CONFIG)
-    ring = Ring.allocate(CONFIG, a.tensor.dtype)
+    ring = Ring.allocate(CONFIG, a[0].tensor.dtype)
     ring.initialize()
 
     if warp >= CONFIG.consumer_warps:
@@ -48,26 +61,26 @@ def hopper_gemm(a: Factor, b: Factor, work: Work, output_maps: tuple[Any, ...], 
     else:
         if CONFIG.consumers > 1:
             hopper.claim_registers(_CONSUMER_REGISTERS)
-        _consume(a, b, tiles, ring, epilogue, warp)
+        (_consume_promoting if CONFIG.promotes else _consume)(a, b, tiles, ring, epilogue, warp)
 
 
 @pl.function
-def _produce(a: Factor, b: Factor, tiles: Tiles, ring: Ring) -> None:
+def _produce(a: Factors, b: Factors, tiles: Tiles, ring: Ring) -> None:
     config, place = ring.config, Place()
     for number in range(*tiles.share(config)):
         batch, row, column = tiles.corner(number, config)
         for step in range(tiles.steps):
             ring.wait_until_empty(place)
             ring.full.arrive(place.stage, expect=config.stage_bytes)
-            full, k = ring.full.address(place.stage), step * BOX
-            for i in pl.static_range(config.rows // BOX):
-                hopper.tma_load(a.tensor, a.corner(batch, row + i * BOX, k), ring.a[place.stage, i], full)
-            for j in pl.static_range(config.columns // BOX):
-                corner, box = b.corner(batch, column + j * BOX, k), ring.b[place.stage, j]
+            full, k = ring.full.address(place.stage), step * config.depth
+            for (p, x), i in tuple(itertools.product(enumerate(a), range(config.rows // BOX))):
+                hopper.tma_load(x.tensor, x.corner(batch, row + i * BOX, k), ring.a[place.stage, p, i], full)
+            for (q, y), j in tuple(itertools.product(enumerate(b), range(config.columns // BOX))):
+                corner, box = y.corner(batch, column + j * BOX, k), ring.b[place.stage, q, j]
                 if config.cluster == 1:
-                    hopper.tma_load(b.tensor, corner, box, full)
+                    hopper.tma_load(y.tensor, corner, box, full)
                 elif j % config.cluster == hopper.cluster_rank():  # The blocks take turns to load for all.
-                    hopper.tma_load(b.tensor, corner, box, full, multicast=2**config.cluster - 1)
+                    hopper.tma_load(y.tensor, corner, box, full, multicast=2**config.cluster - 1)
             place = ring.after(place)
     if config.cluster > 1:  # This block must live until the others have stopped arriving at its barriers.
         for _ in range(config.stages):
@@ -76,7 +89,7 @@ def _produce(a: Factor, b: Factor, tiles: Tiles, ring: Ring) -> None:
 
 
 @pl.function
-def _consume(a: Factor, b: Factor, tiles: Tiles, ring: Ring, epilogue: Epilogue, warp: pl.Value) -> None:
+def _consume(a: Factors, b: Factors, tiles: Tiles, ring: Ring, epilogue: Epilogue, warp: pl.Value) -> None:
     config, group = ring.config, warp // GROUP_WARPS
     team, strip = (group, 0) if config.teams > 1 else (0, group)
     start, stop, stride = tiles.share(config)
@@ -102,15 +115,35 @@ def _consume(a: Factor, b: Factor, tiles: Tiles, ring: Ring, epilogue: Epilogue,
     hopper.tma_wait(pending=0)  # Shared memory must outlive the stores that read it.
 
 
-def _multiply(a: Factor, b: Factor, ring: Ring, place: Place, first_strip: Number, sums: Sums) -> Sums:
+@pl.function
+def _consume_promoting(a: Factors, b: Factors, tiles: Tiles, ring: Ring, epilogue: Epilogue, warp: pl.Value) -> None:
+    """The Tensor Core truncates as it accumulates, so each step's sums are added here, rounded to nearest.
+
+    Meanwhile the other consumer keeps the Tensor Cores busy.
+    """
+    config, strip, place = ring.config, warp // GROUP_WARPS, Place()
+    for number in range(*tiles.share(config)):
+        batch, row, column = tiles.corner(number, config)
+        corners = [Corner(batch, row + warp * SLAB_ROWS, column)]
+        epilogue.prefetch(corners)
+        totals = [as_value(0, pl.float32)] * (config.columns // 2)
+        for _ in range(tiles.steps):
+            sums = hopper.wgmma_wait(pending=0, sums=_multiply(a, b, ring, place, strip, [()])[0])
+            ring.release(place)
+            totals, place = [x + y for x, y in zip(totals, sums, strict=True)], ring.after(place)
+        epilogue.finish([totals], corners)
+    hopper.tma_wait(pending=0)
+
+
+def _multiply(a: Factors, b: Factors, ring: Ring, place: Place, first_strip: Number, sums: Sums) -> Sums:
     """Starts to add one stage's product to the sums."""
-    sums, layouts = list(sums), (a.k_major, b.k_major)
+    sums, layouts = list(sums), (a[0].k_major, b[0].k_major)
     ring.wait_until_full(place)
     hopper.wgmma_fence()
-    for i in range(BOX // WGMMA_DEPTH):
-        right = b.slice(ring.b[place.stage, 0], i)
+    for (p, q), i in itertools.product(ring.config.terms, range(BOX // WGMMA_DEPTH)):
+        right = b[q].slice(ring.b[place.stage, q, 0], i)
         for strip in range(len(sums)):
-            left = a.slice(ring.a[place.stage, first_strip + strip], i)
+            left = a[p].slice(ring.a[place.stage, p, first_strip + strip], i)
             sums[strip] = hopper.wgmma(left, right, sums[strip], ring.config.columns, layouts, panel=BOX * BOX)
     hopper.wgmma_commit()
     return sums

@@ -29,7 +29,7 @@ class Place(NamedTuple):
 @dataclass(frozen=True)
 class Ring:
     config: Config
-    a: pl.Array  # Indexed by stage, box, and the box's two axes.
+    a: pl.Array  # Indexed by stage, piece, box, and the box's two axes.
     b: pl.Array
     full: hopper.Barriers
     empty: hopper.Barriers
@@ -37,8 +37,8 @@ class Ring:
 
     @staticmethod
     def allocate(config: Config, dtype: DType) -> "Ring":
-        a = hopper.swizzled_shared((config.stages, config.rows // BOX, BOX, BOX), dtype)
-        b = hopper.swizzled_shared((config.stages, config.columns // BOX, BOX, BOX), dtype)
+        a = hopper.swizzled_shared((config.stages, config.pieces(0), config.rows // BOX, BOX, config.depth), dtype)
+        b = hopper.swizzled_shared((config.stages, config.pieces(1), config.columns // BOX, BOX, config.depth), dtype)
         return Ring(config, a, b, *map(hopper.Barriers.allocate, (config.stages, config.stages, config.teams)))
 
     @pl.function
