@@ -34,7 +34,7 @@ def defaults(device: Device) -> tuple[list[int], list[DType]]:
     return [4096, 8192], [pt.float16, pt.bfloat16]
 
 
-def _numpy_name(workers: int) -> str:
+def numpy_name(workers: int) -> str:
     """With its BLAS and that library's kernel, since OpenBLAS does not always pick its best."""
     control = installed("threadpoolctl")
     pools = [pool for pool in control.threadpool_info() if "numpy" in pool["filepath"]] if control else []
@@ -53,7 +53,7 @@ def _contenders(device: Device, a: Any, b: Any, dtype: DType) -> list[Contender]
         found.append(Contender("Pentad, template", lambda: template(x, y), device.synchronize))
         found.append(Contender("Pentad, fragments", lambda: fragments.multiply(x, y), device.synchronize))
     if device.shares_host_memory and not dtype.is_half:
-        found.append(Contender(_numpy_name(device.target.units), lambda: a @ b))
+        found.append(Contender(numpy_name(device.target.units), lambda: a @ b))
     if torch := torch_for(device):
         p, q = (torch.from_numpy(m.astype(np.float64)).to(device.name, getattr(torch, dtype.name)) for m in (a, b))
         on_gpu = not device.shares_host_memory

@@ -8,10 +8,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from pentad.profiler.gate import Gate
 from pentad.runtime.device import Device
 
 _ROUNDS = 9
-_TURN_SECONDS = 0.1
+_TURN_SECONDS, _GPU_TURN_SECONDS, _MOST_HELD = 0.1, 0.01, 20
 _REST_SECONDS = 0.15  # Thread pools spin for a while after their work, and would take cores from the next turn.
 
 
@@ -40,6 +41,23 @@ def median_seconds(contenders: Sequence[Contender], rounds: int = _ROUNDS) -> li
             place = (i + number) % len(contenders)
             time.sleep(_REST_SECONDS)
             turns[place].append(_seconds(contenders[place], repeats))
+    return [statistics.median(times) for times in turns]
+
+
+def device_seconds(device: Device, contenders: Sequence[Contender], rounds: int = _ROUNDS) -> list[float]:
+    """The same on a GPU's clock. Its queue is held until a turn's calls are in it, so only kernels count."""
+    queue, gate = device.queue, Gate(device, device.queue)
+    slowest = max(min(_seconds(contender, 1) for _ in range(2)) for contender in contenders)
+    repeats = max(1, min(_MOST_HELD, round(_GPU_TURN_SECONDS / slowest)))
+    turns: list[list[float]] = [[] for _ in contenders]
+    for number in range(rounds):
+        for place in ((i + number) % len(contenders) for i in range(len(contenders))):
+            with gate.closed():
+                start = queue.record()
+                for _ in range(repeats):
+                    contenders[place].run()
+                end = queue.record()
+            turns[place].append(end.seconds_since(start) / repeats)
     return [statistics.median(times) for times in turns]
 
 

@@ -16,12 +16,18 @@ from pentad.targets import get_device
 app = typer.Typer(help="Measure speed beside each peer that is installed, taking turns.", no_args_is_help=True)
 
 
+def _cell(text: str, fields: dict[str, Any]) -> str:
+    """Empty where the row has no value."""
+    is_missing = any(value is None and f"{{{name}:" in text for name, value in fields.items())
+    return "" if is_missing else text.format(**fields)
+
+
 def _report(device: Device, rows: Sequence[Any], formats: dict[str, str], as_json: bool) -> None:
     """`formats` gives each field's heading and format."""
     if as_json:
         return print_json({"device": device.name, "hardware": summary(device), "rows": list(map(asdict, rows))})
     print(f"Device {summary(device)}")
-    return print_table(list(formats), ([text.format(**asdict(row)) for text in formats.values()] for row in rows))
+    return print_table(list(formats), ([_cell(text, asdict(row)) for text in formats.values()] for row in rows))
 
 
 @app.command()
@@ -58,6 +64,21 @@ def kernels(
     formats |= {"Settings": "{settings}", "µs": "{microseconds:,.1f}", "Rate": "{rate:,.0f} {unit}"}
     formats |= {"Error": "{error:.1e}", "Pentad ÷ it": "{ratio:.2f}"}
     _report(chosen, list(measure(chosen, kernel)), formats, as_json)
+
+
+@app.command()
+def ops(
+    suite: Annotated[list[str] | None, typer.Option(help="The name of a suite. May be repeated.")] = None,
+    device: DeviceOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """The library's ops on the shapes of real models and on ragged ones."""
+    from pentad.bench.ops import measure
+
+    chosen = get_device(device)
+    formats = {"Suite": "{suite}", "Case": "{case}", "dtype": "{dtype}", "Library": "{library}"}
+    formats |= {"µs": "{microseconds:,.1f}", "Rate": "{rate:,.0f} {unit}", "Error": "{error:.1e}"}
+    _report(chosen, list(measure(chosen, suite)), formats | {"Pentad ÷ it": "{ratio:.2f}"}, as_json)
 
 
 @app.command()

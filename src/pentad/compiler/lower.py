@@ -6,8 +6,8 @@ from dataclasses import replace
 from pentad.compiler.describe import origin
 from pentad.compiler.fuse import Step
 from pentad.compiler.recipe import Recipe
-from pentad.graph.kernels import Part
 from pentad.graph.node import LibraryOp, Node, Update, ViewOp
+from pentad.graph.parts import Part
 from pentad.graph.reductions import Reduce
 from pentad.graph.sources import NumberInput
 from pentad.graph.views import Reshape
@@ -109,6 +109,7 @@ class Lowering:
             if shared or not self._is_dead_after(step, node.inputs[i]):
                 views[i] = self.copy(views[i])
             self.overwritten.add(views[i].source)
+        views += [View.empty(*result) for result in op.created(*node.inputs)]
         self._add(op.launches(self._target, views), origin(step))
         self._views[node], self._parts[node] = views[0], views
 

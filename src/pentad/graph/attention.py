@@ -1,16 +1,27 @@
-"""Attention, by its definition in products and a softmax."""
+"""Attention: its definition in products and a softmax, and the fused ops that stand in for it."""
 
+import functools
 import math
+import operator
+from collections.abc import Sequence
+from typing import Any, ClassVar
 
 from pentad.errors import DTypeError, ShapeError
+from pentad.graph.autodiff import gradients
 from pentad.graph.elementwise import astype, where
 from pentad.graph.neural import Softmax, along, require_float
-from pentad.graph.node import Composite, Node, op
+from pentad.graph.node import Composite, Gradients, Node, Result, Update, op
+from pentad.graph.parts import Part, created_by
 from pentad.graph.products import MatMul, matmul
 from pentad.graph.promotion import broadcast_shapes
+from pentad.graph.reductions import sum_, widened
 from pentad.graph.sources import Iota
-from pentad.graph.views import matrix_transpose
-from pentad.ir.types import bool_, int32
+from pentad.graph.views import Alias, broadcast_to, matrix_transpose, reshape, stop_gradient
+from pentad.ir.types import accumulator, bool_, int32
+from pentad.library import attention as library
+from pentad.runtime.launch import Launch
+from pentad.runtime.target import Target
+from pentad.runtime.view import Scalar, View
 
 NAME = "scaled_dot_product_attention"
 
@@ -38,9 +49,151 @@ class Attention(Composite):
         return matmul(astype(weights * more[-1] if self.drops else weights, v.dtype), v)
 
 
+@op
+class _Fused(Update):
+    """Takes q, k and v with the same batch axes, perhaps a mask, and then its own inputs."""
+
+    definition: Attention
+    has_mask: bool
+    has_parts = True
+
+    def updated(self) -> Sequence[int]:
+        return ()
+
+    def sort(self, inputs: Sequence[Any]) -> tuple[Sequence[Any], Sequence[Any]]:
+        return inputs[: 3 + self.has_mask], inputs[3 + self.has_mask :]
+
+    def launches(self, target: Target, inputs: Sequence[View]) -> list[Launch]:
+        (q, k, v, *mask), own = self.sort(inputs)
+        full = mask[0].broadcast_to((*q.shape[:-1], k.shape[-2])) if mask else None
+        scale = Scalar(accumulator(q.dtype), self.definition.scale)
+        return self.kernels(target, library.Operands(q, k, v, full, scale, self.definition.causal), *own)
+
+    def kernels(self, target: Target, operands: library.Operands, *own: View) -> list[Launch]:
+        raise NotImplementedError
+
+    def flops(self, node: Node) -> int:
+        q, k, v = node.inputs[:3]
+        queries, keys = q.shape[-2], k.shape[-2]
+        rising = min(queries, keys) if self.definition.causal else 0
+        seen = rising * (rising + 1) // 2 + (queries - rising) * keys
+        return 2 * math.prod(q.shape[:-2]) * seen * self.multiply_adds(q.shape[-1], v.shape[-1])
+
+    def multiply_adds(self, depth: int, width: int) -> int:
+        """For each score."""
+        raise NotImplementedError
+
+    def by_definition(self, operands: Sequence[Node], gradient: Node) -> list[Node]:
+        marked = [Alias()(x) for x in operands]
+        return gradients(self.definition.define(*marked), gradient, marked)
+
+
+@op
+class FusedAttention(_Fused):
+    """Gives the result, and each query's largest score with the logarithm of its softmax's denominator."""
+
+    def created(self, q: Node, k: Node, v: Node, *mask: Node) -> Sequence[Result]:
+        return [((*q.shape[:-1], v.shape[-1]), q.dtype), ((*q.shape[:-1], 2), accumulator(q.dtype))]
+
+    def kernels(self, target: Target, operands: library.Operands, *own: View) -> list[Launch]:
+        return library.attend(target, operands, *own)
+
+    def label(self) -> str:
+        return "attention"
+
+    def multiply_adds(self, depth: int, width: int) -> int:
+        return depth + width
+
+    def backward(self, node: Node, gradient: Any) -> Gradients:
+        count = len(node.inputs)
+        out, logs, g = Part(count)(node), Part(count + 1)(node), gradient[count]
+        overlaps = sum_(widened(g) * widened(out), (-1,), True)
+        inputs = (*node.inputs, g, stop_gradient(logs), stop_gradient(overlaps))
+        shares = created_by(AttentionByQueries(self.definition, self.has_mask), *inputs)
+        shares += created_by(AttentionByKeys(self.definition, self.has_mask), *inputs)
+        # A mask's gradient has the size of the scores. It is computed only if it is wanted.
+        return [*shares, *(self.by_definition(node.inputs, g)[3:] if self.has_mask else ())]
+
+
+@op
+class _Gradient(_Fused):
+    """Its own inputs are the result's gradient, the logarithms and the overlaps."""
+
+    positions: ClassVar[tuple[int, ...]]  # Of the operands whose gradients it gives.
+
+    def created(self, *inputs: Node) -> Sequence[Result]:
+        return [(inputs[i].shape, inputs[i].dtype) for i in self.positions]
+
+    def backward(self, node: Node, gradient: Any) -> Gradients:
+        """Through the definition, which needs neither the logarithms nor the overlaps."""
+        *operands, g = marked = [Alias()(x) for x in node.inputs[:-2]]
+        first = self.by_definition(operands, g)
+        found = [gradients(first[self.positions[i - len(node.inputs)]], seed, marked) for i, seed in gradient.items()]
+        return [
+            *(
+                functools.reduce(operator.add, each) if each[0].dtype.is_float else None
+                for each in zip(*found, strict=True)
+            ),
+            None,
+            None,
+        ]
+
+
+@op
+class AttentionByQueries(_Gradient):
+    positions = (0,)
+
+    def kernels(self, target: Target, operands: library.Operands, *own: View) -> list[Launch]:
+        return library.query_gradient(target, operands, *own)
+
+    def multiply_adds(self, depth: int, width: int) -> int:
+        return 2 * depth + width
+
+
+@op
+class AttentionByKeys(_Gradient):
+    positions = (1, 2)
+
+    def kernels(self, target: Target, operands: library.Operands, *own: View) -> list[Launch]:
+        return library.key_gradients(target, operands, *own)
+
+    def multiply_adds(self, depth: int, width: int) -> int:
+        return 2 * (depth + width)
+
+
+def _grouped(q: Node, k: Node, v: Node, mask: Node | None, kept: Node | None, *options: Any) -> Node:
+    """Each head of keys and values serves a group of neighbouring heads of queries."""
+    if min(q.ndim, k.ndim, v.ndim) < 3 or k.shape[-3] != v.shape[-3] or not k.shape[-3] or q.shape[-3] % k.shape[-3]:
+        raise ShapeError(
+            f"With enable_gqa, {NAME} needs a number of heads of keys and values that divides that of the queries, "
+            f"not {q.shape}, {k.shape} and {v.shape}."
+        )
+    heads, groups = q.shape[-3], k.shape[-3]
+
+    def regroup(x: Any) -> Any:
+        if x is None or x.ndim < 3:
+            return x
+        pair = (groups, heads // groups) if x.shape[-3] == heads else (x.shape[-3], 1)
+        return reshape(x, (*x.shape[:-3], *pair, *x.shape[-2:]))
+
+    if mask is not None and mask.ndim > 2 and mask.shape[-3] not in (1, heads):
+        raise ShapeError(f"{NAME} needs a mask for 1 or {heads} heads, not the shape {mask.shape}.")
+    result = attention(*map(regroup, (q, k, v, mask, kept)), *options)
+    return reshape(result, (*result.shape[:-4], heads, *result.shape[-2:]))
+
+
 def attention(
-    q: Node, k: Node, v: Node, mask: Node | None, kept: Node | None, causal: bool, scale: float | None
+    q: Node,
+    k: Node,
+    v: Node,
+    mask: Node | None,
+    kept: Node | None,
+    causal: bool,
+    scale: float | None,
+    grouped: bool = False,
 ) -> Node:
+    if grouped:
+        return _grouped(q, k, v, mask, kept, causal, scale)
     if min(q.ndim, k.ndim, v.ndim) < 2 or q.shape[-1] != k.shape[-1] or k.shape[-2] != v.shape[-2]:
         raise ShapeError(
             f"{NAME} takes queries of (..., L, E), keys of (..., S, E) and values of (..., S, F), "
@@ -54,4 +207,8 @@ def attention(
     if mask is not None and broadcast_shapes(NAME, [mask.shape, scores]) != scores:
         raise ShapeError(f"{NAME} needs a mask that broadcasts to the scores' shape {scores}, not {mask.shape}.")
     scale = 1 / math.sqrt(max(q.shape[-1], 1)) if scale is None else scale
-    return Attention(scale, causal, kept is not None)(q, k, v, *(x for x in (mask, kept) if x is not None))
+    definition, more = Attention(scale, causal, kept is not None), [x for x in (mask, kept) if x is not None]
+    if kept is not None or 0 in (*scores, q.size, v.size) or max(q.shape[-1], v.shape[-1]) > library.LARGEST_HEAD:
+        return definition(q, k, v, *more)
+    operands = (broadcast_to(x, (*scores[:-2], *x.shape[-2:])) for x in (q, k, v))
+    return created_by(FusedAttention(definition, mask is not None), *operands, *more)[0]

@@ -14,16 +14,10 @@ from typing import Any, Protocol
 
 from pentad.errors import TraceError
 from pentad.graph.node import Gradients, Node, Op, Result, op
+from pentad.graph.parts import Gathered
 from pentad.graph.views import Alias
 from pentad.ir.types import bool_
 from pentad.runtime.view import View
-
-
-class Gathered(dict[int, Node]):
-    """Gradients by the position of their result. Each comes once, so adding joins them."""
-
-    def __add__(self, other: Gathered) -> Gathered:
-        return Gathered(self | other)
 
 
 class Derivative(Protocol):

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from pentad.errors import TraceError
-from pentad.graph.node import Gradients, Node, Op, Result, Update, op
+from pentad.graph.node import Gradients, Node, Update
 from pentad.lang.call import Call
 from pentad.lang.specialize import Triple
 from pentad.runtime.launch import Launch
@@ -33,20 +33,8 @@ class KernelCall(Update):
     def launches(self, target: Target, inputs: Sequence[View]) -> list[Launch]:
         return [self.call.bind(target, self.grid, [inputs[i] for i in self.arrays], self.numbers, False)[0]]
 
-
-@op
-class Part(Op):
-    """The new value of input `position` of an `Update`."""
-
-    position: int
-
-    def infer(self, update: Node) -> Result:
-        return update.inputs[self.position].shape, update.inputs[self.position].dtype
-
     def backward(self, node: Node, gradient: Node) -> Gradients:
-        update = node.inputs[0].op
-        assert isinstance(update, KernelCall)
         raise TraceError(
-            f"grad cannot differentiate the kernel {update.call.name}. Launch it in a function marked "
+            f"grad cannot differentiate the kernel {self.call.name}. Launch it in a function marked "
             "@pentad.custom_vjp, and give that its derivative with .defvjp(forward, backward)."
         )

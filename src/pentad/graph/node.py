@@ -149,6 +149,10 @@ class Update(Op):
         """The positions of the inputs that it changes."""
         return (0,)
 
+    def created(self, *inputs: Any) -> Sequence[Result]:
+        """Further results, in new memory. They follow the inputs, both for `launches` and for `Part`."""
+        return ()
+
     def launches(self, target: Target, inputs: Sequence[View]) -> list[Launch]:
         raise NotImplementedError
 

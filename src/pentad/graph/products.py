@@ -43,13 +43,14 @@ class MatMul(LibraryOp):
         a, b = node.inputs
         gradient = astype(gradient, a.dtype)
         multiply = MatMul(method=self.method)
-        by_a = _sum_to(multiply(gradient, matrix_transpose(b)), a)
+        by_a = sum_to(multiply(gradient, matrix_transpose(b)), a)
         if b.ndim == 2 and a.size and gradient.size:  # The batches are only more rows.
             a, gradient = (reshape(x, (-1, x.shape[-1])) for x in (a, gradient))
-        return [by_a, _sum_to(multiply(matrix_transpose(a), gradient), b)]
+        return [by_a, sum_to(multiply(matrix_transpose(a), gradient), b)]
 
 
-def _sum_to(gradient: Node, x: Node) -> Node:
+def sum_to(gradient: Node, x: Node) -> Node:
+    """The gradient of `x`, from that of a broadcast of it."""
     padded = (1,) * (gradient.ndim - x.ndim) + x.shape
     return reshape(sum_(gradient, tuple(i for i, size in enumerate(padded) if size == 1), True), x.shape)
 

@@ -3,6 +3,7 @@
 Afterwards float16 and bfloat16 are only moved, selected and, where the target can, converted or given to `dot`.
 """
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -33,6 +34,8 @@ def expand(kernel: Kernel, features: frozenset[str]) -> Kernel:
         elif DEFINITIONS[op].elementwise and op not in ("select", "bitcast") and operands[0].dtype.is_half:
             result = emit(op, *(x.to(float32) for x in operands))
             result = result.to(operands[0].dtype) if result.dtype.is_float else result
+        elif op == "rough_exp2" and "ptx" not in features:
+            result = FUNCTIONS["exp"](operands[0] * math.log(2))
         elif op in FUNCTIONS:
             result = FUNCTIONS[op](*operands)
         return None if result is None else [result]

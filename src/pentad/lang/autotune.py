@@ -109,7 +109,7 @@ class Tuned:
                 seconds.append(trial.seconds(call, grid, numbers))
             except KernelError as error:
                 seconds.append(math.inf)
-                failures.append(error)
+                failures.append(str(error))  # The error itself would keep the trial's arrays alive.
         if len(failures) == len(seconds):
             raise KernelError(f"No configuration works. With {self._configs[0]}: {failures[0]}") from None
         return seconds.index(min(seconds))

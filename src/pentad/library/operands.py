@@ -78,7 +78,7 @@ class Work(NamedTuple):
 
     def read(self, at: Sequence[Number], shape: Shape, ragged: Any = True) -> list[Value]:
         """The inputs' tiles. One that repeats along an axis has size 1 there."""
-        return [_read(operand, at, shape, ragged) for operand in self.inputs]
+        return [read_tile(operand, at, shape, ragged) for operand in self.inputs]
 
     def finish(self, result: Value, at: Sequence[Number], ragged: Any = True) -> None:
         """Runs the epilogue on one tile of a result, and stores its outputs."""
@@ -93,7 +93,7 @@ def positions(shape: Shape, axis: int, start: Number) -> Value:
     return start + emit("iota", shape=line, axis=axis, dtype=as_value(start).dtype)
 
 
-def _read(operand: Any, at: Sequence[Number], shape: Shape, ragged: Any) -> Value:
+def read_tile(operand: Any, at: Sequence[Number], shape: Shape, ragged: Any) -> Value:
     leading = len(at) - len(shape)
     if isinstance(operand, Array):
         repeats = [isinstance(stride, int) and stride == 0 for stride in operand.strides[leading:]]

@@ -174,12 +174,13 @@ def scaled_dot_product_attention(
     is_causal: bool = False,
     *,
     scale: float | None = None,
+    enable_gqa: bool = False,
 ) -> Tensor:
     """softmax(query @ key.mT * scale + attn_mask) @ value. A bool mask says which keys a query may see."""
     name, kept = attention.NAME, None
     q, k, v, mask = tensors(name, query, key, value, optional=[attn_mask])
     scale = None if scale is None else number(name, "scale", scale)
     if dropout_p:
-        batch = broadcast_shapes(name, [q.shape[:-2], k.shape[:-2]])
+        batch = broadcast_shapes(name, [q.shape[:-2], (*k.shape[:-3], 1) if enable_gqa else k.shape[:-2]])
         kept = dropout(ones((*batch, *q.shape[-2:-1], *k.shape[-2:-1]), device=q.device), dropout_p)
-    return apply(attention.attention, (q, k, v, mask, kept), bool(is_causal), scale)
+    return apply(attention.attention, (q, k, v, mask, kept), bool(is_causal), scale, bool(enable_gqa))

@@ -10,9 +10,10 @@ from typing import Any
 from weakref import ref
 
 from pentad.errors import ArgumentError, ShapeError, TraceError
-from pentad.graph.custom import Attach, Gathered, Rule, Unlisted
+from pentad.graph.custom import Attach, Rule, Unlisted
 from pentad.graph.elementwise import astype
 from pentad.graph.node import Node, ancestors
+from pentad.graph.parts import Gathered
 from pentad.graph.views import Alias, stops_gradient, zeros_like
 from pentad.tensor.handle import Tensor, type_name
 from pentad.tensor.trace import Trace, Traced, active

@@ -7,6 +7,7 @@ from typing import Any
 from pentad.compiler import Executable
 from pentad.graph.elementwise import Cast
 from pentad.graph.node import Node, ViewOp, ancestors
+from pentad.graph.parts import Part
 from pentad.graph.sources import Constant, Input, LateNumber, NumberInput
 from pentad.runtime import origin
 from pentad.runtime.array import Array
@@ -76,19 +77,26 @@ def evaluate(device: Device, outputs: Sequence[Node], keep: bool) -> list[Array]
     # Views and constants cost nothing, so they are folded into the ops that use them.
     steps = [node for node in nodes if node in wanted or not (isinstance(node.op, ViewOp) or node.op.has_parts)]
     own = set(steps)
-    pieces = [ancestors([node], stop=lambda x: x is not node and (x.value is not None or x in own)) for node in steps]
-    readers = Counter(x for piece in pieces for x in piece[:-1])
-    for piece in pieces:
-        piece[-1].value = _run_piece(device, piece)
-        for x in piece[:-1]:
+    together: dict[Node, list[Node]] = {}  # The parts of one op are computed at once.
+    for node in steps:
+        together.setdefault(node.inputs[0] if isinstance(node.op, Part) else node, []).append(node)
+    pieces = [
+        (ancestors(results, stop=lambda x: x not in results and (x.value is not None or x in own)), results)
+        for results in together.values()
+    ]
+    readers = Counter(x for piece, results in pieces for x in piece if x not in results)
+    for piece, results in pieces:
+        for node, value in zip(results, _run_piece(device, piece, results), strict=True):
+            node.value = value
+        for x in (x for x in piece if x not in results):
             readers[x] -= 1
             if not (keep or readers[x] or x in wanted or isinstance(x.op, Input)):
                 x.value = None
     return [node.value for node in outputs]
 
 
-def _run_piece(device: Device, piece: Sequence[Node]) -> Array:
-    """The last node's value. Constants are passed at run time, so that a new one finds the same executable."""
+def _run_piece(device: Device, piece: Sequence[Node], results: Sequence[Node]) -> list[Array]:
+    """The values of `results`. Constants are passed at run time, so that a new one finds the same executable."""
     places = {node: i for i, node in enumerate(piece)}
     known = [node for node in piece if node.value is not None]
     constants = [node for node in piece if node.value is None and isinstance(node.op, Constant)]
@@ -101,7 +109,7 @@ def _run_piece(device: Device, piece: Sequence[Node]) -> Array:
         return node.op, tuple(places[x] for x in node.inputs)
 
     described = list(map(describe, piece))
-    key = (device.name, *described)
+    key = (device.name, *described, *map(places.get, results))
     if (executable := _cache.get(key)) is None:
         nodes: list[Node] = []
         for item in described:
@@ -109,7 +117,7 @@ def _run_piece(device: Device, piece: Sequence[Node]) -> Array:
                 Input(item.shape, item.dtype)() if isinstance(item, Form) else item[0](*(nodes[i] for i in item[1]))
             )
         inputs, forms = [nodes[places[node]] for node in known], [node.value.form for node in known]
-        executable = _remember(key, Executable(device, inputs, forms, nodes[-1:]))
+        executable = _remember(key, Executable(device, inputs, forms, [nodes[places[node]] for node in results]))
     numbers = [node.op.value for node in constants if isinstance(node.op, Constant)]
     with origin.at(piece[-1].location):
-        return executable.run([node.value for node in known], numbers)[0]
+        return executable.run([node.value for node in known], numbers)

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from pentad.compiler import Executable
-from pentad.graph.kernels import KernelCall, Part
+from pentad.graph.kernels import KernelCall
+from pentad.graph.parts import Part
 from pentad.lang.call import Call, written_views
 from pentad.lang.specialize import Triple
 from pentad.runtime import origin

@@ -6,7 +6,7 @@ Elementwise instructions take operands of one type. Promotion and broadcasting a
 from collections.abc import Sequence
 
 from pentad.ir.instructions.table import define, element_of, integers, predicate, require, same
-from pentad.ir.types import DType, Pointer, Tile, Type, bool_, int32, uint64
+from pentad.ir.types import DType, Pointer, Tile, Type, bool_, float32, int32, uint64
 
 MATH = ("exp", "expm1", "log", "log1p", "tanh", "erf", "sin", "cos")
 NUMBERS = "int uint float"
@@ -52,6 +52,13 @@ def integer_binary(a: Type, b: Type) -> Tile:
 @define("and or xor", elementwise=True)
 def bitwise(a: Type, b: Type) -> Tile:
     return same(a, b, kinds="bool int uint")
+
+
+@define("rough_exp2", elementwise=True)
+def rough_exp2(a: Type) -> Tile:
+    """2 to the power `a`, within 2⁻²¹ of it. A subnormal result may be 0."""
+    require(same(a).dtype is float32, "float32")
+    return same(a)
 
 
 @define("neg abs", elementwise=True)

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Sequence
 
 from pentad.errors import KernelError
 from pentad.ir import Instruction, Kernel, Pointer, TensorMap, Value
@@ -122,6 +123,11 @@ class ThreadEmitter(MatrixEmitter, HopperEmitter):
         super().fail(check)
         if self._failure_ends_thread:  # What follows an assertion may rely on it to stay inside its arrays.
             self._ptx("exit;")
+
+    def elementwise(self, instruction: Instruction, operands: Sequence[Reg]) -> Reg:
+        if instruction.op == "rough_exp2":
+            return self._ptx("ex2.approx.ftz.f32 $0, $1;", *operands, results=["float"])[0]
+        return super().elementwise(instruction, operands)
 
     def emit_ballot(self, instruction: Instruction) -> Reg:
         condition, members = self.operands(instruction)

@@ -1,0 +1,33 @@
+"""Picks from the results of an op that has several. Such an op's `backward` gets all their gradients at once."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from pentad.graph.node import Node, Op, Result, Update, op
+
+
+class Gathered(dict[int, Node]):
+    """Gradients by the position of their result. Each comes once, so adding joins them."""
+
+    def __add__(self, other: Gathered) -> Gathered:
+        return Gathered(self | other)
+
+
+@op
+class Part(Op):
+    """The new value of input `position` of an `Update` or, past its inputs, one of the results that it creates."""
+
+    position: int
+
+    def infer(self, update: Node) -> Result:
+        assert isinstance(update.op, Update)
+        return [*((x.shape, x.dtype) for x in update.inputs), *update.op.created(*update.inputs)][self.position]
+
+    def backward(self, node: Node, gradient: Node) -> Any:
+        return [Gathered({self.position: gradient})]
+
+
+def created_by(update: Update, *inputs: Node) -> list[Node]:
+    node = update(*inputs)
+    return [Part(len(inputs) + i)(node) for i in range(len(update.created(*inputs)))]

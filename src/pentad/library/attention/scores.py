@@ -1,0 +1,70 @@
+"""The operands of attention, and what happens to a tile of q kᵀ before its exponential."""
+
+import math
+from typing import Any, NamedTuple
+
+from pentad import lang as pl
+from pentad.ir.builder import Number, emit
+from pentad.ir.types import DType
+from pentad.library.operands import positions, read_tile
+
+
+class Operands(NamedTuple):
+    """Views with the same batch axes, or in a kernel arrays. The mask is (*batch, queries, keys), or None."""
+
+    q: Any
+    k: Any
+    v: Any
+    mask: Any
+    scale: Any
+    causal: bool
+
+    @property
+    def batch(self) -> Any:
+        return self.q.shape[:-2]
+
+    @property
+    def queries(self) -> Any:
+        return self.q.shape[-2]
+
+    @property
+    def keys(self) -> Any:
+        return self.k.shape[-2]
+
+    def scores(
+        self, products: pl.Value, batch: Any, i: Number, j: Number, at_edge: bool, by_keys: bool = False
+    ) -> pl.Value:
+        """For the queries from `i` and the keys from `j`, with -inf where a key is not seen.
+
+        Only tiles `at_edge` can reach past the last key or the diagonal. `by_keys` says that a row is a key.
+        """
+        shape, scores = products.shape, products * self.scale
+        if self.mask is not None:
+            mask, at = (self.mask.mT, (j, i)) if by_keys else (self.mask, (i, j))
+            tile = read_tile(mask, (*batch, *at), shape, True)
+            scores = pl.where(tile, scores, -math.inf) if tile.dtype is pl.bool else scores + tile.to(scores.dtype)
+        if at_edge:
+            query, key = positions(shape, int(by_keys), i), positions(shape, int(not by_keys), j)
+            scores = pl.where(
+                key <= (pl.minimum(query, self.keys - 1) if self.causal else self.keys - 1), scores, -math.inf
+            )
+        return scores
+
+    def keys_seen(self, i: Number, rows: int, step: int) -> tuple[Any, Any]:
+        """The ends of the tiles of keys that all the queries from `i` see, and of those that any of them sees."""
+        by_all, by_any = (pl.minimum(self.keys, i + n) if self.causal else self.keys for n in (1, rows))
+        return by_all // step * step, by_any
+
+    def weights(self, scores: pl.Value, largest: pl.Value, log: pl.Value) -> pl.Value:
+        """The softmax again, from each query's largest score and the logarithm of its sum of exp(score - largest)."""
+        is_blind = largest == -math.inf
+        largest, log = pl.where(is_blind, 0, largest), pl.where(is_blind, 0, log)
+        # A mask of -1e9 would swallow the logarithm in their sum.
+        if self.q.dtype.is_half and (self.mask is None or self.mask.dtype is pl.bool):
+            return weight(scores - (largest + log), self.q.dtype)
+        return weight(scores - largest - log, self.q.dtype)
+
+
+def weight(excess: pl.Value, dtype: DType) -> pl.Value:
+    """exp(excess). If it is about to be rounded to 16 bits, a GPU's own instruction is exact enough."""
+    return emit("rough_exp2", excess * math.log2(math.e)) if dtype.is_half else pl.exp(excess)

@@ -1,0 +1,110 @@
+"""The fused attention kernels against PyTorch in float64, with their gradients."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+import torch.nn.functional as T
+
+import pentad as pt
+from pentad.errors import ShapeError
+from pentad.nn import functional as F
+from pentad.targets.cuda.architectures import ARCHITECTURES, cuda_target
+from pentad.targets.cuda.codegen import to_ptx
+from support.comparing import as_torch, assert_close, check_gradients, normal, wide
+from support.programs import program
+
+
+def operands(rng, queries, keys, depth, width, dtype, heads=(2, 2)):
+    shapes = (1, heads[0], queries, depth), (1, heads[1], keys, depth), (1, heads[1], keys, width)
+    return [normal(rng, shape, dtype) for shape in shapes]
+
+
+def compare(arrays, **options):
+    """Under `jit` only: the eager kernels are the same."""
+    inputs = [as_torch(x).requires_grad_(x.dtype != bool) for x in arrays]
+    exact = T.scaled_dot_product_attention(*inputs, **options)
+    weights = normal(np.random.default_rng(1), exact.shape, pt.asarray(arrays[0], device="cpu").dtype)
+    (exact * as_torch(weights)).sum().backward()
+
+    def loss(*xs):
+        out = F.scaled_dot_product_attention(*xs, **options)
+        return pt.sum(out * weights), out
+
+    gradients, out = pt.jit(pt.grad(loss, (0, 1, 2), has_aux=True))(*map(pt.asarray, arrays))
+    for found, wanted in zip((out, *gradients), (exact, *(x.grad for x in inputs)), strict=False):
+        # Weights and results are rounded to the operands' type, so errors go by the size of the terms, which is 1.
+        rounding, wanted = max(2**-19, float(ml_dtypes.finfo(found.dtype.numpy).eps)), wanted.detach().numpy()
+        np.testing.assert_allclose(wide(found.numpy()), wanted, rtol=0, atol=rounding * max(1, abs(wanted).max()))
+        assert np.linalg.norm(wide(found.numpy()) - wanted) <= rounding * max(1, np.linalg.norm(wanted))
+
+
+ON_ALL_BUT_OPENCL = pytest.mark.parametrize(
+    "device", ["cpu", "emulator", pytest.param("cuda", marks=pytest.mark.gpu)], indirect=True
+)
+
+
+@ON_ALL_BUT_OPENCL
+@pytest.mark.parametrize("is_causal", [False, True])
+@pytest.mark.parametrize(
+    ("queries", "keys", "depth", "width", "dtype"),
+    [
+        (259, 259, 64, 64, pt.bfloat16),
+        (70, 300, 128, 40, pt.float16),
+        (200, 131, 24, 32, pt.float32),
+        (33, 45, 256, 256, pt.bfloat16),
+        (1, 700, 64, 64, pt.float16),
+    ],
+    ids=str,
+)
+def test_sizes_around_the_tiles(device, rng, queries, keys, depth, width, dtype, is_causal):
+    compare(operands(rng, queries, keys, depth, width, dtype, (1, 1)), is_causal=is_causal)
+
+
+@ON_ALL_BUT_OPENCL
+def test_grouped_heads_with_a_mask_that_hides_whole_tiles(device, rng):
+    mask = rng.random((1, 6, 1, 400)) < 0.8
+    mask[:, :, :, :290] = False
+    compare([*operands(rng, 3, 400, 16, 16, pt.float32, (6, 2)), mask], enable_gqa=True, scale=-0.5)
+
+
+def test_a_float_mask_has_a_gradient_and_all_have_second_ones(device, rng):
+    arrays = [*operands(rng, 5, 7, 4, 3, pt.float64), normal(rng, (5, 7), pt.float64)]
+
+    def plain(q, k, v, mask):
+        return (q @ k.mT / 2 + mask).softmax(-1) @ v
+
+    for order in (1, 2):
+        check_gradients(F.scaled_dot_product_attention, plain, *arrays, order=order)
+
+
+@pytest.mark.parametrize("dtype", [pt.float32, pt.bfloat16], ids=str)
+def test_a_row_whose_mask_is_the_lowest_float_weighs_all_keys_alike(device, rng, dtype):
+    q, k, v = map(pt.asarray, operands(rng, 1, 8, 4, 4, dtype))
+    mask = pt.full((1, 8), -3e38)
+    assert_close(pt.grad(lambda v: pt.sum(F.scaled_dot_product_attention(q, k, v, mask)))(v), np.full(v.shape, 1 / 8))
+
+
+def step(q, k, v):
+    return pt.grad(lambda *xs: pt.sum(F.scaled_dot_product_attention(*xs, is_causal=True) ** 2), (0, 1, 2))(q, k, v)
+
+
+def test_memory_grows_linearly_with_the_length():
+    def temporaries(length):
+        x = pt.empty((4, length, 64), device="cpu")
+        return program(pt.device("cpu").target, step, x, x + 1, x + 2).schedule.arena_bytes
+
+    assert 0 < temporaries(8192) <= 4 * temporaries(2048)
+
+
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+@pytest.mark.parametrize("dtype", [pt.float16, pt.float64], ids=str)
+def test_the_largest_head_fits_each_gpu(architecture, dtype):
+    target, x = cuda_target(architecture), pt.zeros((2, 512, 256), dtype=dtype, device="cpu") + 1
+    launches = program(target, step, x, x + 1, x + 2).schedule.launches
+    kernels = [launch.kernel for launch in launches if launch.kernel.name.startswith("attention")]
+    assert len(kernels) == 3 and all(".entry" in to_ptx(kernel, target) for kernel in kernels)
+
+
+def test_heads_that_cannot_be_grouped(rng):
+    with pytest.raises(ShapeError, match="divides that of the queries"):
+        F.scaled_dot_product_attention(*operands(rng, 2, 2, 4, 4, pt.float32, (3, 2)), enable_gqa=True)
