@@ -40,7 +40,7 @@ class _Nest(NamedTuple):
 
 _SMALL, _LARGE, _FLOAT = _Number(int32), _Number(int64), _Number(float64, signature.PythonFloat)
 _TYPED = {dtype: _Number(dtype) for dtype in DTYPES.values()}
-_PLAIN = {int, bool, str, NoneType, DType, FunctionType}  # Two equal values of one of these compile alike.
+PLAIN = {int, bool, str, NoneType, DType, FunctionType}  # Two equal values of one of these compile alike.
 _NUMBERS = int | float | np.number | bfloat16.numpy.type
 _array_types: set[type] = {np.ndarray}
 
@@ -53,8 +53,8 @@ def mark(
     for x, (name, is_const) in zip(arguments, parameters):  # noqa: B905
         kind = type(x)
         if is_const:
-            marks.append((x, kind) if kind in _PLAIN else _constant(x, name))
-        elif kind in _array_types or (kind not in _PLAIN and kind is not float and _is_array(kind)):
+            marks.append((x, kind) if kind in PLAIN else _constant(x, name))
+        elif kind in _array_types or (kind not in PLAIN and kind is not float and is_array(kind)):
             arrays.append(x)
             marks.append(kind)
         elif kind is int and -signature.NARROW < x < signature.NARROW:
@@ -66,18 +66,18 @@ def mark(
         elif isinstance(x, tuple | list):
             marks.append(_Nest(kind, mark(x, itertools.repeat((name, False)), arrays, numbers)))
         else:
-            marks.append((x, kind) if kind in _PLAIN else _constant(x, name))
+            marks.append((x, kind) if kind in PLAIN else _constant(x, name))
     return tuple(marks)
 
 
-def _is_array(kind: type) -> bool:
+def is_array(kind: type) -> bool:
     if found := hasattr(kind, "__dlpack__"):
         _array_types.add(kind)
     return found
 
 
 def _constant(x: Any, name: str) -> tuple[Any, str]:
-    if _is_array(type(x)):
+    if is_array(type(x)):
         raise KernelError(f"`{name}` is marked pl.const, so it cannot be an array.")
     return tuple(signature.constant(x, name))  # type: ignore[return-value]
 

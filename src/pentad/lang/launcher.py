@@ -20,6 +20,7 @@ from pentad.ir.program import Level
 from pentad.lang import borrowed
 from pentad.lang.call import Call, mark
 from pentad.lang.context import current
+from pentad.lang.shortcut import Shortcut
 from pentad.lang.signature import leaves
 from pentad.lang.specialize import DEFAULT_THREADS, Template, Triple
 from pentad.lang.syntax import read_source
@@ -58,6 +59,7 @@ class Kernel:
         self._template, self._parameters = template, list(zip(template.names, template.is_const, strict=True))
         self._sorters: dict[Any, tuple[Callable[[Any], tuple[Any, ...]], tuple[Any, ...]]] = {}
         self._calls: dict[Any, Call] = {}
+        self._shortcuts: dict[Any, Shortcut | None] = {}
         self._plans: dict[Any, Any] = {}
 
     def __call__(self, *args: Any, **kwargs: Any) -> None:
@@ -86,11 +88,30 @@ class Kernel:
         return grid if callable(grid) else _triple(grid, "grid", 0), block if callable(block) else _block(block)
 
     def _launch(self, grid: Any, block: Any, /, *args: Any, **kwargs: Any) -> None:
-        call, grid, arrays, numbers = self._read(grid, block, args, kwargs)
+        given = (*args, *kwargs.values())
+        shortcut = self._shortcuts.get(kinds := (*map(type, given), *kwargs))
+        call = shortcut and shortcut.suits(given) and shortcut.calls.get((block, shortcut.constants(given)))
+        if shortcut and call and not callable(grid) and call.captures.current() and not current.get(None):
+            arrays, numbers = shortcut.arrays(given), shortcut.numbers(given)
+        else:
+            call, grid, arrays, numbers = self._read(grid, block, args, kwargs)  # type: ignore[assignment]
+            self._note(kinds, given, (len(args), *kwargs), block, call)
         if call.on_tensors:
             arrays[0]._run_kernel(call, grid, arrays, numbers)
         else:
             borrowed.run(call, grid, arrays, numbers)
+
+    def _note(self, kinds: Any, given: tuple[Any, ...], shape: tuple[Any, ...], block: Any, call: Call) -> None:
+        if kinds not in self._shortcuts:
+            sort, defaults = self._sorters.get(shape) or self._new_sorter(shape)
+            places = sort(range(len(given) + len(defaults)))[: -len(OPTIONS)]
+            self._shortcuts[kinds] = (
+                Shortcut.of(kinds[: len(given)], places, self._template.is_const)
+                if OPTIONS.keys().isdisjoint(self._template.names)
+                else None
+            )
+        if (shortcut := self._shortcuts[kinds]) and shortcut.suits(given) and not callable(block):
+            shortcut.calls[block, shortcut.constants(given)] = call
 
     def _read(
         self, grid: Any, block: Any, args: tuple[Any, ...], kwargs: dict[str, Any]

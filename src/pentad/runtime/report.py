@@ -1,6 +1,7 @@
 """The host's side of the report, through which kernels print and fail. `ir.printing` has its layout."""
 
 import ctypes
+import functools
 import math
 import sys
 from collections.abc import Iterator
@@ -79,10 +80,8 @@ class Report:
         self._header = (ctypes.c_uint64 * FIRST_RECORD).from_address(address)
         self._words = np.ctypeslib.as_array((ctypes.c_uint64 * REPORT_WORDS).from_address(address))
         self._words[:] = 0
-
-    def has_failure(self) -> bool:
-        """This alone may be asked while kernels run."""
-        return self._header[FAILURE] != 0
+        # This alone may be asked while kernels run. Every launch on PyTorch's tensors does, so it is no Python.
+        self.has_failure = functools.partial(self._header.__getitem__, FAILURE)
 
     def fail(self, code: int) -> None:
         """For a back end that runs kernels in Python."""
