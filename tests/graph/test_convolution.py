@@ -3,7 +3,7 @@ import pytest
 import torch
 
 import pentad as pt
-from support.comparing import check_gradients, check_with_torch, normal
+from support.comparing import assert_close, check_gradients, check_with_torch, normal
 
 
 def pair(name, *args, **options):
@@ -90,3 +90,40 @@ def test_an_input_that_no_window_covers_leaves_the_weights_gradient_finite(devic
     x, weight = normal(rng, (1, 1, 7, 7)), normal(rng, (1, 1, 2, 2))
     x[..., -1], x[..., -1, :] = np.inf, np.nan
     check_gradients(*pair("conv2d", stride=2), x, weight)
+
+
+@pytest.mark.parametrize(
+    ("name", "shapes", "options"),
+    [
+        ("conv1d", [(2, 4, 19), (6, 2, 3), (6,)], {"stride": 2, "groups": 2}),
+        ("conv3d", [(3, 5, 6, 4), (3, 1, 2, 3, 2), (3,)], {"padding": 1, "groups": 3}),
+        ("conv_transpose1d", [(2, 4, 5), (4, 3, 4), (3,)], {"stride": 3, "dilation": 2}),
+        (
+            "conv_transpose2d",
+            [(2, 4, 1, 5), (4, 3, 3, 3), (6,)],
+            {"stride": 2, "padding": 1, "output_padding": (1, 0), "groups": 2},
+        ),
+        ("max_pool3d", [(2, 3, 5, 6, 7)], {"kernel_size": 2, "padding": 1}),
+        ("avg_pool1d", [(2, 3, 17)], {"kernel_size": 3, "stride": 2}),
+        ("adaptive_avg_pool2d", [(2, 3, 7, 12)], {"output_size": (5, 4)}),
+        ("adaptive_avg_pool1d", [(3, 4)], {"output_size": 7}),
+        ("adaptive_max_pool2d", [(2, 3, 6, 11)], {"output_size": 3}),
+    ],
+    ids=str,
+)
+def test_other_ranks_transposes_and_adaptive_windows(device, rng, name, shapes, options):
+    arrays = [normal(rng, shape) for shape in shapes]
+    check_with_torch(*pair(name, **options), *arrays)
+    check_gradients(*pair(name, **options), *arrays)
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments"),
+    [("ConvTranspose3d", (4, 6, 2, 2, 0, 1, 2)), ("Conv1d", (4, 2, 3)), ("AdaptiveAvgPool2d", (1,))],
+)
+def test_their_layers_take_pytorchs_weights(rng, monkeypatch, name, arguments):
+    monkeypatch.setenv("PENTAD_DEVICE", "cpu")
+    ours, theirs = (getattr(library.nn, name)(*arguments) for library in (pt, torch))
+    ours.load_state_dict({key: value.numpy() for key, value in theirs.state_dict().items()})
+    x = normal(rng, (2, 4, *[3] * int(name[-2])))
+    assert_close(ours(pt.asarray(x)), theirs(torch.from_numpy(x)))

@@ -296,3 +296,14 @@ def test_a_failed_assertion_shows_its_line_once(device):
     with pytest.raises(pl.KernelError, match=r"not positive\n  test_flow.py:\d+   assert pl.load"):
         launch(positive[1], device, np.arange(35)[::-1])
     launch(positive[1], device, np.arange(1, 35))
+
+
+def test_a_loops_variable_may_have_held_something_else(device):
+    @pl.kernel
+    def count(out, n):
+        total, _ = 0, pl.zeros((4,))
+        for _ in range(n):
+            total += 2
+        out[0] = total
+
+    assert launch(count[1], device, np.zeros(1, np.int32), 3)[0][0] == 6

@@ -7,11 +7,15 @@ import torch.nn.functional as T
 
 import pentad as pt
 from pentad.errors import ShapeError
+from pentad.library.attention import Operands, attend
 from pentad.nn import functional as F
+from pentad.runtime.view import Scalar, View
 from pentad.targets.cuda.architectures import ARCHITECTURES, cuda_target
 from pentad.targets.cuda.codegen import to_ptx
 from support.comparing import as_torch, assert_close, check_gradients, normal, wide
 from support.programs import program
+from support.ptxas import assemble
+from support.tensor_cores import bench_for, with_tensor_cores
 
 
 def operands(rng, queries, keys, depth, width, dtype, heads=(2, 2)):
@@ -52,6 +56,8 @@ ON_ALL_BUT_OPENCL = pytest.mark.parametrize(
         (70, 300, 128, 40, pt.float16),
         (200, 131, 24, 32, pt.float32),
         (33, 45, 256, 256, pt.bfloat16),
+        (140, 150, 256, 160, pt.float16),
+        (400, 70, 40, 64, pt.bfloat16),
         (1, 700, 64, 64, pt.float16),
     ],
     ids=str,
@@ -101,10 +107,34 @@ def test_memory_grows_linearly_with_the_length():
 def test_the_largest_head_fits_each_gpu(architecture, dtype):
     target, x = cuda_target(architecture), pt.zeros((2, 512, 256), dtype=dtype, device="cpu") + 1
     launches = program(target, step, x, x + 1, x + 2).schedule.launches
-    kernels = [launch.kernel for launch in launches if launch.kernel.name.startswith("attention")]
+    kernels = [launch.kernel for launch in launches if "attention" in launch.kernel.name]
     assert len(kernels) == 3 and all(".entry" in to_ptx(kernel, target) for kernel in kernels)
 
 
 def test_heads_that_cannot_be_grouped(rng):
     with pytest.raises(ShapeError, match="divides that of the queries"):
         F.scaled_dot_product_attention(*operands(rng, 2, 2, 4, 4, pt.float32, (3, 2)), enable_gqa=True)
+
+
+@with_tensor_cores
+@pytest.mark.parametrize("queries", [640, 500])
+def test_hoppers_blocks_take_several_pairs_of_tiles(where, rng, queries):
+    bench, arrays = bench_for(where, "sm_90a", 2), operands(rng, queries, queries, 64, 64, pt.float16)
+    out, logs = bench.poisoned(arrays[0].shape, pt.float16), bench.poisoned((1, 2, queries, 2), pt.float32)
+    bench.run(
+        launches := attend(
+            bench.target, Operands(*map(bench.put, arrays), None, Scalar(pt.float32, 0.125), True), out, logs
+        )
+    )
+    assert [launch.kernel.name for launch in launches] == ["hopper_attention"]
+    exact = T.scaled_dot_product_attention(*map(as_torch, arrays), is_causal=True)
+    np.testing.assert_allclose(bench.get(out), exact, atol=2e-3)
+
+
+@pytest.mark.parametrize("head", [64, 128, 256])
+def test_hoppers_kernel_assembles_without_spills(head):
+    target, (q, k, v, out) = cuda_target("sm_90a"), (View.empty((64, 4096, head), pt.bfloat16) for _ in range(4))
+    (launch,) = attend(
+        target, Operands(q, k, v, None, Scalar(pt.float32, 0.1), True), out, View.empty((64, 4096, 2), pt.float32)
+    )
+    assert "0 bytes spill stores" in assemble(to_ptx(launch.kernel, target), "sm_90a")

@@ -39,7 +39,7 @@ def always_cut(monkeypatch):
 
 def product(bench, x, y, precision, layouts="rr", by_columns=False):
     a, b = (bench.put(z) if layout == "r" else bench.put(z.mT).mT for z, layout in zip((x, y), layouts, strict=True))
-    shape = (x @ np.zeros_like(y)).shape
+    shape = (np.zeros_like(x) @ np.zeros_like(y)).shape
     out = bench.poisoned((*shape[:-2], *shape[:-3:-1]) if by_columns else shape, pl.float32)
     a, b = a.broadcast_to((*shape[:-1], x.shape[-1])), b.broadcast_to((*shape[:-2], *y.shape[-2:]))
     bench.run(gemm(bench.target, a, b, Fused.store(out.mT if by_columns else out), method=METHODS[precision]))

@@ -6,12 +6,14 @@ from dataclasses import replace
 from pentad.compiler.describe import origin
 from pentad.compiler.fuse import Step
 from pentad.compiler.recipe import Recipe
+from pentad.graph.elementwise import RowMajorCopy
 from pentad.graph.node import LibraryOp, Node, Update, ViewOp
 from pentad.graph.parts import Part
 from pentad.graph.reductions import Reduce
 from pentad.graph.sources import NumberInput
 from pentad.graph.views import Reshape
 from pentad.library import fused
+from pentad.library.conv import channels_last
 from pentad.library.operands import Fused
 from pentad.runtime.launch import Launch
 from pentad.runtime.origin import Origin
@@ -39,8 +41,10 @@ class Lowering:
         self._old_state = dict(replaces)
         self.overwritten: set[object] = set()  # The memories that took a second value.
         self._read_only = {view.source for node, view in inputs.items()} - {inputs[old].source for _, old in replaces}
-        # A node that is returned, or that a reshape would have to copy otherwise, is stored row-major.
-        self._row_major = {*outputs, *(node.inputs[0] for node in nodes if _merges_axes(node))}
+        # A node that becomes state, or that a reshape would have to copy otherwise, is stored row-major.
+        self._row_major = {*self._old_state, *(node.inputs[0] for node in nodes if _merges_axes(node))}
+        self._row_major |= {node for node in outputs if isinstance(node.op, RowMajorCopy)}
+        self._returned = set(outputs)
 
         # A view reads the memory of its base. That memory's value is dead after the last step that reads it.
         self._base: dict[Node, Node] = {}
@@ -118,9 +122,12 @@ class Lowering:
         inputs = [self.view(x).broadcast_to(step.shape) for x in nodes]
         head = step.head.op if step.head else None
         order = head.order(len(step.shape)) if isinstance(head, LibraryOp) else _leading_order(inputs, len(step.shape))
+        # What is returned is row-major too, unless it is images that the next convolution wants as they are.
+        is_images = len(order) > 2 and tuple(order) == channels_last(len(order))
         for node in step.outputs:
+            is_plain = node in self._row_major or (node in self._returned and not is_images)
             self._views[node] = self._old_memory(step, node, inputs) or View.empty(
-                node.shape, node.dtype, None if node in self._row_major else order
+                node.shape, node.dtype, None if is_plain else order
             )
         work = Fused(Recipe.of(step, nodes), tuple(inputs), tuple(self._views[node] for node in step.outputs))
         if step.head and isinstance(head, LibraryOp):

@@ -9,15 +9,18 @@ from collections.abc import Sequence
 from typing import Any
 
 from pentad.errors import ArgumentError, ShapeError
-from pentad.graph.elementwise import astype
+from pentad.graph.elementwise import astype, where
+from pentad.graph.indexing import take, take_along_axis
 from pentad.graph.neural import require_float, require_one_dtype
 from pentad.graph.node import Gradients, LibraryOp, Node, Result, op
-from pentad.graph.reductions import widened
+from pentad.graph.reductions import arg_extreme, sum_, widened
+from pentad.graph.sources import Iota
 from pentad.graph.views import reshape
-from pentad.ir.types import Shape, int32
+from pentad.ir.types import Shape, int32, int64
 from pentad.library import conv as library
 from pentad.library.conv import Windows
 from pentad.library.operands import Fused
+from pentad.library.precision import EXACT, Method
 from pentad.runtime.launch import Launch
 from pentad.runtime.target import Target
 from pentad.runtime.view import View
@@ -32,12 +35,13 @@ class _Sliding(LibraryOp):
 class Conv(_Sliding):
     windows: Windows
     groups: int
+    method: Method | None = EXACT
 
     def infer(self, x: Node, weight: Node) -> Result:
         return (x.shape[0], weight.shape[0], *self.windows.output_shape(x.shape[2:])), x.dtype
 
     def launches(self, target: Target, inputs: Sequence[View], epilogue: Fused) -> list[Launch]:
-        return library.conv(target, inputs[0], inputs[1], self.windows, self.groups, epilogue)
+        return library.conv(target, inputs[0], inputs[1], self.windows, self.groups, epilogue, self.method)
 
     def flops(self, node: Node) -> int:
         return 2 * node.size * math.prod(node.inputs[1].shape[1:])
@@ -56,7 +60,9 @@ class ConvInputGradient(_Sliding):
         return self.shape, gradient.dtype
 
     def launches(self, target: Target, inputs: Sequence[View], epilogue: Fused) -> list[Launch]:
-        return library.conv_input_gradient(target, inputs[0], inputs[1], self.conv.windows, self.conv.groups, epilogue)
+        return library.conv_input_gradient(
+            target, inputs[0], inputs[1], self.conv.windows, self.conv.groups, epilogue, self.conv.method
+        )
 
     def flops(self, node: Node) -> int:
         return 2 * node.inputs[0].size * math.prod(node.inputs[1].shape[1:])
@@ -77,7 +83,7 @@ class ConvWeightGradient(LibraryOp):
     def launches(self, target: Target, inputs: Sequence[View], epilogue: Fused) -> list[Launch]:
         x, gradient = inputs
         return library.conv_weight_gradient(
-            target, x, gradient, self.conv.windows, self.conv.groups, epilogue.outputs[0]
+            target, x, gradient, self.conv.windows, self.conv.groups, epilogue.outputs[0], self.conv.method
         )
 
     def flops(self, node: Node) -> int:
@@ -156,7 +162,7 @@ def for_each_axis(name: str, what: str, value: Any, rank: int, lowest: int) -> S
 
 
 def _windows(
-    name: str, x: Node, rank: int, taps: Any, stride: Any, padding: Any, dilation: Any
+    name: str, x: Node, rank: int, taps: Any, stride: Any, padding: Any, dilation: Any, must_fit: bool = True
 ) -> tuple[Node, Windows]:
     """`x` with a batch axis, and the windows over it."""
     if x.ndim not in (rank + 1, rank + 2):
@@ -169,13 +175,21 @@ def _windows(
         ("dilation", dilation, 1),
     )
     windows = Windows(*(for_each_axis(name, what, value, rank, lowest) for what, value, lowest in given))
-    if min(windows.output_shape(x.shape[-rank:])) < 1:
+    if must_fit and min(windows.output_shape(x.shape[-rank:])) < 1:
         raise ShapeError(f"{name}: a window of {windows.taps} does not fit in {x.shape[-rank:]} and its padding.")
     return reshape(x, (1, *x.shape)[-rank - 2 :]), windows
 
 
 def conv(
-    x: Node, weight: Node, bias: Node | None, rank: int, stride: Any, padding: Any, dilation: Any, groups: int
+    x: Node,
+    weight: Node,
+    bias: Node | None,
+    rank: int,
+    stride: Any,
+    padding: Any,
+    dilation: Any,
+    groups: int,
+    method: Method | None,
 ) -> Node:
     name = f"conv{rank}d"
     if weight.ndim != rank + 2:
@@ -187,12 +201,53 @@ def conv(
             f"{name} cannot apply weights of shape {weight.shape} in {groups} group{'s' * (groups > 1)} to "
             f"{x.shape}: they take {weight.shape[1] * groups} channels, and the groups must divide their outputs."
         )
-    if bias is not None and bias.shape != weight.shape[:1]:
-        raise ShapeError(f"{name} needs a bias of shape {weight.shape[:1]}, not {bias.shape}.")
     require_one_dtype(name, x, weight, bias)
-    result = Conv(windows, groups)(images, weight)
+    return _finished(name, Conv(windows, groups, method)(images, weight), bias, x)
+
+
+def conv_transpose(
+    x: Node,
+    weight: Node,
+    bias: Node | None,
+    rank: int,
+    stride: Any,
+    padding: Any,
+    dilation: Any,
+    groups: int,
+    extra: Any,
+    method: Method | None,
+) -> Node:
+    """It is the gradient of a convolution's input. `extra` says which of the inputs with this output is meant."""
+    name = f"conv_transpose{rank}d"
+    if weight.ndim != rank + 2:
+        raise ShapeError(f"{name} needs weights with {rank + 2} axes, not the shape {weight.shape}.")
+    images, windows = _windows(name, x, rank, weight.shape[2:], stride, padding, dilation, must_fit=False)
+    (groups,), extra = (
+        for_each_axis(name, "groups", groups, 1, 1),
+        for_each_axis(name, "output_padding", extra, rank, 0),
+    )
+    if images.shape[1] != weight.shape[0] or weight.shape[0] % groups:
+        raise ShapeError(f"{name} cannot apply weights of shape {weight.shape} in {groups} group(s) to {x.shape}.")
+    if any(more >= step for more, step in zip(extra, windows.stride, strict=True)):
+        raise ArgumentError(f"{name}: the output_padding {extra} must be less than the stride {windows.stride}.")
+    axes = zip(images.shape[2:], windows.taps, windows.stride, windows.padding, windows.dilation, extra, strict=True)
+    shape = (
+        images.shape[0],
+        weight.shape[1] * groups,
+        *((n - 1) * s - 2 * p + d * (k - 1) + e + 1 for n, k, s, p, d, e in axes),
+    )
+    if min(*shape[2:], *images.shape[2:]) < 1:
+        raise ShapeError(f"{name}: with the padding {windows.padding}, nothing is left of {x.shape[-rank:]}.")
+    require_one_dtype(name, x, weight, bias)
+    return _finished(name, ConvInputGradient(Conv(windows, groups, method), shape)(images, weight), bias, x)
+
+
+def _finished(name: str, result: Node, bias: Node | None, x: Node) -> Node:
+    """With its bias, and with a batch axis only if `x` has one."""
     if bias is not None:
-        result = result + reshape(bias, (*bias.shape, *[1] * rank))
+        if bias.shape != result.shape[1:2]:
+            raise ShapeError(f"{name} needs a bias of shape {result.shape[1:2]}, not {bias.shape}.")
+        result = result + reshape(bias, (*bias.shape, *[1] * (result.ndim - 2)))
     return reshape(result, result.shape[-x.ndim :])
 
 
@@ -206,3 +261,31 @@ def pool(x: Node, kind: str, rank: int, taps: Any, stride: Any, padding: Any, di
     else:
         result = astype(SumPool(windows)(widened(images)) / math.prod(windows.taps), x.dtype)
     return reshape(result, result.shape[-x.ndim :])
+
+
+def adaptive_pool(x: Node, kind: str, rank: int, sizes: Any) -> Node:
+    """Output i of n takes the inputs from ⌊i × size / n⌋ up to ⌈(i + 1) × size / n⌉. It goes an axis at a time."""
+    name = f"adaptive_{kind}_pool{rank}d"
+    _windows(name, x, rank, 1, 1, 0, 1)
+    result = widened(x)
+    # From the last axis, so that of equal maxima the first in row-major order gets the gradient.
+    for axis, count in reversed(list(enumerate(for_each_axis(name, "output_size", sizes, rank, 1), x.ndim - rank))):
+        before, size, after = result.shape[:axis], result.shape[axis], result.shape[axis + 1 :]
+        lengths: Any
+        if size % count == 0:
+            bins, lengths = reshape(result, (*before, count, size // count, *after)), size // count
+        else:
+            starts, longest = Iota((count, 1), int64, 0, size)(), -(-size // count) + 1
+            first, end = starts // count, (starts + (size + count - 1)) // count
+            places = first + Iota((longest,), int64)()
+            bins = take(result, where(places < end, places, first), axis)
+            inside, lengths = (
+                reshape(y, (*y.shape, *[1] * len(after))) for y in (places < end, astype(end - first, result.dtype))
+            )
+            bins = bins if kind == "max" else where(inside, bins, 0)
+        if kind == "max":
+            pooled = take_along_axis(bins, arg_extreme(bins, "max", axis + 1, True), axis + 1)
+        else:
+            pooled = sum_(bins, (axis + 1,), True) / lengths
+        result = reshape(pooled, (*before, count, *after))
+    return astype(result, x.dtype)

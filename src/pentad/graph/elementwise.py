@@ -31,6 +31,20 @@ class Cast(Elementwise):
         return [astype(gradient, node.inputs[0].dtype)]
 
 
+@op
+class RowMajorCopy(Elementwise):
+    """Its result is stored row-major, whatever its operand's layout."""
+
+    def emit(self, x: Value) -> Value:
+        return x
+
+    def flops(self, node: Node) -> int:
+        return 0
+
+    def label(self) -> str:
+        return "copy"
+
+
 def astype(x: Operand, dtype: DType) -> Node:
     return scalar(x, dtype) if not isinstance(x, Node) else x if x.dtype is dtype else Cast(dtype)(x)
 

@@ -156,8 +156,11 @@ def _parse_type(text: str) -> Type:
         return Tile(DTYPES[match[1]], tuple(map(int, match[2].split(","))) if match[2] else ())
     if (match := re.fullmatch(r"(\w+)<(\w+)>", text)) and match[1] in SPACES and match[2] in DTYPES:
         return Pointer(DTYPES[match[2]], match[1])
-    if (match := re.fullmatch(r"tensormap<(.+),(\d+)>", text)) and isinstance(box := _parse_type(match[1]), Tile):
-        return TensorMap(box.dtype, box.shape, int(match[2]))
+    if (match := re.fullmatch(r"tensormap<(.+),(\d+)((?:,-?\d+:-?\d+:\d+)*)>", text)) and isinstance(
+        box := _parse_type(match[1]), Tile
+    ):
+        sweep = [tuple(map(int, axis.split(":"))) for axis in match[3].split(",")[1:]]
+        return TensorMap(box.dtype, box.shape, int(match[2]), tuple((low, high, step) for low, high, step in sweep))
     raise IRError(f"{text!r} is not a type.")
 
 

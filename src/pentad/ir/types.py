@@ -145,9 +145,12 @@ class TensorMap:
     dtype: DType
     box: Shape
     swizzle: int  # The period in bytes of the pattern that spreads a box's rows over the banks; 0 for none.
+    # For `tma_load_pixels`, along each axis of an image: the first position, the last less the axis's, and the step.
+    sweep: tuple[tuple[int, int, int], ...] = ()
 
     def __str__(self) -> str:
-        return f"tensormap<{Tile(self.dtype, self.box)},{self.swizzle}>"
+        sweep = "".join(f",{lowest}:{highest}:{step}" for lowest, highest, step in self.sweep)
+        return f"tensormap<{Tile(self.dtype, self.box)},{self.swizzle}{sweep}>"
 
 
 Type: TypeAlias = Tile | Pointer | TensorMap

@@ -126,7 +126,7 @@ def run(call: Call, grid: Triple, arrays: Sequence[Any], numbers: Sequence[float
         if library == "torch":
             try:
                 address = x.data_ptr()
-                place = x.get_device() if x.is_cuda else x.device  # A device is slow to make and to compare.
+                place = x.get_device()  # Enough, since a build of PyTorch has one kind of accelerator.
                 key += x.dtype, x.shape, x.stride(), place, x.is_neg(), address and address % ALIGNMENT + 1
             except RuntimeError:
                 lend(x)  # It says what is wrong.

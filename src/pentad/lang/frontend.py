@@ -263,6 +263,10 @@ class _Frame:
         start, stop, step = bounds = [as_value(bound, dtype) for bound in given]
         if step.constant == 0:
             raise KernelError("The step of a range cannot be 0.")
+        if isinstance(node.target, ast.Name):  # The name may have served for something else, as `_` does.
+            earlier = self.variables.get(node.target.id)
+            if not (earlier.shape == () if isinstance(earlier, Value) else isinstance(earlier, int | float)):
+                self.variables.pop(node.target.id, None)
 
         def body(index: Value | None) -> None:
             if index is None:

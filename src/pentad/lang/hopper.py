@@ -85,6 +85,12 @@ def tma_load(tensor: Value, corner: Sequence[Number], box: Array, barrier: Value
     emit_all("tma_load", tensor, box._pointer, barrier, *coordinates, multicast=multicast)
 
 
+def tma_load_pixels(
+    tensor: Value, corner: Sequence[Number], offsets: Sequence[Number], box: Array, barrier: Value
+) -> None:
+    emit_all("tma_load_pixels", tensor, box._pointer, barrier, *(as_value(i, int32) for i in (*corner, *offsets)))
+
+
 def tma_store(tensor: Value, corner: Sequence[Number], box: Array) -> None:
     emit_all("tma_store", tensor, box._pointer, *(as_value(index, int32) for index in corner))
 
@@ -101,6 +107,12 @@ def wgmma(
     a: Array, b: Array, sums: Sequence[Value], columns: int, k_major: tuple[bool, bool], panel: int
 ) -> Sequence[Value]:
     return emit_all("wgmma", a._pointer, b._pointer, *sums, columns=columns, k_major=k_major, panel=panel)
+
+
+def wgmma_registers(
+    a: Sequence[Value], b: Array, sums: Sequence[Value], columns: int, k_major: bool, panel: int
+) -> Sequence[Value]:
+    return emit_all("wgmma_registers", b._pointer, *a, *sums, columns=columns, k_major=k_major, panel=panel)
 
 
 def wgmma_fence() -> None:

@@ -29,6 +29,7 @@ class Boxed:
     view: View
     box: Shape
     swizzle: int
+    sweep: tuple[tuple[int, int, int], ...] = ()
 
 
 class PythonFloat(Scalar):
@@ -128,7 +129,7 @@ def describe(argument: Any, name: str, index: DType, aligns: bool, passed: list[
         return _describe_array(argument, index, aligns, passed)
     if isinstance(argument, Boxed):
         passed.append(argument.view)
-        return _Parameter(TensorMap(argument.view.dtype, argument.box, argument.swizzle))
+        return _Parameter(TensorMap(argument.view.dtype, argument.box, argument.swizzle, argument.sweep))
     if isinstance(argument, np.generic):
         argument = Scalar(as_dtype(argument.dtype), argument.item())
     elif isinstance(argument, float):

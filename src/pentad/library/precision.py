@@ -119,7 +119,7 @@ class Rounded(Cut):
 
 
 @dataclass(frozen=True)
-class ScaledBack:
+class _ScaledBack:
     """An epilogue whose first two inputs are the largest magnitudes of the operands' rows."""
 
     function: Function
@@ -157,10 +157,17 @@ def new_alarm(target: Target) -> tuple[View, list[Launch]]:
     return alarm, fused.copy(target, View.repeat(Scalar(int32, 0), (1,)), alarm)
 
 
-def split(target: Target, view: View, method: Method, side: int, alarm: View | None, by_rows: bool = False) -> Split:
-    """The pieces of a factor of shape (*batch, rows, k). They lie as it does, or else `by_rows`, in aligned lines."""
+def scaled_back(epilogue: Fused, *largest: View) -> Fused:
+    inputs = (*(view.broadcast_to(epilogue.outputs[0].shape) for view in largest), *epilogue.inputs)
+    return Fused(_ScaledBack(epilogue.function), inputs, epilogue.outputs)
+
+
+def split(
+    target: Target, view: View, method: Method, side: int, alarm: View | None, by_rows: bool, axes: Sequence[int]
+) -> Split:
+    """The pieces lie as `view` does, or else `by_rows`, in aligned lines. What shares a scale runs along `axes`."""
     source = _distinct(view)
-    largest, launches = _largest(target, source, method, [view.ndim - 1])
+    largest, launches = _largest(target, source, method, axes)
     by_columns = not by_rows and view.strides[-2] == 1
 
     def new_piece() -> View:
@@ -176,7 +183,7 @@ def split(target: Target, view: View, method: Method, side: int, alarm: View | N
 
 
 def rounded(target: Target, view: View, method: Method, side: int, axes: Sequence[int]) -> tuple[View, list[Launch]]:
-    """For plain cores: a copy with only the bits that its pieces would have. A row runs along `axes`."""
+    """For plain cores: a copy with only the bits that its pieces would have. `axes` are as for `split`."""
     source = _distinct(view)
     largest, launches = _largest(target, source, method, axes)
     out = View.empty(source.shape, float32, source.order)

@@ -1,19 +1,51 @@
 """The functions behind the layers, with PyTorch's names and arguments."""
 
-from collections.abc import Sequence
-
 from pentad.errors import ArgumentError
-from pentad.graph import attention, convolution, neural
+from pentad.graph import attention, neural
 from pentad.graph.promotion import broadcast_shapes
+from pentad.nn.sliding import (
+    Sizes,
+    adaptive_avg_pool1d,
+    adaptive_avg_pool2d,
+    adaptive_avg_pool3d,
+    adaptive_max_pool1d,
+    adaptive_max_pool2d,
+    adaptive_max_pool3d,
+    avg_pool1d,
+    avg_pool2d,
+    avg_pool3d,
+    conv1d,
+    conv2d,
+    conv3d,
+    conv_transpose1d,
+    conv_transpose2d,
+    conv_transpose3d,
+    max_pool1d,
+    max_pool2d,
+    max_pool3d,
+)
 from pentad.tensor import random
 from pentad.tensor.arguments import integer, integers, number, tensors
 from pentad.tensor.creation import ones
 from pentad.tensor.handle import Tensor, apply
 
 __all__ = [
+    "adaptive_avg_pool1d",
+    "adaptive_avg_pool2d",
+    "adaptive_avg_pool3d",
+    "adaptive_max_pool1d",
+    "adaptive_max_pool2d",
+    "adaptive_max_pool3d",
+    "avg_pool1d",
     "avg_pool2d",
+    "avg_pool3d",
     "batch_norm",
+    "conv1d",
     "conv2d",
+    "conv3d",
+    "conv_transpose1d",
+    "conv_transpose2d",
+    "conv_transpose3d",
     "cross_entropy",
     "dropout",
     "embedding",
@@ -21,55 +53,19 @@ __all__ = [
     "layer_norm",
     "linear",
     "log_softmax",
+    "max_pool1d",
     "max_pool2d",
+    "max_pool3d",
     "mse_loss",
     "relu",
     "scaled_dot_product_attention",
     "softmax",
 ]
 
-Sizes = int | Sequence[int]
-
-
-def _sizes(name: str, **options: Sizes) -> list[Sizes]:
-    return [integers(name, what, value) for what, value in options.items()]
-
 
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """input @ weight.T + bias."""
     return apply(neural.linear, tensors("linear", input, weight, optional=[bias]))
-
-
-def conv2d(
-    input: Tensor,
-    weight: Tensor,
-    bias: Tensor | None = None,
-    stride: Sizes = 1,
-    padding: Sizes = 0,
-    dilation: Sizes = 1,
-    groups: int = 1,
-) -> Tensor:
-    """Slides weights of (outputs, inputs / groups, height, width) over (batch, inputs, height, width)."""
-    options = _sizes("conv2d", stride=stride, padding=padding, dilation=dilation, groups=groups)
-    return apply(convolution.conv, tensors("conv2d", input, weight, optional=[bias]), 2, *options)
-
-
-def _pool(kind: str, x: Tensor, kernel_size: Sizes, stride: Sizes | None, padding: Sizes, dilation: Sizes) -> Tensor:
-    name, stride = f"{kind}_pool2d", kernel_size if stride is None else stride
-    options = _sizes(name, kernel_size=kernel_size, stride=stride, padding=padding, dilation=dilation)
-    return apply(convolution.pool, tensors(name, x), kind, 2, *options)
-
-
-def max_pool2d(
-    input: Tensor, kernel_size: Sizes, stride: Sizes | None = None, padding: Sizes = 0, dilation: Sizes = 1
-) -> Tensor:
-    """Each window's maximum. The stride is the window's size by default."""
-    return _pool("max", input, kernel_size, stride, padding, dilation)
-
-
-def avg_pool2d(input: Tensor, kernel_size: Sizes, stride: Sizes | None = None, padding: Sizes = 0) -> Tensor:
-    """Each window's mean, in which padding counts as zeros."""
-    return _pool("avg", input, kernel_size, stride, padding, 1)
 
 
 def relu(input: Tensor) -> Tensor:

@@ -5,7 +5,6 @@ import numbers
 from collections.abc import Sequence
 
 from pentad.errors import ArgumentError, ShapeError
-from pentad.graph.convolution import for_each_axis
 from pentad.graph.promotion import resolve_axis
 from pentad.ir.types import DType, int64
 from pentad.nn import functional, init
@@ -40,62 +39,6 @@ class Linear(Module):
 
     def forward(self, input: Tensor) -> Tensor:
         return functional.linear(input, self.weight, self.bias)
-
-
-class Conv2d(Module):
-    """A convolution over (batch, channels, height, width)."""
-
-    def __init__(
-        self,
-        in_channels: int,
-        out_channels: int,
-        kernel_size: Sizes,
-        stride: Sizes = 1,
-        padding: Sizes = 0,
-        dilation: Sizes = 1,
-        groups: int = 1,
-        bias: bool = True,
-        *,
-        device: DeviceLike = None,
-        dtype: DType | None = None,
-    ) -> None:
-        if groups < 1 or in_channels % groups or out_channels % groups:
-            raise ArgumentError(f"{groups} groups do not divide {in_channels} and {out_channels} channels.")
-        self.in_channels, self.out_channels, self.groups = in_channels, out_channels, groups
-        self.kernel_size = for_each_axis("Conv2d", "kernel_size", kernel_size, 2, 1)
-        self.stride = for_each_axis("Conv2d", "stride", stride, 2, 1)
-        self.padding = for_each_axis("Conv2d", "padding", padding, 2, 0)
-        self.dilation = for_each_axis("Conv2d", "dilation", dilation, 2, 1)
-        shape = (out_channels, in_channels // groups, *self.kernel_size)
-        self.weight = init.uniform(shape, math.prod(shape[1:]), device, dtype)
-        self.bias = init.uniform(shape[:1], math.prod(shape[1:]), device, dtype) if bias else None
-
-    def forward(self, input: Tensor) -> Tensor:
-        return functional.conv2d(input, self.weight, self.bias, self.stride, self.padding, self.dilation, self.groups)
-
-
-class MaxPool2d(Module):
-    """Each window's maximum."""
-
-    def __init__(
-        self, kernel_size: Sizes, stride: Sizes | None = None, padding: Sizes = 0, dilation: Sizes = 1
-    ) -> None:
-        self.kernel_size, self.padding, self.dilation = kernel_size, padding, dilation
-        self.stride = kernel_size if stride is None else stride
-
-    def forward(self, input: Tensor) -> Tensor:
-        return functional.max_pool2d(input, self.kernel_size, self.stride, self.padding, self.dilation)
-
-
-class AvgPool2d(Module):
-    """Each window's mean."""
-
-    def __init__(self, kernel_size: Sizes, stride: Sizes | None = None, padding: Sizes = 0) -> None:
-        self.kernel_size, self.padding = kernel_size, padding
-        self.stride = kernel_size if stride is None else stride
-
-    def forward(self, input: Tensor) -> Tensor:
-        return functional.avg_pool2d(input, self.kernel_size, self.stride, self.padding)
 
 
 class Embedding(Module):

@@ -37,7 +37,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
 }
 # For each access of global memory: the position of its pointer and its mask, and what it does.
 _ACCESSES = {
-    **dict.fromkeys(("load_tile", "tma_load"), (0, None, "r")),
+    **dict.fromkeys(("load_tile", "tma_load", "tma_load_pixels"), (0, None, "r")),
     **dict.fromkeys(("store_tile", "tma_store"), (0, None, "w")),
     **{"load": (0, 1, "r"), "store": (0, 1, "w"), "atomic": (0, 1, "rw"), "copy_async": (1, 2, "r")},
     **{"gather": (0, 2, "r"), "scatter": (0, 2, "w"), "scatter_atomic": (0, 2, "rw")},

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from pentad.compiler import Executable
-from pentad.graph.elementwise import Cast
+from pentad.graph.elementwise import RowMajorCopy
 from pentad.graph.node import Node, ViewOp, ancestors
 from pentad.graph.parts import Part
 from pentad.graph.sources import Constant, Input, LateNumber, NumberInput
@@ -51,7 +51,7 @@ def compiled(
 
 
 def _copy(x: Node) -> Node:
-    return Cast(x.dtype)(x)
+    return RowMajorCopy()(x)
 
 
 def row_major_copy(array: Array) -> Array:

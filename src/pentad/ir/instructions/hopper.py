@@ -121,6 +121,20 @@ def tma_load(tensor: Type, destination: Type, barrier: Type, *corner: Type, mult
     require(0 <= multicast < 1 << 16, "a mask of 16 bits")
 
 
+@define("tma_load_pixels", level="thread", effect="acts", writes=(1, 2), feature="tma")
+def tma_load_pixels(tensor: Type, destination: Type, barrier: Type, *corner_then_offsets: Type) -> None:
+    """`tma_load` of a box of pixels by channels, from an array of (images, *positions, channels).
+
+    The pixels follow each other through the map's sweep, from row to row and from image to image. Each is read at its
+    position plus the offsets, which are not negative.
+    """
+    same(element_of(destination, "shared"), Tile(tensor.dtype))
+    axes = len(_tensor_map(tensor).sweep)
+    require(axes and len(corner_then_offsets) == 2 * axes + 2, "a map with a sweep, a corner and offsets")
+    _int32(*corner_then_offsets)
+    _barrier(barrier)
+
+
 @define("tma_store", level="thread", effect="acts", writes=(0,), feature="tma")
 def tma_store(tensor: Type, source: Type, *corner: Type) -> None:
     """Starts to copy a box the other way. Elements outside the array are dropped."""

@@ -2,6 +2,7 @@
 
 scores.py     a tile of scores, with its masks
 forward.py    a tile of queries walks over the keys; with few queries, several programs share the walk
+hopper.py     the same with the copy engine, and with products that overlap the exponentials
 backward.py   the gradients, from scores that are computed again
 sizes.py      the tiles of each kernel
 """

@@ -12,6 +12,7 @@ from pentad import lang as pl
 from pentad.ir.types import accumulator
 from pentad.lang.scalars import unravel
 from pentad.lang.specialize import tile_template
+from pentad.library.attention import hopper
 from pentad.library.attention.scores import Operands, weight
 from pentad.library.attention.sizes import sizes
 from pentad.runtime.launch import Launch
@@ -27,6 +28,8 @@ def attend(target: Target, x: Operands, out: View, logs: View) -> list[Launch]:
     programs, steps = math.prod(x.batch) * pl.cdiv(x.queries, tile.own), max(1, pl.cdiv(x.keys, tile.step))
     wanted = target.units * (4 if target.has("threads") and tile.threads <= 128 else 1) // programs
     parts = pl.cdiv(steps, share := pl.cdiv(steps, max(1, min(wanted, steps // _FEWEST_STEPS, _MOST_PARTS))))
+    if hopper.suits(target, x) and (parts == 1 or x.causal or x.keys <= 8 * x.queries):
+        return hopper.attend(target, x, out, logs)
     partial = [
         view.broadcast_to((1, *view.shape)) if parts == 1 else View.empty((parts, *view.shape), logs.dtype)
         for view in (out, logs)

@@ -34,8 +34,8 @@ def sizes(target: Target, x: Operands, kernel: str) -> Sizes:
     on_tensor_cores = mma_depth(x.q.dtype, target.features) > 0
     stages = 2 if on_tensor_cores and target.has("copy_async") else 1
     options: tuple[tuple[int, int], ...] = _ON_TENSOR_CORES if on_tensor_cores else _ON_PLAIN_CORES
-    if on_tensor_cores and target.has("wgmma") and kernel == "forward" and head <= 128 and count > 64:
-        options = ((128, 128), *options)
+    if on_tensor_cores and target.has("wgmma") and head > 64 and count > 64:
+        options = ((128, 64), (128, 32), *options)  # Two warpgroups, since shared memory holds only one block.
     kept, moving = _FACTORS[kernel]
     row_bytes = head * (2 if on_tensor_cores else max(4, x.q.dtype.itemsize))
     for own, step in options:

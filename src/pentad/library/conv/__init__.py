@@ -4,8 +4,8 @@ Views have PyTorch's axes: (batch, channels, *positions), and weights (outputs, 
 strides work, and channels last is the fastest.
 """
 
+from pentad.library.conv.choice import conv, conv_input_gradient, conv_weight_gradient
 from pentad.library.conv.pool import max_pool, spread_pool, sum_pool
-from pentad.library.conv.portable import conv, conv_input_gradient, conv_weight_gradient
 from pentad.library.conv.windows import Windows, channels_last
 
 __all__ = [

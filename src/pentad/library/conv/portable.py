@@ -9,6 +9,7 @@ from pentad.lang.specialize import tile_template
 from pentad.library.conv.windows import Sliding, Windows, covers, pixel_box
 from pentad.library.fused import reduce
 from pentad.library.fused.maps import tile_corner, tile_grid
+from pentad.library.gemm.problem import Guard
 from pentad.library.operands import Fused, Work, unchanged
 from pentad.library.sizes import dividing
 from pentad.runtime.launch import Launch
@@ -19,48 +20,42 @@ _PIXELS = 64  # The outputs in one tile.
 _MOST_STEPS = 64  # Of one program of the weights' gradient, so that no sum has too many terms.
 
 
-def _images(view: View, groups: int) -> View:
+def as_images(view: View, groups: int) -> View:
     """(batch, channels, *positions) as (group, batch, *positions, channels)."""
     batch, channels, *positions = view.shape
     return view.reshape((batch, groups, channels // groups, *positions)).permute([1, 0, *range(3, view.ndim + 1), 2])
 
 
-def _filters(view: View, groups: int) -> View:
+def as_filters(view: View, groups: int) -> View:
     """(outputs, inputs, *taps) as (group, *taps, inputs, outputs)."""
     outputs, *rest = view.shape
     return view.reshape((groups, outputs // groups, *rest)).permute([0, *range(3, view.ndim + 1), 2, 1])
 
 
-def conv(target: Target, x: View, weight: View, windows: Windows, groups: int, epilogue: Fused) -> list[Launch]:
-    return _correlate(target, x, _filters(weight, groups), windows, epilogue)
-
-
-def conv_input_gradient(
-    target: Target, gradient: View, weight: View, windows: Windows, groups: int, epilogue: Fused
+def correlate(
+    target: Target, x: View, filters: View, windows: Windows, epilogue: Fused, guard: Guard | None = None
 ) -> list[Launch]:
-    launches = []
-    for phase in windows.phases(epilogue.outputs[0].shape[2:]):
-        filters = _filters(phase.of_taps(weight), groups).mT
-        launches += _correlate(target, gradient, filters, phase.windows, epilogue.map(phase.of_inputs))
-    return launches
-
-
-def _correlate(target: Target, x: View, filters: View, windows: Windows, epilogue: Fused) -> list[Launch]:
-    if epilogue.outputs[0].size == 0:
-        return []
-    groups, (inputs, outputs) = filters.shape[0], filters.shape[-2:]
-    epilogue = epilogue.map(lambda view: _images(view, groups))
+    """Takes images and filters."""
+    inputs, outputs = filters.shape[-2:]
     shape = epilogue.outputs[0].shape
     tile = (*pixel_box(shape[1:-1], _PIXELS), dividing(outputs, target.dot_tile[1]))
     depth = dividing(inputs, target.dot_tile[2])
-    arguments = (_images(x, groups), filters, windows.argument(), epilogue.argument(), tile, depth)
-    return [correlate.bind(target, math.prod(tile_grid(shape, tile)), *arguments)]
+    arguments = (x, filters, windows.argument(), epilogue.argument(), guard, tile, depth)
+    return [correlate_tiles.bind(target, math.prod(tile_grid(shape, tile)), *arguments)]
 
 
 @tile_template
-def correlate(
-    x: pl.Array, filters: pl.Array, sliding: Sliding, epilogue: Work, TILE: pl.const, DEPTH: pl.const
+def correlate_tiles(
+    x: pl.Array,
+    filters: pl.Array,
+    sliding: Sliding,
+    epilogue: Work,
+    guard: Guard | None,
+    TILE: pl.const,
+    DEPTH: pl.const,
 ) -> None:
+    if guard is not None and not guard.passes():
+        return
     *box, columns = TILE
     at = tile_corner(pl.program_id(0), epilogue.outputs[0].shape, TILE)
     total = pl.zeros((math.prod(box), columns), accumulator(x.dtype))
@@ -73,13 +68,11 @@ def correlate(
     epilogue.finish(total.reshape(TILE), at)
 
 
-def conv_weight_gradient(
-    target: Target, x: View, gradient: View, windows: Windows, groups: int, out: View
-) -> list[Launch]:
+def weight_gradient(target: Target, x: View, gradient: View, windows: Windows, groups: int, out: View) -> list[Launch]:
     """Few weights meet many pixels, so the pixels are cut into parts, and a reduction adds up those."""
     if out.size == 0:
         return []
-    x, gradient, out = _images(x, groups), _images(gradient, groups), _filters(out, groups)
+    x, gradient, out = as_images(x, groups), as_images(gradient, groups), as_filters(out, groups)
     box = pixel_box(gradient.shape[1:-1], _PIXELS)
     tile = (dividing(out.shape[-2], 64), dividing(out.shape[-1], 64))
     tiles, steps = math.prod(tile_grid(out.shape, tile)), math.prod(tile_grid(gradient.shape[1:-1], box))

@@ -12,7 +12,6 @@ from pentad.ir.instructions.matrix import mma_depth
 from pentad.library import precision
 from pentad.library.gemm import hopper, portable
 from pentad.library.gemm.problem import Guard, Pieces, Product
-from pentad.library.operands import Fused
 from pentad.library.precision import EXACT, Method
 from pentad.runtime.launch import Launch
 from pentad.runtime.target import Target
@@ -49,14 +48,13 @@ def _sides(product: Product) -> tuple[int, int]:
 def cut(target: Target, product: Product, method: Method) -> tuple[list[Launch], Product, list[Launch]]:
     """The launches that make the pieces, their product, and the launches that stand in for it after an alarm."""
     alarm, launches = precision.new_alarm(target) if method.is_refined else (None, [])
-    left, right = _sides(product)
+    (left, right), last = _sides(product), [product.a.ndim - 1]
     by_rows = method.dtype is pl.float32  # `wgmma` transposes only 16-bit elements.
-    a = precision.split(target, product.a, method, left, alarm, by_rows)
-    b = precision.split(target, product.b.mT, method, right, alarm, by_rows)
+    a = precision.split(target, product.a, method, left, alarm, by_rows, last)
+    b = precision.split(target, product.b.mT, method, right, alarm, by_rows, last)
     epilogue, of_b = product.epilogue, tuple(piece.mT for piece in b.pieces)
     if method.scales:
-        largest = (x.broadcast_to(epilogue.outputs[0].shape) for x in (*a.largest, b.largest[0].mT))
-        epilogue = Fused(precision.ScaledBack(epilogue.function), (*largest, *epilogue.inputs), epilogue.outputs)
+        epilogue = precision.scaled_back(epilogue, a.largest[0], b.largest[0].mT)
     pieces = Pieces(a.pieces, of_b, tuple((term[left], term[right]) for term in method.terms))
     narrow = Product(a.pieces[0], of_b[0], epilogue, pieces=pieces, guard=Guard(alarm, False) if alarm else None)
     otherwise = portable.schedule(target, replace(product, guard=Guard(alarm, True))) if alarm else []

@@ -86,6 +86,15 @@ class HopperEmitter(AssemblyEmitter):
         places = self._address(destination), self.scalars[tensor], self._address(barrier)
         self._ptx(f"{name} {operands};", *places, *self._coordinates(corner))
 
+    def emit_tma_load_pixels(self, instruction: Instruction) -> None:
+        tensor, destination, barrier, *numbers = instruction.operands
+        rank = len(numbers) // 2 + 1
+        name = f"cp.async.bulk.tensor.{rank}d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes"
+        operands = f"[$0], [$1, {operand_list(3, rank)}], [$2], {operand_list(3 + rank, rank - 2)}"
+        places = self._address(destination), self.scalars[tensor], self._address(barrier)
+        offsets = [self.w.convert("trunc", offset, "i16") for offset in self._coordinates(numbers[rank:])]
+        self._ptx(f"{name} {operands};", *places, *self._coordinates(numbers[:rank]), *offsets)
+
     def emit_tma_store(self, instruction: Instruction) -> None:
         tensor, source, *corner = instruction.operands
         name = f"cp.async.bulk.tensor.{len(corner)}d.global.shared::cta.bulk_group"

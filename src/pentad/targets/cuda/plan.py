@@ -182,15 +182,20 @@ def encode_tensor_map(type_: TensorMap, view: View, address: int) -> Any:
     swizzle = f"{type_.swizzle}B" if type_.swizzle else "NONE"
     # An axis of size 1 has no stride of its own, but the driver wants a positive multiple of 16 bytes.
     strides = [max(stride * itemsize, 16) for stride in view.strides[-2::-1]]
+    if type_.sweep:
+        lowest, highest, steps = map(list, zip(*type_.sweep[::-1], strict=True))
+        box, steps = [lowest, highest, *type_.box[::-1]], [1, *steps, 1]
+    else:
+        box, steps = [[cu.cuuint32_t(size) for size in type_.box[::-1]]], [1] * view.ndim
     return call(
-        cu.cuTensorMapEncodeTiled,
+        cu.cuTensorMapEncodeIm2col if type_.sweep else cu.cuTensorMapEncodeTiled,
         getattr(cu.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{kinds[itemsize]}"),
         view.ndim,
         address,
         [cu.cuuint64_t(size) for size in view.shape[::-1]],
         [cu.cuuint64_t(stride) for stride in strides],
-        [cu.cuuint32_t(size) for size in type_.box[::-1]],
-        [cu.cuuint32_t(1)] * view.ndim,
+        *box,
+        [cu.cuuint32_t(step) for step in steps],
         cu.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
         getattr(cu.CUtensorMapSwizzle, f"CU_TENSOR_MAP_SWIZZLE_{swizzle}"),
         cu.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_256B,

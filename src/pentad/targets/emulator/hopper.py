@@ -209,6 +209,17 @@ def _box_coordinates(box: Shape) -> Array:
     return np.indices(box).reshape(len(box), -1)
 
 
+def _pixels(tensor: TensorMap, shape: Shape, numbers: list[int]) -> Array:
+    """The indices of a box of `tma_load_pixels`."""
+    (image, *start, channel), offsets = numbers[: len(shape)], np.c_[numbers[len(shape) :]]
+    lowest, highest, steps = np.array(tensor.sweep).T
+    counts = (np.array(shape[1:-1]) - 1 + highest - lowest) // steps + 1
+    rows, channels = _box_coordinates(tensor.box)
+    images, within = np.divmod(np.ravel_multi_index((start - lowest) // steps, counts) + rows, counts.prod())
+    places = np.array(np.unravel_index(within, counts)) * np.c_[steps] + np.c_[lowest] + offsets
+    return np.vstack([image + images, places, channel + channels])
+
+
 def _box(
     wave: Wave, instruction: Instruction, thread: int, start: int, corner: list[int]
 ) -> tuple[Access, Access, Any]:
@@ -218,8 +229,8 @@ def _box(
     if (shared.address + start * tensor.dtype.itemsize) % _BOX_ALIGNMENT:
         problem = f"the box at {shared.element(start)} does not start at a multiple of {_BOX_ALIGNMENT} bytes"
         raise error(f"misaligned access: {problem}.", instruction)
-    index = _box_coordinates(tensor.box) + np.array(corner)[:, None]
-    inside = ((index >= 0) & (index < np.array(array.shape)[:, None])).all(axis=0)
+    index = _pixels(tensor, array.shape, corner) if tensor.sweep else _box_coordinates(tensor.box) + np.c_[corner]
+    inside: Any = ((index >= 0) & (index < np.array(array.shape)[:, None])).all(axis=0)
     offsets, step = (np.array(array.strides)[:, None] * index).sum(axis=0)[inside], PIECE // tensor.dtype.itemsize
     pieces = swizzled(shared, start + np.arange(0, len(inside), step), tensor.swizzle)
     in_array = Access(instruction, np.full(len(offsets), thread), offsets)
@@ -230,9 +241,13 @@ def _by(access: Access, agent: int) -> Access:
     return replace(access, agents=np.full(len(access.threads), agent))
 
 
-@action("tma_load")
+@action("tma_load tma_load_pixels")
 def tma_load(wave: Wave, strand: Strand, instruction: Instruction, tensor: Any, *operands: Any) -> None:
-    array, shared, multicast = memory_of(wave, instruction), memory_of(wave, instruction, 1), instruction["multicast"]
+    array, shared, multicast = (
+        memory_of(wave, instruction),
+        memory_of(wave, instruction, 1),
+        instruction.attributes.get("multicast", 0),
+    )
     for thread, start, place, *corner in _each(strand.threads, *operands):
         source, target, inside = _box(wave, instruction, thread, start, corner)
         ranks: list[Any] = [rank for rank in range(multicast.bit_length()) if multicast >> rank & 1]

@@ -36,7 +36,7 @@ _WAVE_THREADS, _WAVE_BYTES = 1 << 14, 1 << 22
 # Blocks that may wait for each other run as many at a time as on an H100.
 _MULTIPROCESSORS, _RESIDENT_THREADS, _RESIDENT_BLOCKS = 132, 2048, 32
 _MOST_THREADS = (1 << 32) // (len(Unit) + 1)
-_IN_BACKGROUND = ("copy_async", "tma_load", "tma_store", *WGMMA)
+_IN_BACKGROUND = ("copy_async", "tma_load", "tma_load_pixels", "tma_store", *WGMMA)
 
 
 class Program:
@@ -168,7 +168,7 @@ def _access_sizes(instruction: Instruction) -> list[tuple[Value, int]]:
             return [(operands[0], len(operands[2:]) * operands[0].dtype.itemsize)]
         case "copy_async":
             return [(pointer, instruction["count"] * pointer.dtype.itemsize) for pointer in operands[:2]]
-        case "tma_load" | "tma_store":
+        case "tma_load" | "tma_load_pixels" | "tma_store":
             return [(operands[0], operands[0].dtype.itemsize), (operands[1], PIECE)]
         case "wgmma":
             return [(pointer, PIECE) for pointer in operands[:2]]

@@ -8,6 +8,8 @@ config.py     the sizes of tiles, and the choice among them
 """
 
 import itertools
+from collections.abc import Sequence
+from typing import Any
 
 from pentad.ir.types import float32, int8
 from pentad.library.gemm import split
@@ -39,13 +41,16 @@ def schedule(target: Target, product: Product, config: Config | None = None) -> 
     config = config or choose(target, product)
     a, a_copies = zip(*(factors.prepare(target, piece) for piece in product.as_pieces.a), strict=True)
     b, b_copies = zip(*(factors.prepare(target, piece.mT) for piece in product.as_pieces.b), strict=True)
+    return [*itertools.chain(*a_copies, *b_copies), launch(target, product, a, b, config)]
+
+
+def launch(target: Target, product: Product, a: Sequence[Any], b: Sequence[Any], config: Config) -> Launch:
+    """`a` and `b` are the product's pieces as the kernel takes them."""
     work, maps = product.epilogue.argument(), tuple(map(output_map, product.epilogue.outputs))
     tiles = Tiles.of(product, config)
     blocks = min(tiles.total, target.units // config.cluster) * config.cluster
-    multiply = hopper_gemm.bind(
-        target, blocks, a, b, work, maps, tiles, product.guard, config, threads=config.threads, cluster=config.cluster
-    )
-    return [*itertools.chain(*a_copies, *b_copies), multiply]
+    arguments = tuple(a), tuple(b), work, maps, tiles, product.guard, config
+    return hopper_gemm.bind(target, blocks, *arguments, threads=config.threads, cluster=config.cluster)
 
 
 def best_part(target: Target, product: Product) -> int | None:

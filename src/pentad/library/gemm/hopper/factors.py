@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from pentad import lang as pl
 from pentad.ir.builder import Number
 from pentad.ir.instructions.hopper import WGMMA_DEPTH, WGMMA_SWIZZLE
+from pentad.lang import hopper
 from pentad.lang.array import subarray
 from pentad.lang.signature import Boxed
 from pentad.library import fused
@@ -26,6 +27,12 @@ class Factor(NamedTuple):
         """The map's coordinates for an element."""
         kept = [index for index, varies in zip(batch, self.varies, strict=True) if varies]
         return [*kept, row, k] if self.k_major else [*kept, k, row]
+
+    def k_of(self, step: Number, depth: int) -> Number:
+        return step * depth
+
+    def load(self, batch: Sequence[Number], row: Number, step: Number, box: pl.Array, barrier: pl.Value) -> None:
+        hopper.tma_load(self.tensor, self.corner(batch, row, step * box.shape[-1]), box, barrier)
 
     def slice(self, box: pl.Array, number: int) -> pl.Array:
         """The start of the part of a box that one `wgmma` takes."""

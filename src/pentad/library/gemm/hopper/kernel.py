@@ -29,7 +29,7 @@ from pentad.library.operands import Work
 
 Factors = tuple[Factor, ...]  # The pieces of `a` or of `b`. Only a refined product has several.
 # Three warpgroups start with 168 registers a thread. The consumers need 128 for their sums alone.
-_PRODUCER_REGISTERS, _CONSUMER_REGISTERS = 40, 232
+PRODUCER_REGISTERS, CONSUMER_REGISTERS = 40, 232
 
 
 @thread_template
@@ -55,12 +55,12 @@ def hopper_gemm(
 
     if warp >= CONFIG.consumer_warps:
         if CONFIG.consumers > 1:
-            hopper.release_registers(_PRODUCER_REGISTERS)
+            hopper.release_registers(PRODUCER_REGISTERS)
         if warp == CONFIG.consumer_warps and hopper.elect():
             _produce(a, b, tiles, ring)
     else:
         if CONFIG.consumers > 1:
-            hopper.claim_registers(_CONSUMER_REGISTERS)
+            hopper.claim_registers(CONSUMER_REGISTERS)
         (_consume_promoting if CONFIG.promotes else _consume)(a, b, tiles, ring, epilogue, warp)
 
 
@@ -72,9 +72,9 @@ def _produce(a: Factors, b: Factors, tiles: Tiles, ring: Ring) -> None:
         for step in range(tiles.steps):
             ring.wait_until_empty(place)
             ring.full.arrive(place.stage, expect=config.stage_bytes)
-            full, k = ring.full.address(place.stage), step * config.depth
+            full, k = ring.full.address(place.stage), a[0].k_of(step, config.depth)
             for (p, x), i in tuple(itertools.product(enumerate(a), range(config.rows // BOX))):
-                hopper.tma_load(x.tensor, x.corner(batch, row + i * BOX, k), ring.a[place.stage, p, i], full)
+                x.load(batch, row + i * BOX, step, ring.a[place.stage, p, i], full)
             for (q, y), j in tuple(itertools.product(enumerate(b), range(config.columns // BOX))):
                 corner, box = y.corner(batch, column + j * BOX, k), ring.b[place.stage, q, j]
                 if config.cluster == 1:

@@ -1,0 +1,109 @@
+"""Convolution and pooling in one, two and three dimensions. `functional` offers them."""
+
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+from pentad.graph import convolution
+from pentad.library.precision import method_named
+from pentad.tensor.arguments import integers, tensors
+from pentad.tensor.handle import Tensor, apply
+
+Sizes = int | Sequence[int]
+Function = TypeVar("Function", bound=Callable[..., Tensor])
+
+
+def _sizes(name: str, **options: Sizes) -> list[Sizes]:
+    return [integers(name, what, value) for what, value in options.items()]
+
+
+def _named(function: Function, name: str) -> Function:
+    function.__name__ = function.__qualname__ = name
+    return function
+
+
+def _conv(rank: int) -> Callable[..., Tensor]:
+    def conv(
+        input: Tensor,
+        weight: Tensor,
+        bias: Tensor | None = None,
+        stride: Sizes = 1,
+        padding: Sizes = 0,
+        dilation: Sizes = 1,
+        groups: int = 1,
+        *,
+        precision: str = "float32",
+    ) -> Tensor:
+        """Slides weights of (outputs, inputs / groups, *taps) over (batch, inputs, *positions)."""
+        options = _sizes(name, stride=stride, padding=padding, dilation=dilation, groups=groups)
+        operands = tensors(name, input, weight, optional=[bias])
+        return apply(convolution.conv, operands, rank, *options, method_named(name, precision))
+
+    return _named(conv, name := f"conv{rank}d")
+
+
+def _conv_transpose(rank: int) -> Callable[..., Tensor]:
+    def conv_transpose(
+        input: Tensor,
+        weight: Tensor,
+        bias: Tensor | None = None,
+        stride: Sizes = 1,
+        padding: Sizes = 0,
+        output_padding: Sizes = 0,
+        groups: int = 1,
+        dilation: Sizes = 1,
+        *,
+        precision: str = "float32",
+    ) -> Tensor:
+        """Spreads each input over a window of the output, by weights of (inputs, outputs / groups, *taps)."""
+        options = _sizes(
+            name, stride=stride, padding=padding, dilation=dilation, groups=groups, output_padding=output_padding
+        )
+        operands = tensors(name, input, weight, optional=[bias])
+        return apply(convolution.conv_transpose, operands, rank, *options, method_named(name, precision))
+
+    return _named(conv_transpose, name := f"conv_transpose{rank}d")
+
+
+def _pool(
+    kind: str, rank: int, x: Tensor, taps: Sizes, stride: Sizes | None, padding: Sizes, dilation: Sizes
+) -> Tensor:
+    name, stride = f"{kind}_pool{rank}d", taps if stride is None else stride
+    options = _sizes(name, kernel_size=taps, stride=stride, padding=padding, dilation=dilation)
+    return apply(convolution.pool, tensors(name, x), kind, rank, *options)
+
+
+def _max_pool(rank: int) -> Callable[..., Tensor]:
+    def max_pool(
+        input: Tensor, kernel_size: Sizes, stride: Sizes | None = None, padding: Sizes = 0, dilation: Sizes = 1
+    ) -> Tensor:
+        """Each window's maximum. The stride is the window's size by default."""
+        return _pool("max", rank, input, kernel_size, stride, padding, dilation)
+
+    return _named(max_pool, f"max_pool{rank}d")
+
+
+def _avg_pool(rank: int) -> Callable[..., Tensor]:
+    def avg_pool(input: Tensor, kernel_size: Sizes, stride: Sizes | None = None, padding: Sizes = 0) -> Tensor:
+        """Each window's mean, in which padding counts as zeros."""
+        return _pool("avg", rank, input, kernel_size, stride, padding, 1)
+
+    return _named(avg_pool, f"avg_pool{rank}d")
+
+
+def _adaptive_pool(kind: str, rank: int) -> Callable[..., Tensor]:
+    def adaptive_pool(input: Tensor, output_size: Sizes) -> Tensor:
+        """Pools windows whose sizes follow from that of the output."""
+        return apply(
+            convolution.adaptive_pool, tensors(name, input), kind, rank, *_sizes(name, output_size=output_size)
+        )
+
+    return _named(adaptive_pool, name := f"adaptive_{kind}_pool{rank}d")
+
+
+_RANKS = (1, 2, 3)
+conv1d, conv2d, conv3d = map(_conv, _RANKS)
+conv_transpose1d, conv_transpose2d, conv_transpose3d = map(_conv_transpose, _RANKS)
+max_pool1d, max_pool2d, max_pool3d = map(_max_pool, _RANKS)
+avg_pool1d, avg_pool2d, avg_pool3d = map(_avg_pool, _RANKS)
+adaptive_max_pool1d, adaptive_max_pool2d, adaptive_max_pool3d = (_adaptive_pool("max", rank) for rank in _RANKS)
+adaptive_avg_pool1d, adaptive_avg_pool2d, adaptive_avg_pool3d = (_adaptive_pool("avg", rank) for rank in _RANKS)

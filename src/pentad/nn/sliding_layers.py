@@ -1,0 +1,206 @@
+"""The layers of convolution and pooling."""
+
+import math
+from collections.abc import Callable
+from typing import ClassVar
+
+from pentad.errors import ArgumentError
+from pentad.graph.convolution import for_each_axis
+from pentad.ir.types import DType
+from pentad.nn import functional, init
+from pentad.nn.functional import Sizes
+from pentad.nn.module import Module
+from pentad.tensor.creation import DeviceLike
+from pentad.tensor.handle import Tensor
+
+
+class _Sliding(Module):
+    _rank: ClassVar[int]
+
+    def _function(self, stem: str) -> Callable[..., Tensor]:
+        return getattr(functional, f"{stem}{self._rank}d")
+
+
+class _Conv(_Sliding):
+    """A convolution over (batch, channels, *positions)."""
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: Sizes,
+        stride: Sizes = 1,
+        padding: Sizes = 0,
+        dilation: Sizes = 1,
+        groups: int = 1,
+        bias: bool = True,
+        *,
+        device: DeviceLike = None,
+        dtype: DType | None = None,
+    ) -> None:
+        name = type(self).__name__
+        if groups < 1 or in_channels % groups or out_channels % groups:
+            raise ArgumentError(f"{groups} groups do not divide {in_channels} and {out_channels} channels.")
+        self.in_channels, self.out_channels, self.groups = in_channels, out_channels, groups
+        self.kernel_size = for_each_axis(name, "kernel_size", kernel_size, self._rank, 1)
+        self.stride = for_each_axis(name, "stride", stride, self._rank, 1)
+        self.padding = for_each_axis(name, "padding", padding, self._rank, 0)
+        self.dilation = for_each_axis(name, "dilation", dilation, self._rank, 1)
+        first, second = self._weight_axes(in_channels, out_channels)
+        shape = (first, second // groups, *self.kernel_size)
+        self.weight = init.uniform(shape, math.prod(shape[1:]), device, dtype)
+        self.bias = init.uniform((out_channels,), math.prod(shape[1:]), device, dtype) if bias else None
+
+    def _weight_axes(self, inputs: int, outputs: int) -> tuple[int, int]:
+        return outputs, inputs
+
+    def forward(self, input: Tensor) -> Tensor:
+        return self._function("conv")(
+            input, self.weight, self.bias, self.stride, self.padding, self.dilation, self.groups
+        )
+
+
+class _ConvTranspose(_Conv):
+    """The transpose of a convolution, which makes images larger."""
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: Sizes,
+        stride: Sizes = 1,
+        padding: Sizes = 0,
+        output_padding: Sizes = 0,
+        groups: int = 1,
+        bias: bool = True,
+        dilation: Sizes = 1,
+        *,
+        device: DeviceLike = None,
+        dtype: DType | None = None,
+    ) -> None:
+        sizes = kernel_size, stride, padding, dilation
+        super().__init__(in_channels, out_channels, *sizes, groups, bias, device=device, dtype=dtype)
+        self.output_padding = for_each_axis(type(self).__name__, "output_padding", output_padding, self._rank, 0)
+
+    def _weight_axes(self, inputs: int, outputs: int) -> tuple[int, int]:
+        return inputs, outputs
+
+    def forward(self, input: Tensor) -> Tensor:
+        options = self.stride, self.padding, self.output_padding, self.groups, self.dilation
+        return self._function("conv_transpose")(input, self.weight, self.bias, *options)
+
+
+class _MaxPool(_Sliding):
+    """Each window's maximum."""
+
+    def __init__(
+        self, kernel_size: Sizes, stride: Sizes | None = None, padding: Sizes = 0, dilation: Sizes = 1
+    ) -> None:
+        self.kernel_size, self.padding, self.dilation = kernel_size, padding, dilation
+        self.stride = kernel_size if stride is None else stride
+
+    def forward(self, input: Tensor) -> Tensor:
+        return self._function("max_pool")(input, self.kernel_size, self.stride, self.padding, self.dilation)
+
+
+class _AvgPool(_Sliding):
+    """Each window's mean."""
+
+    def __init__(self, kernel_size: Sizes, stride: Sizes | None = None, padding: Sizes = 0) -> None:
+        self.kernel_size, self.padding = kernel_size, padding
+        self.stride = kernel_size if stride is None else stride
+
+    def forward(self, input: Tensor) -> Tensor:
+        return self._function("avg_pool")(input, self.kernel_size, self.stride, self.padding)
+
+
+class _AdaptiveMaxPool(_Sliding):
+    """The maxima of windows that give an output of this size."""
+
+    def __init__(self, output_size: Sizes) -> None:
+        self.output_size = output_size
+
+    def forward(self, input: Tensor) -> Tensor:
+        return self._function("adaptive_max_pool")(input, self.output_size)
+
+
+class _AdaptiveAvgPool(_Sliding):
+    """The means of windows that give an output of this size."""
+
+    def __init__(self, output_size: Sizes) -> None:
+        self.output_size = output_size
+
+    def forward(self, input: Tensor) -> Tensor:
+        return self._function("adaptive_avg_pool")(input, self.output_size)
+
+
+class Conv1d(_Conv):
+    _rank = 1
+
+
+class Conv2d(_Conv):
+    _rank = 2
+
+
+class Conv3d(_Conv):
+    _rank = 3
+
+
+class ConvTranspose1d(_ConvTranspose):
+    _rank = 1
+
+
+class ConvTranspose2d(_ConvTranspose):
+    _rank = 2
+
+
+class ConvTranspose3d(_ConvTranspose):
+    _rank = 3
+
+
+class MaxPool1d(_MaxPool):
+    _rank = 1
+
+
+class MaxPool2d(_MaxPool):
+    _rank = 2
+
+
+class MaxPool3d(_MaxPool):
+    _rank = 3
+
+
+class AvgPool1d(_AvgPool):
+    _rank = 1
+
+
+class AvgPool2d(_AvgPool):
+    _rank = 2
+
+
+class AvgPool3d(_AvgPool):
+    _rank = 3
+
+
+class AdaptiveMaxPool1d(_AdaptiveMaxPool):
+    _rank = 1
+
+
+class AdaptiveMaxPool2d(_AdaptiveMaxPool):
+    _rank = 2
+
+
+class AdaptiveMaxPool3d(_AdaptiveMaxPool):
+    _rank = 3
+
+
+class AdaptiveAvgPool1d(_AdaptiveAvgPool):
+    _rank = 1
+
+
+class AdaptiveAvgPool2d(_AdaptiveAvgPool):
+    _rank = 2
+
+
+class AdaptiveAvgPool3d(_AdaptiveAvgPool):
+    _rank = 3
