@@ -82,3 +82,18 @@ def test_bench_kernels_checks_each_result():
     rows = json.loads(succeed("bench", "kernels", "--kernel", "saxpy", "--device", "cpu", "--json")[0])["rows"]
     assert {row["library"] for row in rows} == {"Pentad", "NumPy"} and max(row["error"] for row in rows) < 1e-7
     assert "the kernels are softmax, saxpy" in fail("bench", "kernels", "--kernel", "x", "--device", "cpu")
+
+
+def test_bench_precision_shows_what_refinement_gains(device, tmp_path):
+    picture = ["--plot", str(tmp_path / "errors.svg")] * (device == "cpu")
+    rows = json.loads(succeed("bench", "precision", "--size", "128", "--json", *picture)[0])["rows"]
+    errors = {row["method"].partition(":")[0]: row["error"] for row in rows}
+    assert errors["float16"] > errors["refined_a"] > 100 * max(errors["refined"], errors["float32"], errors["fma"])
+    assert all((row["tflops"] is None) == (device == "cpu") for row in rows)
+    assert not picture or "Largest error" in (tmp_path / "errors.svg").read_text()
+
+
+def test_bench_ops_checks_each_result():
+    rows = json.loads(succeed("bench", "ops", "--suite", "attention", "--device", "cpu", "--json")[0])["rows"]
+    assert {row["library"] for row in rows} == {"Pentad", "PyTorch"} and max(row["error"] for row in rows) < 1e-5
+    assert "The suites are" in fail("bench", "ops", "--suite", "x", "--device", "cpu")

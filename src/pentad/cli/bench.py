@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -30,6 +31,11 @@ def _report(device: Device, rows: Sequence[Any], formats: dict[str, str], as_jso
     return print_table(list(formats), ([_cell(text, asdict(row)) for text in formats.values()] for row in rows))
 
 
+def _check_sizes(sizes: Sequence[int]) -> None:
+    if not 1 <= min(sizes) <= max(sizes) <= 1 << 15:
+        raise ArgumentError(f"A size is from 1 to 32,768, not {min(sizes) if min(sizes) < 1 else max(sizes)}.")
+
+
 @app.command()
 def gemm(
     size: Annotated[list[int] | None, typer.Option(help="A side of the square matrices. May be repeated.")] = None,
@@ -41,8 +47,7 @@ def gemm(
     chosen = get_device(device)
     sizes, dtypes = gemm_benchmark.defaults(chosen)
     sizes, dtypes = size or sizes, [as_dtype(name) for name in dtype or dtypes]
-    if not 1 <= min(sizes) <= max(sizes) <= 1 << 15:
-        raise ArgumentError(f"A size is from 1 to 32,768, not {min(sizes) if min(sizes) < 1 else max(sizes)}.")
+    _check_sizes(sizes)
     if others := [each for each in dtypes if not each.is_float]:
         raise DTypeError(f"This benchmark takes floats, not {others[0]}.")
     formats = {"n": "{n}", "dtype": "{dtype}", "Library": "{library}", "GFLOP/s": "{gflops:,.1f}"}
@@ -79,6 +84,26 @@ def ops(
     formats = {"Suite": "{suite}", "Case": "{case}", "dtype": "{dtype}", "Library": "{library}"}
     formats |= {"µs": "{microseconds:,.1f}", "Rate": "{rate:,.0f} {unit}", "Error": "{error:.1e}"}
     _report(chosen, list(measure(chosen, suite)), formats | {"Pentad ÷ it": "{ratio:.2f}"}, as_json)
+
+
+@app.command()
+def precision(
+    size: Annotated[list[int] | None, typer.Option(help="A side of the square matrices. May be repeated.")] = None,
+    picture: Annotated[Path | None, typer.Option("--plot", help="Also draw the results in this image file.")] = None,
+    device: DeviceOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """The speed and error of each way to multiply float32. Without a GPU, the errors alone."""
+    from pentad.bench.precision import default_sizes, measure, plot
+
+    chosen = get_device(device)
+    _check_sizes(sizes := size or default_sizes(chosen))
+    formats = {"n": "{n}", "Method": "{method}"}
+    formats |= {"TFLOP/s": "{tflops:.1f}", "Of the peak": "{peak_share:.0%}"} if chosen.target.has("ptx") else {}
+    formats |= {"Largest error": "{largest_error:.1e}", "Relative error": "{error:.1e}"}
+    _report(chosen, rows := list(measure(chosen, sizes)), formats, as_json)
+    if picture:
+        plot(rows, picture)
 
 
 @app.command()

@@ -4,7 +4,7 @@ import math
 import os
 import string
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from pentad.errors import ArgumentError
 from pentad.profiler.record import Hardware
@@ -72,13 +72,9 @@ def as_text(device: Hardware, points: Sequence[Point]) -> str:
 
 def save(panels: Sequence[tuple[str, Hardware, Sequence[Point]]], path: str | os.PathLike[str]) -> None:
     """One titled panel for each device. The path's ending chooses the format."""
-    try:
-        from matplotlib.figure import Figure
-    except ImportError:
-        raise ArgumentError("A plot needs matplotlib: pip install matplotlib") from None
     if not panels:
         raise ArgumentError("There is nothing to plot: no device in this record has a roofline.")
-    figure = Figure(figsize=(9, 5.5 * len(panels)), layout="constrained")
+    figure = new_figure(9, 5.5 * len(panels))
     for place, (title, device, points) in enumerate(panels, 1):
         axes, bandwidth = figure.add_subplot(len(panels), 1, place), device.bytes_per_second or 0
         (left, right), (low, high) = ((10.0**a, 10.0**b) for a, b in _decades(device, points))
@@ -91,6 +87,18 @@ def save(panels: Sequence[tuple[str, Hardware, Sequence[Point]]], path: str | os
         axes.set(title=title, xlabel="FLOP/byte", ylabel="FLOP/s", xlim=(left, right), ylim=(low, high))
         axes.grid(alpha=0.3)
         axes.legend(loc="lower right", fontsize="small")
+    write_figure(figure, path)
+
+
+def new_figure(width: float, height: float) -> Any:
+    try:
+        from matplotlib.figure import Figure
+    except ImportError:
+        raise ArgumentError("A plot needs matplotlib: pip install matplotlib") from None
+    return Figure(figsize=(width, height), layout="constrained")
+
+
+def write_figure(figure: Any, path: str | os.PathLike[str]) -> None:
     try:
         figure.savefig(path, dpi=120)
     except ValueError as error:

@@ -71,6 +71,7 @@ class Device(ABC):
     description: str
     memory_bytes: int
     shares_host_memory: bool
+    peak_flops = (0.0, 0.0)  # In theory, of a GPU's plain cores in float32, and of its Tensor Cores in float16.
     is_simulated = False  # Whether its times say nothing of any hardware.
     dlpack: tuple[int, int]  # DLPack's type and number for the device.
     target: Target

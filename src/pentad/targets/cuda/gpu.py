@@ -18,6 +18,9 @@ from pentad.targets.cuda.occupancy import Usage, assemble_roomily
 from pentad.targets.cuda.plan import CudaPlan, Function
 from pentad.targets.cuda.queue import CudaQueue
 
+# Of a multiprocessor, by compute capability: on plain cores, and on Tensor Cores with sums in float32.
+_FLOPS_A_CYCLE = {(7, 5): (128, 1024), (8, 0): (128, 2048), (9, 0): (256, 4096), (10, 0): (256, 8192)}
+
 
 class CudaDevice(Device):
     queue: CudaQueue
@@ -41,6 +44,9 @@ class CudaDevice(Device):
             attribute("L2_CACHE_SIZE"),
             for_data_centres=(major, minor) in ((8, 0), (9, 0), (10, 0)),
         )
+        cycles = 1e3 * attribute("CLOCK_RATE") * self.target.units
+        plain, tensor = _FLOPS_A_CYCLE.get((major, minor), (256, 512))
+        self.peak_flops = cycles * plain, cycles * tensor
         self._context = call(cu.cuDevicePrimaryCtxRetain, device)
         self.pool = Pool(self.name, self._reserve, idle_limit=self.memory_bytes // 4)
         self.queue = CudaQueue(self.pool, self._context, 0)

@@ -25,6 +25,7 @@ from pentad.runtime.target import Target
 _MOST_BATCH_AXES = 3  # A tensor map has five axes,
 _LONGEST_SIDE = 1 << 30  # and coordinates of 32 bits.
 _CYCLES_TO_LAUNCH, _ADDED_BYTES = 4000, 20  # The second is of partial sums, by a multiprocessor in a cycle.
+_LEAST_GAIN = 2  # The model was fitted on a full chip. On a half-empty one, each block loads much faster.
 
 
 def suits(target: Target, product: Product) -> bool:
@@ -61,7 +62,9 @@ def best_part(target: Target, product: Product) -> int | None:
     def time(length: int | None) -> float:
         parts, sums = split.in_parts(product, length) if length else ([product], None)
         multiplying = sum(_CYCLES_TO_LAUNCH + cycles(target, part, choose(target, part)) for part in parts)
-        return multiplying + (_CYCLES_TO_LAUNCH + 4 * sums.size / _ADDED_BYTES / target.units if sums else 0)
+        if sums is None:
+            return multiplying
+        return _LEAST_GAIN * (multiplying + _CYCLES_TO_LAUNCH + 4 * sums.size / _ADDED_BYTES / target.units)
 
     fills = Tiles.of(product, candidates(target, len(product.epilogue.outputs), product)[0]).total >= target.units
     return None if fills else min([None, *split.lengths(product)], key=time)
