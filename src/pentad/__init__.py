@@ -78,6 +78,7 @@ from pentad.tensor.functions import (
 from pentad.tensor.grad import grad, value_and_grad
 from pentad.tensor.handle import Tensor
 from pentad.tensor.jit import jit
+from pentad.tensor.ordering import argsort, cumulative_prod, cumulative_sum, sort, top_k
 
 __version__ = "0.1.0"
 __all__ = [
@@ -89,6 +90,7 @@ __all__ = [
     "arange",
     "argmax",
     "argmin",
+    "argsort",
     "asarray",
     "astype",
     "bfloat16",
@@ -97,6 +99,8 @@ __all__ = [
     "broadcast_to",
     "concat",
     "cos",
+    "cumulative_prod",
+    "cumulative_sum",
     "custom_vjp",
     "device",
     "devices",
@@ -137,6 +141,7 @@ __all__ = [
     "random",
     "reshape",
     "sin",
+    "sort",
     "sqrt",
     "squeeze",
     "stack",
@@ -145,6 +150,7 @@ __all__ = [
     "take",
     "take_along_axis",
     "tanh",
+    "top_k",
     "uint8",
     "uint16",
     "uint32",

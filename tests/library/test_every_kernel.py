@@ -25,6 +25,10 @@ def attend(F):
     return lambda q, k, v: F.scaled_dot_product_attention(q, k, v, is_causal=True)
 
 
+def decode(F):
+    return F.scaled_dot_product_attention
+
+
 def assign(x, y):
     x = x * 1
     x[PICKS[1:]] = y
@@ -41,6 +45,11 @@ CASES = {
     "scatter": (assign, assign, pt.float32, (37, 24), (4, 24)),
     "windows": (classify(F), classify(T), pt.float32, (2, 5, 8, 7), (6, 5, 3, 3)),
     "attention": (attend(F), attend(T), pt.float32, *[(2, 19, 24)] * 3),
+    "scan": (pt.cumulative_sum, lambda x: x.cumsum(0), pt.float64, (20_011,)),
+    "sort": (pt.sort, lambda x: x.sort()[0], pt.float32, (2, 1100)),
+    "decoding": (decode(F), decode(T), pt.float32, (2, 1, 16), (2, 300, 16), (2, 300, 16)),
+    "attention of halves": (attend(F), attend(T), pt.bfloat16, *[(1, 70, 16)] * 3),
+    "small": (pt.matmul, torch.matmul, pt.float16, (5, 9, 12), (5, 12, 7)),
     "thin": (pt.matmul, torch.matmul, pt.float32, (1, 130), (130, 75)),
     "thin, transposed": (lambda a, b: a @ b.T, lambda a, b: a @ b.T, pt.float32, (2, 130), (75, 130)),
     "halves": (pt.matmul, torch.matmul, pt.float16, (70, 88), (88, 67)),

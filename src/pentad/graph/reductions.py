@@ -48,8 +48,12 @@ def _without(x: Node, axes: tuple[int, ...]) -> Node:
     return reshape(x, tuple(size for i, size in enumerate(x.shape) if i not in axes))
 
 
+def summed_dtype(dtype: DType) -> DType:
+    return dtype if dtype.is_float else uint64 if dtype.kind == "uint" else int64
+
+
 def sum_(x: Node, axis: Any = None, keepdims: bool = False, dtype: DType | None = None) -> Node:
-    dtype = dtype or (x.dtype if x.dtype.is_float else uint64 if x.dtype.kind == "uint" else int64)
+    dtype = dtype or summed_dtype(x.dtype)
     if dtype is bool_:
         raise DTypeError("sum cannot add in bool. Use any.")
     return _reduce("sum", "add", astype(x, dtype), axis, keepdims)

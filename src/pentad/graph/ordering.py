@@ -1,0 +1,89 @@
+"""Scans and sorts. Each op takes a matrix and works along its rows."""
+
+import math
+from collections.abc import Callable, Sequence
+
+from pentad.errors import ArgumentError, DTypeError, ShapeError
+from pentad.graph.elementwise import astype, equal, where
+from pentad.graph.indexing import get_item, take_along_axis
+from pentad.graph.node import Gradients, LibraryOp, Node, Result, op
+from pentad.graph.promotion import resolve_axis
+from pentad.graph.reductions import summed_dtype
+from pentad.graph.views import concatenate, full, move_axis, reshape
+from pentad.ir.types import DType, int32, int64
+from pentad.library import scan, sort
+from pentad.library.operands import Fused
+from pentad.runtime.launch import Launch
+from pentad.runtime.target import Target
+from pentad.runtime.view import View
+
+
+def _reversed(x: Node) -> Node:
+    return get_item(x, None, (Ellipsis, (None, None, -1)))
+
+
+def _sums_from_end(x: Node) -> Node:
+    return _reversed(Scan("add")(_reversed(x)))
+
+
+@op
+class Scan(LibraryOp):
+    combine: str  # add or mul.
+
+    def launches(self, target: Target, inputs: Sequence[View], epilogue: Fused) -> list[Launch]:
+        return scan.scan(target, inputs[0], self.combine, epilogue)
+
+    def flops(self, node: Node) -> int:
+        return node.size * node.dtype.is_float
+
+    def backward(self, node: Node, gradient: Node) -> Gradients:
+        if self.combine == "add":
+            return [_sums_from_end(gradient)]
+        # Dividing the products by an element fails at a zero. The first one gets the products without it.
+        (x,), zeros = node.inputs, Scan("add")(astype(equal(node.inputs[0], 0), int32))
+        is_first = equal(zeros, 1) & equal(x, 0)
+        at_first = _sums_from_end(gradient * self(where(is_first, 1, x)))
+        before = _sums_from_end(gradient * node) / where(equal(zeros, 0), x, 1)
+        return [where(equal(zeros, 0), before, where(is_first, at_first, 0))]
+
+
+@op
+class ArgSort(LibraryOp):
+    descending: bool
+    kept: int
+    takes_epilogue = False
+
+    def infer(self, x: Node) -> Result:
+        return (x.shape[0], self.kept), int64
+
+    def launches(self, target: Target, inputs: Sequence[View], epilogue: Fused) -> list[Launch]:
+        return sort.argsort(target, inputs[0], self.descending, epilogue.outputs[0])
+
+
+def _by_rows(x: Node, axis: int, of_matrix: Callable[[Node], Node]) -> Node:
+    lines = move_axis(x, axis, x.ndim - 1)
+    result = of_matrix(reshape(lines, (math.prod(lines.shape[:-1]), lines.shape[-1])))
+    return move_axis(reshape(result, (*lines.shape[:-1], result.shape[1])), x.ndim - 1, axis)
+
+
+def cumulative(x: Node, name: str, axis: int | None, dtype: DType | None, include_initial: bool) -> Node:
+    if axis is None and x.ndim != 1:
+        raise ShapeError(f"{name} needs an axis for a tensor of shape {x.shape}.")
+    axis, adds = resolve_axis(name, axis or 0, x.shape), name == "cumulative_sum"
+    if (dtype := dtype or summed_dtype(x.dtype)).kind == "bool":
+        raise DTypeError(f"{name} cannot compute in bool.")
+    result = _by_rows(astype(x, dtype), axis, Scan("add" if adds else "mul"))
+    initial = full((*x.shape[:axis], 1, *x.shape[axis + 1 :]), int(not adds), dtype)
+    return concatenate([initial, result], axis) if include_initial else result
+
+
+def argsort(x: Node, name: str, axis: int, descending: bool, kept: int | None = None) -> Node:
+    """With `kept`, only so many of the first indices."""
+    length = x.shape[axis := resolve_axis(name, axis, x.shape)]
+    if kept is not None and not 0 <= kept <= length:
+        raise ArgumentError(f"{name}: k is from 0 to the axis's length, {length}, not {kept}.")
+    return _by_rows(x, axis, ArgSort(descending, length if kept is None else kept))
+
+
+def sorted_(x: Node, axis: int, descending: bool) -> Node:
+    return take_along_axis(x, argsort(x, "sort", axis, descending), axis)
