@@ -50,6 +50,13 @@ def test_the_packed_product_across_the_edges_of_its_blocks(rng, layout):
         check(Bench("cpu"), rng, packed.schedule, sizes, layout)
 
 
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("dtype", [pt.bfloat16, pt.int8], ids=str)
+def test_narrow_factors_in_whole_and_ragged_words(rng, layout, dtype):
+    for sizes in [(13, 70, 2112), (37, 17, 2051), (9, 5, 1)]:
+        check(Bench("cpu"), rng, packed.schedule, sizes, layout, dtype)
+
+
 @pytest.mark.parametrize("dtype", [pt.float64, pt.float16, pt.bfloat16, pt.int8, pt.int64], ids=str)
 def test_every_dtype_is_summed_in_its_accumulator(device, rng, dtype):
     def chosen(target, product):

@@ -85,6 +85,18 @@ def dot(a: Type, b: Type, total: Type) -> Tile:
     return result
 
 
+@define("dot_words", level="tile", feature="vectors")
+def dot_words(a: Type, b: Type, total: Type) -> Tile:
+    """`dot`, where each int32 of the factors holds neighbours along the depth, and the target has that instruction.
+
+    For a total of float32 they are two bfloat16, and a subnormal number counts as 0. For one of int32 they are four
+    bytes, without a sign in `a` and with one in `b`.
+    """
+    require(same(total).dtype.itemsize == 4 and same(a).dtype.name == "int32", "words of int32, and sums of 32 bits")
+    dot(a, b, Tile(same(a).dtype, same(total).shape))
+    return same(total)
+
+
 def _window(shape: Shape, geometry: tuple[Type, ...], ragged: tuple[bool, ...]) -> None:
     require(shape and len(ragged) == len(shape), "one ragged flag an axis")
     require(len(geometry) == 3 * len(shape), "a start, an extent and a stride for each axis")

@@ -9,14 +9,17 @@ Each program owns a block of the result, and walks the depth in slices:
 A program packs for itself, so packed data never leaves its core, and the whole product is one launch.
 """
 
+import functools
 from typing import Any, NamedTuple
 
 from pentad import lang as pl
+from pentad.ir.builder import emit
 from pentad.ir.types import DType, accumulator
 from pentad.lang.scalars import unravel
 from pentad.lang.specialize import tile_template
 from pentad.lang.tiles import load_window, prefetch, scratch, store_window
 from pentad.library.gemm.problem import Product
+from pentad.library.gemm.words import SIGNS, Factor, has_words
 from pentad.library.operands import Work
 from pentad.runtime.launch import Launch
 from pentad.runtime.target import Target
@@ -49,11 +52,13 @@ def suits(target: Target, product: Product) -> bool:
 
 
 def schedule(target: Target, product: Product) -> list[Launch]:
-    (m, n, k), blocking = product.sizes, Blocking.of(target, accumulator(product.dtype))
+    (m, n, _), blocking = product.sizes, Blocking.of(target, accumulator(product.dtype))
+    a, b = Factor.of(target, product.a, -1), Factor.of(target, product.b, -2)
+    k, types = a.first.shape[-1], (accumulator(product.dtype), has_words(target, product.dtype))
     height, width = _block(target, product, blocking)
     programs = product.batches * pl.cdiv(m, height) * pl.cdiv(n, width)
     depth = pl.cdiv(k, pl.cdiv(k, blocking.depth) * _SQUARE) * _SQUARE  # Slices of equal length.
-    arguments = (product.a, product.b, product.epilogue.argument(), (height, width, depth), blocking)
+    arguments = (a, b, product.epilogue.argument(), (height, width, depth), blocking, types)
     return [multiply.bind(target, programs, *arguments)]
 
 
@@ -76,27 +81,34 @@ def _block(target: Target, product: Product, blocking: Blocking) -> tuple[int, i
 
 
 @tile_template
-def multiply(a: pl.Array, b: pl.Array, epilogue: Work, block: tuple[int, int, int], BLOCKING: pl.const) -> None:
-    rows, columns, most_depth, most_panels = BLOCKING
-    (m, k_end), n, dtype, (height, width, depth) = a.shape[-2:], b.shape[-1], accumulator(a.dtype), block
-    *batch, j, i = unravel(pl.program_id(0), (*a.shape[:-2], pl.cdiv(n, width), pl.cdiv(m, height)))
+def multiply(
+    a: Factor, b: Factor, epilogue: Work, block: tuple[int, int, int], BLOCKING: pl.const, TYPES: pl.const
+) -> None:
+    (rows, columns, most_depth, most_panels), (dtype, by_words) = BLOCKING, TYPES
+    (*batches, m, k_end), n, (height, width, depth) = a.first.shape, b.first.shape[-1], block
+    element, shifts = pl.int32 if by_words else dtype, by_words and not dtype.is_float
+    dot: Any = functools.partial(emit, "dot_words") if by_words else pl.dot
+    *batch, j, i = unravel(pl.program_id(0), (*batches, pl.cdiv(n, width), pl.cdiv(m, height)))
     top, left = i * height, j * width
     height, count = min(height, m - top), pl.cdiv(min(width, n - left), columns)
 
     line = _LINE // dtype.itemsize
     # Where the columns of `a` lie along memory, a few panels are packed together, to use whole cache lines.
-    group = rows * (8 if _lies_along(a, -2) else 1)
-    panels = scratch((most_panels, most_depth, columns), dtype)
+    group = rows * (8 if a.lies_along(-2) else 1)
+    panels = scratch((most_panels, most_depth, columns), element)
     # A line of padding keeps the rows that the micro-kernel reads together in different sets of the cache.
-    packed = scratch((group, most_depth + line), dtype)
+    packed = scratch((group, most_depth + line), element)
     partial = scratch((_MOST_ROWS // rows + 1, most_panels, rows, columns), dtype)
+    shifted = scratch((most_panels, 1, columns), dtype)  # What the 128 that each byte of `a` has gained add to a sum.
     for start in range(0, k_end, depth):
         length = min(depth, k_end - start)
         _pack_panels(b, (*batch, start, left), length, count, panels)
+        if shifts:
+            _sum_shifts(panels, length, count, shifted)
         for p in range(pl.cdiv(height, rows)):
             row = top + p * rows
             if p * rows % group == 0:
-                _pack_rows(a, (*batch, row, start), length, packed)
+                _pack_rows(a, (*batch, row, start), length, packed, SIGNS * shifts)
             for q in range(count):
                 if start > 0:
                     for offset in pl.static_range(0, rows * columns, line):
@@ -105,9 +117,11 @@ def multiply(a: pl.Array, b: pl.Array, epilogue: Work, block: tuple[int, int, in
                 for k in range(0, length, _STEP):
                     if group == rows:  # Fetches the next rows of `a`, a line at each step, while this one computes.
                         ahead = rows + min(q, 1) * (line // _STEP) + k % line // _STEP
-                        prefetch(a, (*batch, row + ahead, start + k // line * line))
+                        prefetch(a.first, (*batch, row + ahead, start + k // line * line))
                     x = load_window(packed, (p * rows % group, k), (rows, _STEP), ragged=False)
-                    sums = pl.dot(x, load_window(panels, (q, k, 0), (_STEP, columns), ragged=False), sums)
+                    sums = dot(x, load_window(panels, (q, k, 0), (_STEP, columns), ragged=False), sums)
+                if shifts:
+                    sums -= load_window(shifted, (q, 0, 0), (1, columns), ragged=False)
                 if start > 0:
                     sums += load_window(partial, (p, q, 0, 0), (rows, columns), ragged=False)
                 if start + depth < k_end:
@@ -116,31 +130,39 @@ def multiply(a: pl.Array, b: pl.Array, epilogue: Work, block: tuple[int, int, in
                     epilogue.finish(sums, (*batch, row, left + q * columns))
 
 
-def _lies_along(x: pl.Array, axis: int) -> bool:
-    return isinstance(x.strides[axis], int) and x.strides[axis] == 1
-
-
 @pl.function
-def _pack_panels(b: pl.Array, corner: tuple[Any, ...], length: int, count: int, panels: pl.Array) -> None:
+def _pack_panels(b: Factor, corner: tuple[Any, ...], length: int, count: int, panels: pl.Array) -> None:
     """Reads along memory: the whole depth of one panel, or a few rows of them all."""
     (*batch, start, left), columns = corner, panels.shape[-1]
-    if _lies_along(b, -2):
+    if b.lies_along(-2):
         side = min(_SQUARE, columns)
         for j in range(0, count * columns, side):
             for k in range(0, length, _SQUARE):
-                tile = pl.load(b, (*batch, start + k, left + j), (_SQUARE, side))
+                tile = b.load((*batch, start + k, left + j), (_SQUARE, side))
                 store_window(panels, (j // columns, k, j % columns), tile, ragged=False)
     else:
         for k in range(0, length, _STEP):
             for q in range(count):
-                tile = pl.load(b, (*batch, start + k, left + q * columns), (_STEP, columns))
+                tile = b.load((*batch, start + k, left + q * columns), (_STEP, columns))
                 store_window(panels, (q, k, 0), tile, ragged=False)
 
 
 @pl.function
-def _pack_rows(a: pl.Array, corner: tuple[Any, ...], length: int, packed: pl.Array) -> None:
+def _sum_shifts(panels: pl.Array, length: int, count: int, shifted: pl.Array) -> None:
+    columns = panels.shape[-1]
+    for q in range(count):
+        sums = pl.zeros((1, columns), pl.int32)
+        for k in range(0, length, _STEP):
+            words = load_window(panels, (q, k, 0), (_STEP, columns), ragged=False)
+            sums = emit("dot_words", pl.full((1, _STEP), SIGNS, pl.int32), words, sums)
+        store_window(shifted, (q, 0, 0), sums, ragged=False)
+
+
+@pl.function
+def _pack_rows(a: Factor, corner: tuple[Any, ...], length: int, packed: pl.Array, flipped: int) -> None:
     (*batch, top, start), rows = corner, packed.shape[0]
-    height = _SQUARE if _lies_along(a, -2) else rows
+    height = _SQUARE if a.lies_along(-2) else rows
     for k in range(0, length, _SQUARE):
         for i in range(0, rows, height):
-            store_window(packed, (i, k), pl.load(a, (*batch, top + i, start + k), (height, _SQUARE)), ragged=False)
+            tile = a.load((*batch, top + i, start + k), (height, _SQUARE))
+            store_window(packed, (i, k), tile ^ flipped if flipped else tile, ragged=False)

@@ -12,6 +12,7 @@ from pentad.targets.cpu.memory import Region
 from pentad.targets.cpu.vectors import Index, Spot, chunks, nest, plus
 from pentad.targets.llvm.writer import Reg, Writer
 
+DOTS = ("dot", "dot_words")
 _UNROLLED_DEPTH = 4
 
 
@@ -27,6 +28,11 @@ def emit_dot(w: Writer, target: Target, dot: Instruction, read: Callable[[Value,
         block_rows = 8
 
     def multiply_add(x: Reg, y: Reg, z: Reg) -> Reg:
+        if dot.op == "dot_words":
+            name, element, count = ("512bf16.dpbf16ps", "bfloat", 2) if dtype.is_float else ("512.vpdpbusd", "i8", 4)
+            assert z.lanes == lanes == 16
+            factors = [w.convert("bitcast", each, element, count * lanes) for each in (x, y)]
+            return w.call(f"llvm.x86.avx{name}.512", z.element, [z, *factors], lanes)
         return w.intrinsic("fmuladd", x, y, z) if dtype.is_float else w.binary("add", w.binary("mul", x, y), z)
 
     def block(corner: tuple[Index, ...], counts: dict[int, int]) -> None:

@@ -9,6 +9,8 @@ from pentad.errors import DeviceError
 from pentad.runtime.target import Target
 from pentad.targets.llvm import toolchain
 
+_DOT_PRODUCTS = {"avx512bf16": "dot_bfloat16", "avx512vnni": "dot_int8"}
+
 
 def cpu_target(
     triple: str,
@@ -45,6 +47,7 @@ def _vector_unit(triple: str, present: Collection[str]) -> tuple[str, int, int, 
         raise DeviceError(f"The cpu device needs 64-bit Arm, or x86-64 with SSE4.1. This is {triple}.")
     features = [ours for theirs, ours in (("fma", "fma"), ("f16c", "convert_float16")) if theirs in present]
     if all(f"avx512{part}" in present for part in ("f", "bw", "dq", "vl")):
+        features += [ours for theirs, ours in _DOT_PRODUCTS.items() if theirs in present]
         return "AVX-512", 64, 32, features
     return ("AVX2", 32, 16, features) if "avx2" in present else ("SSE4", 16, 16, features)
 

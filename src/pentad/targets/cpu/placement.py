@@ -11,6 +11,7 @@ from pentad.ir import Block, Instruction, Kernel, Value
 from pentad.ir.analysis import Window, source_axes, step_along
 from pentad.ir.program import written_roots
 from pentad.ir.types import Shape
+from pentad.targets.cpu.dot import DOTS
 
 
 def lane_axis(shape: Shape) -> int:
@@ -55,7 +56,7 @@ class Placement:
             for i, operand in enumerate(instruction.operands):
                 if operand.shape:
                     self._sinks[operand] |= self._sinks[tiles[0]] if postponed else {instruction}
-                    factor = instruction.op == "dot" and i < 2
+                    factor = instruction.op in DOTS and i < 2
                     if factor or instruction.op == "broadcast" or (postponed and tiles[0] in self._repeated):
                         self._repeated.add(operand)
                     if factor and i == 0:
@@ -79,7 +80,7 @@ class Placement:
         if op == "add" and value.dtype.is_integer and step_along(value, lane_axis(value.shape), depth=3) == 1:
             return False  # A run of indices takes one addition, which is no more than a load.
         if op == "load_tile":
-            feeds_dot = value in self._repeated and any(sink.op == "dot" for sink in sinks)
+            feeds_dot = value in self._repeated and any(sink.op in DOTS for sink in sinks)
             return feeds_dot and any(instruction["ragged"])
         elsewhere = any(self._block_of[sink] is not block for sink in sinks)
         return len(sinks) > 1 or elsewhere or value in self._repeated
@@ -107,7 +108,7 @@ class Placement:
         while pending:
             instruction, moved = pending.pop()
             for i, operand in enumerate(instruction.operands):
-                keeps_index = instruction.definition.elementwise or (instruction.op == "dot" and i == 2)
+                keeps_index = instruction.definition.elementwise or (instruction.op in DOTS and i == 2)
                 shifted = moved or not keeps_index
                 if operand is tile and shifted:
                     return True

@@ -15,7 +15,7 @@ from pentad.ir.analysis import Window, source_axes, step_along
 from pentad.ir.types import DType, Shape
 from pentad.runtime.target import Target
 from pentad.runtime.view import dense_strides
-from pentad.targets.cpu.dot import emit_dot
+from pentad.targets.cpu.dot import DOTS, emit_dot
 from pentad.targets.cpu.memory import Region
 from pentad.targets.cpu.placement import Placement, cheapest_axis, lane_axis
 from pentad.targets.cpu.reductions import Lines
@@ -53,7 +53,7 @@ class TileEmitter(Emitter):
 
     def _fill(self, buffer: Region, instruction: Instruction) -> None:
         value = instruction.result
-        if instruction.op == "dot":
+        if instruction.op in DOTS:
             emit_dot(self.w, self.target, instruction, self.read, buffer)
         elif instruction.op in ("reduce", "scan"):
             lines = Lines(
