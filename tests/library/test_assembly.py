@@ -30,6 +30,7 @@ FUNCTIONS = {
     "reductions": (lambda x, y: pt.var(x, axis=0) + pt.max(y), (5003, 24), (100003,)),
     "rows": (lambda x, w: F.log_softmax(F.layer_norm(x, 768, w), -1), (37, 768), (768,)),
     "indexing": (index, (37, 24), (11, 37)),
+    "layer": (lambda x, w, b: F.gelu(x @ w + b), (200, 128), (128, 256), (256,)),
     "windows": (classify, (2, 16, 12, 12), (32, 16, 3, 3)),
     "attention": (attend, *[(2, 128, 64)] * 3),
 }

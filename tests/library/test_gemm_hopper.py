@@ -233,5 +233,5 @@ def test_small_products_get_tiles_that_fill_the_chip():
 
 def test_what_it_cannot_do_is_left_to_other_schedules():
     assert not hopper.suits(H100, described(64, 64, 0))
-    assert not hopper.suits(H100, described(64, 64, 64, pl.float32))
+    assert not hopper.suits(H100, described(64, 64, 64, pl.float64))
     assert not hopper.suits(cuda_target("sm_80"), described(64, 64, 64))

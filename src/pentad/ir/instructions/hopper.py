@@ -186,8 +186,13 @@ def wgmma_registers(b: Type, *a_then_sums: Type, columns: int, k_major: bool, pa
 
 
 @define("wgmma_fence", level="thread", effect="acts", feature="wgmma")
-def wgmma_fence() -> None:
-    """Must stand between any other use of the sums' registers and the `wgmma` that follows."""
+def wgmma_fence(*a: Type) -> Sequence[Type]:
+    """Must stand between any other use of a `wgmma`'s registers and the `wgmma`.
+
+    It returns `a`, the elements for the `wgmma_registers` that follow, which so reach their registers before it.
+    """
+    require(len(a) % 8 == 0 and (not a or same(*a).dtype.is_half), "16-bit floats, eight for each product")
+    return a
 
 
 @define("wgmma_commit", level="thread", effect="acts", feature="wgmma")

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 
 from pentad.ir import Value
+from pentad.ir.types import DType
 from pentad.targets.llvm.emitter import Emitter
-from pentad.targets.llvm.writer import Reg, escaped
+from pentad.targets.llvm.writer import Reg, escaped, register_type
 
 _CONSTRAINTS = {"i1": "b", "i16": "h", "i32": "r", "i64": "l", "ptr": "l", "float": "f", "double": "d"}
 
@@ -40,3 +41,8 @@ class AssemblyEmitter(Emitter):
         return [
             self.w.convert("bitcast", self.w.pack(regs[i : i + count]), "i32", 1) for i in range(0, len(regs), count)
         ]
+
+    def _elements(self, words: Sequence[Reg], dtype: DType) -> list[Reg]:
+        count = 4 // dtype.itemsize
+        vectors = [self.w.convert("bitcast", word, register_type(dtype), count) for word in words]
+        return [self.w.extract(vector, lane) for vector in vectors for lane in range(count)]

@@ -145,8 +145,10 @@ class HopperEmitter(AssemblyEmitter):
             updated=[self.scalars[value] for value in sums],
         )
 
-    def emit_wgmma_fence(self, instruction: Instruction) -> None:
-        self._ptx("wgmma.fence.sync.aligned;")
+    def emit_wgmma_fence(self, instruction: Instruction) -> list[Reg]:
+        a = instruction.operands
+        words = self._ptx("wgmma.fence.sync.aligned;", results=["i32"] * (len(a) // 2), updated=a and self._words(a))
+        return self._elements(words, a[0].dtype) if a else []
 
     def emit_wgmma_commit(self, instruction: Instruction) -> None:
         self._ptx("wgmma.commit_group.sync.aligned;")

@@ -3,7 +3,7 @@
 from pentad.ir import Instruction
 from pentad.ir.instructions.matrix import mma_counts, mma_feature
 from pentad.targets.cuda.assembly import AssemblyEmitter, operand_list
-from pentad.targets.llvm.writer import Reg, literal, register_type
+from pentad.targets.llvm.writer import Reg, literal
 
 _TYPES = {"float16": "f16", "bfloat16": "bf16", "float32": "tf32", "int8": "s8"}
 
@@ -24,9 +24,7 @@ class MatrixEmitter(AssemblyEmitter):
         (row,), count = instruction.operands, instruction["count"]
         name = f"ldmatrix.sync.aligned.m8n8.x{count}{'.trans' * instruction['transposed']}.shared.b16"
         words = self._ptx(f"{name} {operand_list(0, count)}, [${count}];", self._address(row), results=["i32"] * count)
-        lanes = 4 // row.dtype.itemsize
-        vectors = [self.w.convert("bitcast", word, register_type(row.dtype), lanes) for word in words]
-        return [self.w.extract(vector, lane) for vector in vectors for lane in range(lanes)]
+        return self._elements(words, row.dtype)
 
     def emit_copy_async(self, instruction: Instruction) -> None:
         w, (destination, source, mask) = self.w, instruction.operands

@@ -140,8 +140,9 @@ def _products(wave: Wave) -> Groups:
 
 
 @action("wgmma_fence")
-def wgmma_fence(wave: Wave, strand: Strand, instruction: Instruction) -> None:
+def wgmma_fence(wave: Wave, strand: Strand, instruction: Instruction, *a: Any) -> Any:
     wave.part(_fenced)[strand.threads] = True
+    return a
 
 
 @action("wgmma_commit")

@@ -158,7 +158,11 @@ class Product:
 
         sums, width = dict(total), max(self.layout.axis_offsets(1)) // MMA_COLUMNS * MMA_COLUMNS + MMA_COLUMNS
         corners = [(i, j) for i, j in self.layout.offsets if i % MMA_ROWS == j % _MOST_COLUMNS == 0]
-        emit_all("wgmma_fence")
+        if isinstance(a, Staged):
+            emit_all("wgmma_fence")
+        else:
+            ready = emit_all("wgmma_fence", *(x for pair in a.values() for x in pair))
+            a = {corner: list(ready[2 * n : 2 * n + 2]) for n, corner in enumerate(a)}
         for k in range(0, self.padded_depth, self.step):
             for i, j in corners:
                 own = _sums_at(i, j, columns := min(_MOST_COLUMNS, width - j))

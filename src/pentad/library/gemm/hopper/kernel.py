@@ -101,14 +101,18 @@ def _consume(a: Factors, b: Factors, tiles: Tiles, ring: Ring, epilogue: Epilogu
         row += strip * WGMMA_ROWS + warp % GROUP_WARPS * SLAB_ROWS
         corners = [Corner(batch, row + i * WGMMA_ROWS, column) for i in range(config.strips)]
         epilogue.prefetch(corners)
-        for _ in range(1, tiles.steps):
-            # The next step is queued before waiting for the last, so the Tensor Cores never run dry.
-            sums = _multiply(a, b, ring, ring.after(place), strip, sums)
-            hopper.wgmma_wait(pending=1)
-            ring.release(place)
-            place = ring.after(place)
-        ring.pass_baton(team)
-        sums = [hopper.wgmma_wait(pending=0, sums=of_strip) for of_strip in sums]
+        # Each path waits for itself. If they met first, ptxas would move the epilogue's rounding up into both, above
+        # the wait, and then run the products one at a time to make that safe.
+        if tiles.steps > 1:
+            for _ in range(1, tiles.steps):
+                # The next step is queued before waiting for the last, so the Tensor Cores never run dry.
+                sums = _multiply(a, b, ring, ring.after(place), strip, sums)
+                hopper.wgmma_wait(pending=1)
+                ring.release(place)
+                place = ring.after(place)
+            sums = _finished(sums, ring, team)
+        else:
+            sums = _finished(sums, ring, team)
         ring.release(place)
         epilogue.finish(sums, corners)
         place, done = ring.skip(place, 1 + (config.teams - 1) * tiles.steps), done + 1
@@ -133,6 +137,11 @@ def _consume_promoting(a: Factors, b: Factors, tiles: Tiles, ring: Ring, epilogu
             totals, place = [x + y for x, y in zip(totals, sums, strict=True)], ring.after(place)
         epilogue.finish([totals], corners)
     hopper.tma_wait(pending=0)
+
+
+def _finished(sums: Sums, ring: Ring, team: Number) -> Sums:
+    ring.pass_baton(team)
+    return [hopper.wgmma_wait(pending=0, sums=of_strip) for of_strip in sums]
 
 
 def _multiply(a: Factors, b: Factors, ring: Ring, place: Place, first_strip: Number, sums: Sums) -> Sums:
