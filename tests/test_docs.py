@@ -14,6 +14,7 @@ PAGES = {path.name: path for path in [ROOT / "README.md", *sorted(ROOT.glob("doc
 PUBLIC = {
     "pentad": pt,
     "pentad.random": pt.random,
+    "pentad.fft": pt.fft,
     "pentad.blas": pt.blas,
     "pentad.nn": pt.nn,
     "pentad.nn.functional": pt.nn.functional,

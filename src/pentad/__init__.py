@@ -1,7 +1,7 @@
 """Pentad: a whole AI computing stack in Python, from `grad` down to vector and Tensor Core instructions.
 
 What is public is in the `__all__` of this module, `nn`, `nn.functional`, `optim`, `lang`, `models`, `random`,
-`blas` and `errors`. Everything else is internal.
+`fft`, `blas` and `errors`. Everything else is internal.
 """
 
 import importlib
@@ -11,6 +11,8 @@ from pentad import blas, errors, lang, nn, optim
 from pentad.explainer import explain
 from pentad.ir.types import (
     bfloat16,
+    complex64,
+    complex128,
     float16,
     float32,
     float64,
@@ -25,7 +27,7 @@ from pentad.ir.types import (
 )
 from pentad.ir.types import bool_ as bool
 from pentad.profiler import profile
-from pentad.tensor import random
+from pentad.tensor import fft, random
 from pentad.tensor.creation import (
     arange,
     asarray,
@@ -49,10 +51,12 @@ from pentad.tensor.functions import (
     argmin,
     broadcast_to,
     concat,
+    conj,
     cos,
     exp,
     expand_dims,
     expm1,
+    imag,
     log,
     log1p,
     matmul,
@@ -62,6 +66,7 @@ from pentad.tensor.functions import (
     min,
     minimum,
     permute_dims,
+    real,
     reshape,
     sin,
     sqrt,
@@ -97,7 +102,10 @@ __all__ = [
     "blas",
     "bool",
     "broadcast_to",
+    "complex64",
+    "complex128",
     "concat",
+    "conj",
     "cos",
     "cumulative_prod",
     "cumulative_sum",
@@ -111,12 +119,14 @@ __all__ = [
     "expand_dims",
     "explain",
     "expm1",
+    "fft",
     "float16",
     "float32",
     "float64",
     "from_dlpack",
     "full",
     "grad",
+    "imag",
     "int8",
     "int16",
     "int32",
@@ -139,6 +149,7 @@ __all__ = [
     "pinned",
     "profile",
     "random",
+    "real",
     "reshape",
     "sin",
     "sort",

@@ -77,7 +77,7 @@ DTYPES = [
     (lambda: pt.where(floats(2) > 0, None, 1), "None"),
     (lambda: pt.exp("1"), "exp takes tensors, not str"),
     (lambda: pt.astype(None, pt.int8), "astype takes tensors, not None"),
-    (lambda: pt.astype(floats(2), np.complex64), "complex64"),
+    (lambda: pt.astype(floats(2), np.bytes_), "bytes"),
     (lambda: pt.sum(floats(2), dtype=pt.bool), "sum.*bool"),
     (lambda: pt.take(floats(2), None), "take takes tensors"),
     (lambda: pt.take(floats(2), floats(2)), "take.*integers, not float32"),

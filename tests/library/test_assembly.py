@@ -29,9 +29,11 @@ FUNCTIONS = {
     "maps": (lambda x, y: F.dropout(F.gelu(x + y.T), 0.1), (67, 40), (40, 67)),
     "reductions": (lambda x, y: pt.var(x, axis=0) + pt.max(y), (5003, 24), (100003,)),
     "rows": (lambda x, w: F.log_softmax(F.layer_norm(x, 768, w), -1), (37, 768), (768,)),
+    "long rows": (lambda x, y: F.softmax(x, -1) * pt.sum(F.softmax(y, 0)), (140, 9001), (300, 64)),
     "indexing": (index, (37, 24), (11, 37)),
     "layer": (lambda x, w, b: F.gelu(x @ w + b), (200, 128), (128, 256), (256,)),
     "windows": (classify, (2, 16, 12, 12), (32, 16, 3, 3)),
+    "fft": (lambda x: abs(pt.fft.rfftn(x)), (3, 37, 1000)),
     "attention": (attend, *[(2, 128, 64)] * 3),
 }
 

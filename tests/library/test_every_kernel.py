@@ -41,12 +41,14 @@ CASES = {
     "columns": (lambda x: pt.var(x, axis=0), lambda x: x.var(0, correction=0), pt.float32, (1003, 24)),
     "all": (lambda x: pt.sum(x * x), lambda x: (x * x).sum(), pt.float32, (100_003,)),
     "rows": (lambda x: F.log_softmax(x, -1), lambda x: T.log_softmax(x, -1), pt.float32, (7, 768)),
+    "rows across": (lambda x: F.softmax(x, 0), lambda x: T.softmax(x, 0), pt.float32, (300, 24)),
     "gather": (lambda x: x[PICKS], lambda x: x[PICKS], pt.float32, (37, 24)),
     "scatter": (assign, assign, pt.float32, (37, 24), (4, 24)),
     "windows": (classify(F), classify(T), pt.float32, (2, 5, 8, 7), (6, 5, 3, 3)),
     "attention": (attend(F), attend(T), pt.float32, *[(2, 19, 24)] * 3),
     "scan": (pt.cumulative_sum, lambda x: x.cumsum(0), pt.float64, (20_011,)),
     "sort": (pt.sort, lambda x: x.sort()[0], pt.float32, (2, 1100)),
+    "fft": (lambda x: abs(pt.fft.rfft(x)), lambda x: abs(torch.fft.rfft(x)), pt.float32, (3, 120)),
     "decoding": (decode(F), decode(T), pt.float32, (2, 1, 16), (2, 300, 16), (2, 300, 16)),
     "attention of halves": (attend(F), attend(T), pt.bfloat16, *[(1, 70, 16)] * 3),
     "small": (pt.matmul, torch.matmul, pt.float16, (5, 9, 12), (5, 12, 7)),
@@ -88,5 +90,5 @@ def test_these_cases_reach_every_kernel_that_a_gpu_gets(rng, monkeypatch):
     missed = {
         x.function.__module__ for m in modules for x in vars(m).values() if isinstance(x, Template) and x not in reached
     }
-    # The first is for older GPUs, and test_gemm_ampere.py runs it on the emulator. The other is for CPUs.
-    assert missed == {"pentad.library.gemm.ampere.kernel", "pentad.library.gemm.packed"}
+    # The first is for older GPUs, and test_gemm_ampere.py runs it on the emulator. The others are for CPUs.
+    assert missed == {f"pentad.library.{name}" for name in ("gemm.ampere.kernel", "gemm.packed", "fft.lanes")}

@@ -71,9 +71,9 @@ def test_a_new_python_number_plans_nothing(device):
 
 
 @pytest.mark.parametrize("other", [None, "1", {}, 1j, [None], ["1"], [1j], np.array(["1"]), np.complex64(1j)], ids=repr)
-def test_what_is_not_a_real_number_is_refused(device, other):
+def test_floats_take_nothing_but_real_numbers(device, other):
     x = pt.ones(1)
-    for attempt in (operator.add, operator.iadd, lambda x, y: x.__setitem__(0, y)):
+    for attempt in (operator.iadd, lambda x, y: x.__setitem__(0, y), *[operator.add] * (not np.iscomplexobj(other))):
         with pytest.raises(DTypeError):
             attempt(x, other)
     with pytest.raises(DTypeError):

@@ -14,7 +14,7 @@ from pentad.runtime.device import Device
 
 SUITES = {
     **dict.fromkeys(("products", "float32", "int8", "small"), "products"),
-    **{name: name for name in ("attention", "bandwidth", "convolution")},
+    **{name: name for name in ("attention", "bandwidth", "convolution", "fft")},
 }
 
 
@@ -54,8 +54,10 @@ def for_torch(x: pt.Tensor) -> Any:
 
 
 def on_host(x: Any) -> np.ndarray[Any, Any]:
-    """Any library's array in float64."""
-    return np.asarray(x.detach().double().cpu() if hasattr(x, "double") else x).astype(np.float64)
+    """Any library's array in float64, or complex128."""
+    if hasattr(x, "double"):
+        x = (x if x.is_complex() else x.double()).detach().cpu()
+    return (array := np.asarray(x)).astype(np.complex128 if np.iscomplexobj(array) else np.float64)
 
 
 def rows_of(device: Device, suite: str, case: Case) -> Iterator[Row]:

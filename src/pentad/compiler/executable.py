@@ -33,7 +33,7 @@ class Program:
         outputs = simplify(outputs)
         nodes, given = ancestors(outputs), [form.view() for form in forms]
         replaces = [(outputs[new], inputs[old]) for new, old in assigns]
-        steps = fuse(nodes, set(outputs), {new for new, _ in replaces}, target.row_elements)
+        steps = fuse(target, nodes, set(outputs), {new for new, _ in replaces})
         lowering = Lowering(target, nodes, steps, dict(zip(inputs, given, strict=True)), outputs, replaces)
 
         self.nodes, self.steps = nodes, steps
@@ -68,7 +68,7 @@ class Executable:
         self._plan = device.plan(program.schedule) if program.schedule.launches else None
         self._sizes = [memory.nbytes for memory in program.memories[len(inputs) :]]
         self._written = [*program.overwritten, *range(len(inputs), len(program.memories))]
-        self._numbers = [(number.position, number.dtype) for number in program.numbers]
+        self._numbers = [(number.position, number.dtype, number.imaginary) for number in program.numbers]
         places = {memory: i for i, memory in enumerate(program.memories)}
         self._outputs = [
             (
@@ -79,7 +79,7 @@ class Executable:
             for v in program.outputs
         ]
 
-    def run(self, arrays: Sequence[Array], numbers: Sequence[float] = ()) -> list[Array]:
+    def run(self, arrays: Sequence[Array], numbers: Sequence[complex] = ()) -> list[Array]:
         device = self.device
         buffers = [array.buffer for array in arrays]
         addresses = [array.address for array in arrays]
@@ -87,6 +87,6 @@ class Executable:
             buffers.append(buffer := device.pool.allocate(size))
             addresses.append(buffer.address)
         if self._plan:
-            bits = [encode(numbers[i], dtype) for i, dtype in self._numbers]
+            bits = [encode(numbers[i].imag if im else numbers[i].real, dtype) for i, dtype, im in self._numbers]
             self._plan.run(addresses + bits, buffers, self._written)
         return [Array(device, buffers[i], addresses[i] + offset, form) for i, offset, form in self._outputs]

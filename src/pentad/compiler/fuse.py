@@ -15,6 +15,8 @@ from pentad.graph.node import Elementwise, LibraryOp, Node, Update
 from pentad.graph.reductions import Reduce
 from pentad.graph.views import Broadcast
 from pentad.ir.types import Shape
+from pentad.library import fused
+from pentad.runtime.target import Target
 
 _MOST_NODES = 96  # In a step. Beyond this, compiling takes longer than the traffic that it saves.
 
@@ -25,7 +27,7 @@ class Step:
 
     head       an op of the library, whose epilogue they are, or an update
     reduction  a reduction of any axes, which they feed
-    by_rows    any number of reductions of a short last axis, and elementwise nodes on their results
+    by_rows    any number of reductions of the last axis, and elementwise nodes on their results
     """
 
     position: int
@@ -57,15 +59,25 @@ def _per_row(shape: Shape) -> Shape:
     return (*shape[:-1], 1)
 
 
-def fuse(nodes: Sequence[Node], outputs: Collection[Node], assigned: Collection[Node], longest_row: int) -> list[Step]:
-    """`nodes` is the whole graph, oldest first. Views and inputs belong to no step."""
+def _spread_over_rows(nodes: Sequence[Node]) -> set[Node]:
+    """The values, one for each row, from which something is computed that is then broadcast along the rows."""
+    found: set[Node] = set()
+    for node in reversed(nodes):
+        if isinstance(node.op, Broadcast | Elementwise) and (node in found or isinstance(node.op, Broadcast)):
+            found.update(x for x in node.inputs if x.shape == _per_row(node.shape))
+    return found
 
-    def has_short_rows(shape: Shape) -> bool:
-        return 0 < shape[-1] <= longest_row
+
+def fuse(target: Target, nodes: Sequence[Node], outputs: Collection[Node], assigned: Collection[Node]) -> list[Step]:
+    """`nodes` is the whole graph, oldest first. Views and inputs belong to no step."""
+    spread = _spread_over_rows(nodes)
 
     def reduces_rows(node: Node) -> bool:
-        axes = node.op.axes if isinstance(node.op, Reduce) else ()
-        return axes == (node.ndim - 1,) and has_short_rows(node.inputs[0].shape)
+        if not (isinstance(node.op, Reduce) and node.op.axes == (node.ndim - 1,)):
+            return False
+        # A long row that is read only once is better shared out among several programs.
+        shape = node.inputs[0].shape
+        return fused.takes_rows(target, shape) and (shape[-1] <= target.row_elements or node in spread)
 
     from_rows: set[Node] = set()
     for node in nodes:
@@ -83,7 +95,7 @@ def fuse(nodes: Sequence[Node], outputs: Collection[Node], assigned: Collection[
         if node not in from_rows or step.head or step.reduction or node.shape != _per_row(step.shape):
             return False
         if isinstance(node.op, Elementwise):
-            return has_short_rows(step.shape)
+            return fused.takes_rows(target, step.shape)
         return step.shape in (node.inputs[0].shape, node.shape)
 
     # For each node: the steps that could take it from registers, and the first that needs it in memory.

@@ -6,6 +6,7 @@ from dataclasses import replace
 from pentad.compiler.describe import origin
 from pentad.compiler.fuse import Step
 from pentad.compiler.recipe import Recipe
+from pentad.graph.complex import Complex
 from pentad.graph.elementwise import RowMajorCopy
 from pentad.graph.node import LibraryOp, Node, Update, ViewOp
 from pentad.graph.parts import Part
@@ -43,7 +44,7 @@ class Lowering:
         self._read_only = {view.source for node, view in inputs.items()} - {inputs[old].source for _, old in replaces}
         # A node that becomes state, or that a reshape would have to copy otherwise, is stored row-major.
         self._row_major = {*self._old_state, *(node.inputs[0] for node in nodes if _merges_axes(node))}
-        self._row_major |= {node for node in outputs if isinstance(node.op, RowMajorCopy)}
+        self._row_major |= {node for node in outputs if isinstance(node.op, RowMajorCopy | Complex)}
         self._returned = set(outputs)
 
         # A view reads the memory of its base. That memory's value is dead after the last step that reads it.
@@ -129,7 +130,8 @@ class Lowering:
             self._views[node] = self._old_memory(step, node, inputs) or View.empty(
                 node.shape, node.dtype, None if is_plain else order
             )
-        work = Fused(Recipe.of(step, nodes), tuple(inputs), tuple(self._views[node] for node in step.outputs))
+        outputs = tuple(part for node in step.outputs for part in self._views[node].parts)
+        work = Fused(Recipe.of(step, nodes), tuple(inputs), outputs)
         if step.head and isinstance(head, LibraryOp):
             operands = [self.in_memory(x) for x in step.head.inputs]
             launches = head.launches(self._target, operands, work)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from pentad.compiler.fuse import Step
+from pentad.graph.complex import Complex
 from pentad.graph.elementwise import Cast
 from pentad.graph.node import Elementwise, Node
 from pentad.graph.reductions import Reduce
@@ -31,7 +32,7 @@ class Recipe:
         numbers = {node: first + i for i, node in enumerate(inputs)}
         lines: list[tuple[Elementwise | str, tuple[int, ...], DType]] = []
         inside = set(step.nodes)
-        for node in step.nodes:
+        for node in (node for node in step.nodes if not isinstance(node.op, Complex)):
             if node is step.head:  # Rounding the library's wide sum keeps fused results equal to eager ones.
                 lines.append((Cast(node.dtype), (0,), node.dtype))
             else:
@@ -41,7 +42,8 @@ class Recipe:
                 assert isinstance(node.op, Reduce | Elementwise)
                 lines.append((node.op.combine if isinstance(node.op, Reduce) else node.op, operands, node.dtype))
             numbers[node] = first + len(inputs) + len(lines) - 1
-        return Recipe(tuple(lines), tuple(numbers[node] for node in step.outputs))
+        stored = [x for node in step.outputs for x in (node.inputs if isinstance(node.op, Complex) else [node])]
+        return Recipe(tuple(lines), tuple(numbers[step.operand(x, inside)] for x in stored))
 
     def __call__(self, *arguments: Any) -> list[Value]:
         values = list(arguments)

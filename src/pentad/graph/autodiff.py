@@ -19,7 +19,9 @@ def _backward(output: Node, seed: Node, inputs: Sequence[Node]) -> Gradients:
     nodes = ancestors([output], stop=lambda node: node in wanted or node.serial < oldest)
     active = set(wanted)
     for node in nodes:
-        if (node.dtype.is_float or node.op.has_parts) and not (active.isdisjoint(node.inputs) or stops_gradient(node)):
+        if (node.dtype.part.is_float or node.op.has_parts) and not (
+            active.isdisjoint(node.inputs) or stops_gradient(node)
+        ):
             active.add(node)
     totals = {output: seed}
     for node in reversed(nodes):

@@ -6,10 +6,11 @@ from typing import Any
 
 from pentad import lang as pl
 from pentad.errors import DTypeError
+from pentad.graph.complex import Complex, by_parts, parts
 from pentad.graph.node import OPERATORS, Elementwise, Gradients, Node, Result, op
 from pentad.graph.promotion import broadcast_shapes, floating, result_dtype
 from pentad.graph.sources import Operand, scalar
-from pentad.graph.views import broadcast_to
+from pentad.graph.views import broadcast_to, stop_gradient
 from pentad.ir.builder import Value
 from pentad.ir.types import DType, bool_, float64, uint64
 
@@ -26,6 +27,11 @@ class Cast(Elementwise):
 
     def emit(self, x: Value) -> Value:
         return x.to(self.dtype)
+
+    def of_complex(self, z: Node) -> Node:
+        if self.dtype is not bool_:
+            raise DTypeError(f"{z.dtype} as {self.dtype} would lose its imaginary part. Use real, imag or abs.")
+        return not_equal(z, 0)
 
     def backward(self, node: Node, gradient: Node) -> Gradients:
         return [astype(gradient, node.inputs[0].dtype)]
@@ -44,9 +50,17 @@ class RowMajorCopy(Elementwise):
     def label(self) -> str:
         return "copy"
 
+    of_complex = by_parts
+
 
 def astype(x: Operand, dtype: DType) -> Node:
-    return scalar(x, dtype) if not isinstance(x, Node) else x if x.dtype is dtype else Cast(dtype)(x)
+    if not isinstance(x, Node):
+        return scalar(x, dtype)
+    if x.dtype is dtype:
+        return x
+    if dtype.is_complex:
+        return make_complex(*(astype(y, dtype.part) for y in (parts(x) if x.dtype.is_complex else (x, 0))))
+    return Cast(dtype)(x)
 
 
 def _shapes(*operands: Operand) -> list[tuple[int, ...]]:
@@ -58,7 +72,7 @@ def _register(name: str, instance: Elementwise, kinds: str) -> None:
 
     def promoted(*operands: Operand) -> Node:
         dtype = floating(result_dtype(*operands)) if kinds == "float" else result_dtype(*operands)
-        if dtype.kind not in kinds.split():
+        if dtype.part.kind not in kinds.split():
             raise DTypeError(f"{name} is not defined for {dtype}. Convert with astype first.")
         shape = broadcast_shapes(name, _shapes(*operands))
         return instance(*(broadcast_to(astype(x, dtype), shape) for x in operands))
@@ -89,6 +103,8 @@ class Add(Elementwise):
     def derivative(self, a: Node, b: Node, result: Node) -> Any:
         return 1, 1
 
+    of_complex = by_parts
+
 
 @function("subtract")
 class Subtract(Elementwise):
@@ -98,6 +114,8 @@ class Subtract(Elementwise):
     def derivative(self, a: Node, b: Node, result: Node) -> Any:
         return 1, -1
 
+    of_complex = by_parts
+
 
 @function("multiply", ANY)
 class Multiply(Elementwise):
@@ -106,6 +124,10 @@ class Multiply(Elementwise):
 
     def derivative(self, a: Node, b: Node, result: Node) -> Any:
         return b, a
+
+    def of_complex(self, y: Node, z: Node) -> Node:
+        (a, b), (c, d) = parts(y), parts(z)
+        return Complex()(a * c - b * d, a * d + b * c)
 
 
 @function("divide", "float")
@@ -117,9 +139,23 @@ class Divide(Elementwise):
         share = gradient / node.inputs[1]
         return [share, -share * node]
 
+    def of_complex(self, y: Node, z: Node) -> Node:
+        (a, b), (c, d, scale) = parts(y), _scaled(z)
+        square = c * c + d * d
+        quotient = Complex()((a * c + b * d) / square / scale, (b * c - a * d) / square / scale)
+        return where(equal(square, 0), Complex()(a / square, b / square), quotient)
+
+
+def _scaled(z: Node) -> tuple[Node, Node, Node]:
+    """Its parts over the larger of them, so that their squares neither overflow nor vanish; and that divisor."""
+    a, b = parts(z)
+    larger = stop_gradient(maximum(abs(a), abs(b)))
+    scale = where((larger > 0) & (larger < math.inf), larger, 1)
+    return a / scale, b / scale, scale
+
 
 def divide(a: Operand, b: Operand, of_floats: Callable[..., Node] = OPERATORS["divide"]) -> Node:
-    return of_floats(a, b) if result_dtype(a, b).is_float else of_floats(astype(a, float64), astype(b, float64))
+    return of_floats(a, b) if result_dtype(a, b).part.is_float else of_floats(astype(a, float64), astype(b, float64))
 
 
 @function("floor_divide", INTEGERS)
@@ -156,12 +192,17 @@ class WholePower(Elementwise):
     def derivative(self, x: Node, result: Node) -> Any:
         return self.exponent * x ** (self.exponent - 1) if self.exponent else None
 
+    def of_complex(self, z: Node) -> Node:
+        if self.exponent < 2:
+            return z if self.exponent else broadcast_to(scalar(1, z.dtype), z.shape)
+        return z * z if self.exponent == 2 else z * z * z
+
 
 def power(a: Operand, b: Operand, of_floats: Callable[..., Node] = OPERATORS["pow"]) -> Node:
     dtype = result_dtype(a, b)
     if isinstance(b, int | float) and b >= 0 and (b in (0, 1, 2, 3) or dtype.is_integer):
         return WholePower(int(b))(astype(a, dtype))
-    if not dtype.is_float:
+    if not dtype.part.is_float:
         raise DTypeError(f"A power of {dtype} needs a Python integer that is not negative as its exponent.")
     return of_floats(a, b)
 
@@ -174,6 +215,8 @@ class Negative(Elementwise):
     def derivative(self, x: Node, result: Node) -> Any:
         return -1
 
+    of_complex = by_parts
+
 
 @function("abs", ANY)
 class Abs(Elementwise):
@@ -182,6 +225,11 @@ class Abs(Elementwise):
 
     def derivative(self, x: Node, result: Node) -> Any:
         return astype(x > 0, x.dtype) - astype(x < 0, x.dtype)
+
+    def of_complex(self, z: Node) -> Node:
+        a, b, scale = _scaled(z)
+        square = where(equal(abs(a), math.inf) | equal(abs(b), math.inf), math.inf, a * a + b * b)
+        return where(equal(square, 0), 0, scale * sqrt(where(equal(square, 0), 1, square)))  # With a slope of 0 at 0.
 
 
 class _Extreme(Elementwise):
@@ -218,6 +266,8 @@ class Where(Elementwise):
         condition = node.inputs[0]
         return [None, where(condition, gradient, 0), where(condition, 0, gradient)]
 
+    of_complex = by_parts
+
 
 def where(condition: Operand, a: Operand, b: Operand) -> Node:
     dtype, shape = result_dtype(a, b), broadcast_shapes("where", _shapes(condition, a, b))
@@ -251,6 +301,14 @@ class Smooth(Elementwise):
     def derivative(self, x: Node, result: Node) -> Any:
         return _SMOOTH[self.name][1](x, result)
 
+    def of_complex(self, z: Node) -> Node:
+        if self.name != "exp":
+            return super().of_complex(z)
+        a, b = parts(z)
+        return Complex()(
+            exp(a) * apply("cos", b), where(equal(b, 0) & equal(exp(a), math.inf), b, exp(a) * apply("sin", b))
+        )
+
 
 # Functions without a derivative: the kernel code, the kinds of operand, and whether the result is a bool.
 _DISCRETE: dict[str, tuple[Callable[..., Value], str, bool]] = {
@@ -280,6 +338,12 @@ class Discrete(Elementwise):
     def emit(self, *operands: Value) -> Value:
         return _DISCRETE[self.name][0](*operands)
 
+    def of_complex(self, *operands: Node) -> Node:
+        if self.name not in ("equal", "not_equal"):
+            return super().of_complex(*operands)
+        first, second = (self(*pair) for pair in zip(*map(parts, operands), strict=True))
+        return first & second if self.name == "equal" else first | second
+
 
 for _name in _SMOOTH:
     _register(_name, Smooth(_name), "float")
@@ -303,6 +367,21 @@ def _exact(compare: Callable[..., Node]) -> Callable[..., Node]:
 
 
 OPERATORS.update({name: _exact(OPERATORS[name]) for name, entry in _DISCRETE.items() if entry[2]})
+_register("complex", Complex(), "float")
 OPERATORS.update(divide=divide, pow=power, where=where)
 exp, log, sqrt, tanh, erf = (OPERATORS[name] for name in ("exp", "log", "sqrt", "tanh", "erf"))
-equal, not_equal, maximum = (OPERATORS[name] for name in ("equal", "not_equal", "maximum"))
+equal, not_equal, maximum, make_complex = (OPERATORS[name] for name in ("equal", "not_equal", "maximum", "complex"))
+
+
+def real(z: Node) -> Node:
+    return parts(z)[0] if z.dtype.is_complex else z
+
+
+def imag(z: Node) -> Node:
+    if not z.dtype.is_complex:
+        raise DTypeError(f"imag takes complex numbers, not {z.dtype}.")
+    return parts(z)[1]
+
+
+def conj(z: Node) -> Node:
+    return Complex()(real(z), -imag(z)) if z.dtype.is_complex else z

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from pentad.errors import DTypeError, IndexingError, ShapeError
+from pentad.graph.complex import by_parts
 from pentad.graph.elementwise import astype, equal, where
 from pentad.graph.node import Gradients, LibraryOp, Node, Result, Update, op
 from pentad.graph.promotion import broadcast_shapes, resolve_axis
@@ -23,6 +24,7 @@ class Gather(LibraryOp):
     """From a table of (batches, rows, columns), the rows that indices of (batches, count) pick."""
 
     takes_epilogue = False
+    of_complex = by_parts
 
     def infer(self, table: Node, indices: Node) -> Result:
         return (*indices.shape, table.shape[2]), table.dtype
@@ -47,6 +49,7 @@ class Scatter(Update):
     """Adds to, or overwrites, the rows that `Gather` would read. Of two writes to a row, the later stays."""
 
     add: bool
+    of_complex = by_parts
 
     def launches(self, target: Target, inputs: Sequence[View]) -> list[Launch]:
         return indexing.scatter(target, inputs[0], inputs[1], inputs[2], self.add)

@@ -1,6 +1,6 @@
 """The named ops of neural networks, each with its definition in simpler ops.
 
-The compiler fuses a definition over short rows into one kernel. 16-bit inputs are computed in float32.
+The compiler fuses a definition over rows into one kernel. 16-bit inputs are computed in float32.
 """
 
 import math

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, TypeAlias, TypeVar, dataclass_transform
 
+from pentad.errors import DTypeError
 from pentad.graph.operators import Operators
 from pentad.ir.builder import Value
 from pentad.ir.types import DType, Shape
@@ -67,9 +68,17 @@ def ancestors(outputs: Iterable[Node], stop: Callable[[Node], bool] = lambda _: 
 
 class Op:
     has_parts: ClassVar[bool] = False  # Whether it has several results, which `Part` picks from.
+    takes_complex: ClassVar[bool] = False  # If not, `of_complex` spells it out.
+    repeats: ClassVar[bool] = False  # Whether it only broadcasts.
 
     def __call__(self, *inputs: Node) -> Node:
+        if not self.takes_complex and any(x.dtype.is_complex for x in inputs):
+            return self.of_complex(*inputs)
         return Node(self, inputs, *self.infer(*inputs))
+
+    def of_complex(self, *inputs: Any) -> Node:
+        """The op on complex operands, in real ops on their parts."""
+        raise DTypeError(f"{self.label().replace('_', ' ')} is not defined for complex numbers.")
 
     def infer(self, *inputs: Any) -> Result:
         """The result's shape and dtype. Most ops keep their first operand's."""
@@ -103,6 +112,8 @@ def op(cls: OpType) -> OpType:
 
 class ViewOp(Op):
     """Finds its result's elements where they already are, and launches nothing."""
+
+    takes_complex = True
 
     def view(self, *sources: Any) -> View | None:
         """None if strides cannot express it. Then it is tried again on a row-major copy."""
@@ -159,6 +170,8 @@ class Update(Op):
 
 class Composite(Op):
     """A named op that carries its definition in simpler ops. That gives its shape and its default derivative."""
+
+    takes_complex = True
 
     def define(self, *inputs: Any) -> Node:
         raise NotImplementedError

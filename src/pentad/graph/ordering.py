@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 
 from pentad.errors import ArgumentError, DTypeError, ShapeError
+from pentad.graph.complex import by_parts
 from pentad.graph.elementwise import astype, equal, where
 from pentad.graph.indexing import get_item, take_along_axis
 from pentad.graph.node import Gradients, LibraryOp, Node, Result, op
@@ -32,6 +33,9 @@ class Scan(LibraryOp):
 
     def launches(self, target: Target, inputs: Sequence[View], epilogue: Fused) -> list[Launch]:
         return scan.scan(target, inputs[0], self.combine, epilogue)
+
+    def of_complex(self, z: Node) -> Node:
+        return by_parts(self, z) if self.combine == "add" else super().of_complex(z)
 
     def flops(self, node: Node) -> int:
         return node.size * node.dtype.is_float

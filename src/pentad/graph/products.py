@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from pentad.errors import DTypeError, ShapeError
+from pentad.graph.complex import Complex, parts
 from pentad.graph.elementwise import astype
 from pentad.graph.node import OPERATORS, Gradients, LibraryOp, Node, Result, op
 from pentad.graph.promotion import broadcast_shapes, promote
@@ -32,6 +33,10 @@ class MatMul(LibraryOp):
     def launches(self, target: Target, inputs: Sequence[View], epilogue: Fused) -> list[Launch]:
         a, b = (x.broadcast_to((*epilogue.outputs[0].shape[:-2], *x.shape[-2:])) for x in inputs)
         return gemm(target, a, b, epilogue, method=self.method)
+
+    def of_complex(self, y: Node, z: Node) -> Node:
+        (a, b), (c, d) = parts(y), parts(z)
+        return Complex()(self(a, c) - self(b, d), self(a, d) + self(b, c))
 
     def label(self) -> str:
         return "matmul"

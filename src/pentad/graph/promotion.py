@@ -8,25 +8,27 @@ import numpy as np
 from pentad.errors import ShapeError
 from pentad.graph.node import Node
 from pentad.graph.sources import LateNumber, Operand
-from pentad.ir.types import DType, Shape, as_dtype, bfloat16, bool_, float16, float32, int64
+from pentad.ir.types import DType, Shape, bfloat16, bool_, complex_of, float16, float32, int64, tensor_dtype
 
 
 def promote(a: DType, b: DType) -> DType:
     if a is b:
         return a
     if bfloat16 not in (a, b):
-        return as_dtype(np.promote_types(a.numpy, b.numpy))
+        return tensor_dtype(np.promote_types(a.numpy, b.numpy))
     other = b if a is bfloat16 else a  # NumPy lacks bfloat16, which holds the same small integers as float16.
     return float32 if other is float16 else bfloat16 if other.itemsize == 1 else promote(float32, other)
 
 
 def result_dtype(*operands: Operand) -> DType:
-    """A Python number takes the other operands' dtype, unless it is of a higher kind: then int64 or float32."""
+    """A Python number takes the other operands' dtype, unless its kind is higher: then int64, float32 or complex."""
     dtype = bool_
     for x in operands:
         dtype = promote(dtype, x.dtype) if isinstance(x, Node) else dtype
     for kind in (x.kind if isinstance(x, LateNumber) else type(x) for x in operands if not isinstance(x, Node)):
-        if kind is float and not dtype.is_float:
+        if kind is complex:
+            dtype = complex_of(dtype.part)
+        elif kind is float and not dtype.part.is_float:
             dtype = float32
         elif kind is int and dtype is bool_:
             dtype = int64
@@ -35,7 +37,7 @@ def result_dtype(*operands: Operand) -> DType:
 
 def floating(dtype: DType) -> DType:
     """The float that a function such as `exp` gives for `dtype`."""
-    return dtype if dtype.is_float else promote(dtype, float16)
+    return dtype if dtype.part.is_float else promote(dtype, float16)
 
 
 def broadcast_shapes(name: str, shapes: Sequence[Shape]) -> Shape:

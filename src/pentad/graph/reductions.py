@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 from pentad.errors import DTypeError, ShapeError
+from pentad.graph.complex import by_parts, parts
 from pentad.graph.elementwise import astype, equal, not_equal, where
 from pentad.graph.node import OPERATORS, Composite, Gradients, Node, Op, Result, op
 from pentad.graph.promotion import resolve_axes, resolve_axis
@@ -19,6 +20,9 @@ class Reduce(Op):
 
     def infer(self, x: Node) -> Result:
         return tuple(1 if axis in self.axes else size for axis, size in enumerate(x.shape)), x.dtype
+
+    def of_complex(self, z: Node) -> Node:
+        return by_parts(self, z) if self.combine == "add" else super().of_complex(z)
 
     def label(self) -> str:
         return "sum" if self.combine == "add" else self.combine
@@ -49,7 +53,7 @@ def _without(x: Node, axes: tuple[int, ...]) -> Node:
 
 
 def summed_dtype(dtype: DType) -> DType:
-    return dtype if dtype.is_float else uint64 if dtype.kind == "uint" else int64
+    return dtype if dtype.part.is_float else uint64 if dtype.kind == "uint" else int64
 
 
 def sum_(x: Node, axis: Any = None, keepdims: bool = False, dtype: DType | None = None) -> Node:
@@ -77,7 +81,7 @@ def all_(x: Node, axis: Any = None, keepdims: bool = False) -> Node:
 
 def widened(x: Node) -> Node:
     """`x` in a float of at least 32 bits, in which statistics are computed."""
-    return astype(x, accumulator(x.dtype) if x.dtype.is_float else float64)
+    return astype(x, accumulator(x.dtype) if x.dtype.part.is_float else float64)
 
 
 def _like(result: Node, x: Node) -> Node:
@@ -93,6 +97,9 @@ def mean(x: Node, axis: Any = None, keepdims: bool = False) -> Node:
 def var(x: Node, axis: Any = None, keepdims: bool = False, correction: float = 0) -> Node:
     """In two passes, because the mean of squares less the square of the mean cancels."""
     axes = resolve_axes("var", axis, x.shape)
+    if x.dtype.is_complex:
+        real, imaginary = (var(part, axis, keepdims, correction) for part in parts(x))
+        return real + imaginary
     wide = widened(x)
     count = max(math.prod(x.shape[i] for i in axes) - correction, 0)
     result = _like(sum_((wide - mean(wide, axes, True)) ** 2, axes, True) / count, x)

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 from pentad.errors import ArgumentError, DTypeError
+from pentad.graph.complex import Complex
 from pentad.graph.node import Node, Op, Result, ViewOp, op
 from pentad.ir.types import DType, Shape
 from pentad.runtime.view import Positions, Scalar, View, dense_strides
@@ -22,13 +23,13 @@ class Input(Op):
 
 @dataclass(frozen=True)
 class LateNumber:
-    """Stands for a Python bool, int or float that each run is given, so that a new value compiles nothing."""
+    """Stands for a Python bool, int, float or complex that each run is given, so that a new value compiles nothing."""
 
     kind: type
     position: int
 
 
-Number: TypeAlias = bool | int | float | LateNumber
+Number: TypeAlias = bool | int | float | complex | LateNumber
 Operand: TypeAlias = Node | Number
 
 
@@ -36,6 +37,7 @@ Operand: TypeAlias = Node | Number
 class NumberInput(Op):
     position: int
     dtype: DType
+    imaginary: bool = False  # Which part of the number it is.
 
     def infer(self) -> Result:
         return (), self.dtype
@@ -95,8 +97,17 @@ def encode(number: Any, dtype: DType) -> int:
 
 
 def scalar(number: Number, dtype: DType) -> Node:
-    if isinstance(number, LateNumber):
-        return NumberInput(number.position, dtype)()
     if number is None:
         raise DTypeError("Expected a tensor or a number, but got None.")
-    return Constant(encode(number, dtype), dtype, number)()
+    if dtype.is_complex:
+        return Complex()(_part(number, dtype.part, False), _part(number, dtype.part, True))
+    if (number.kind if isinstance(number, LateNumber) else type(number)) is complex:
+        raise DTypeError(f"A complex number does not fit in {dtype}.")
+    return _part(number, dtype, False)
+
+
+def _part(number: Number, dtype: DType, imaginary: bool) -> Node:
+    if isinstance(number, LateNumber):
+        return NumberInput(number.position, dtype, imaginary)()
+    value = number.imag if imaginary else number.real
+    return Constant(encode(value, dtype), dtype, value)()

@@ -36,6 +36,7 @@ class Reshape(_Reshaping):
 @op
 class Broadcast(_Reshaping):
     shape: Shape
+    repeats = True
 
     def view(self, x: View) -> View:
         return x.broadcast_to(self.shape)
@@ -77,6 +78,7 @@ class Slice(_Reshaping):
 @op
 class SetSlice(Update):
     where: Slice
+    takes_complex = True
 
     def launches(self, target: Target, inputs: Sequence[View]) -> list[Launch]:
         return copy(target, inputs[1], self.where.view(inputs[0]))

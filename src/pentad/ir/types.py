@@ -21,14 +21,14 @@ class DType:
     """The type of an element. There is one object for each, such as `pentad.float32`."""
 
     name: str
-    kind: Literal["bool", "int", "uint", "float"]
+    kind: Literal["bool", "int", "uint", "float", "complex"]
     itemsize: int
 
     def __repr__(self) -> str:
         return self.name
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return as_dtype, (self.name,)  # Dtypes compare by identity, so a copy must be the same object.
+        return tensor_dtype, (self.name,)  # Dtypes compare by identity, so a copy must be the same object.
 
     @property
     def bits(self) -> int:
@@ -45,6 +45,15 @@ class DType:
     @property
     def is_half(self) -> bool:
         return self.is_float and self.itemsize == 2
+
+    @property
+    def is_complex(self) -> bool:
+        return self.kind == "complex"
+
+    @property
+    def part(self) -> DType:
+        """Of a complex number's real part. A real dtype is its own."""
+        return DTYPES[f"float{self.bits // 2}"] if self.is_complex else self
 
     @lazy
     def numpy(self) -> np.dtype[Any]:
@@ -83,22 +92,35 @@ int8, int16, int32, int64 = (DType(f"int{8 * size}", "int", size) for size in (1
 uint8, uint16, uint32, uint64 = (DType(f"uint{8 * size}", "uint", size) for size in (1, 2, 4, 8))
 float16, float32, float64 = (DType(f"float{8 * size}", "float", size) for size in (2, 4, 8))
 bfloat16 = DType("bfloat16", "float", 2)
+complex64, complex128 = (DType(f"complex{8 * size}", "complex", size) for size in (8, 16))
 
 _INTEGERS = (int8, int16, int32, int64, uint8, uint16, uint32, uint64)
 DTYPES = {dtype.name: dtype for dtype in (bool_, *_INTEGERS, float16, bfloat16, float32, float64)}
-_BY_NUMPY = {dtype.numpy: dtype for dtype in DTYPES.values()}
+TENSOR_DTYPES = DTYPES | {dtype.name: dtype for dtype in (complex64, complex128)}  # The IR has only the real ones.
+_BY_NUMPY = {dtype.numpy: dtype for dtype in TENSOR_DTYPES.values()}
 
 
-def as_dtype(like: Any) -> DType:
+def tensor_dtype(like: Any) -> DType:
     """The dtype for a dtype, its name, or NumPy's type of the same name."""
     if isinstance(like, DType):
         return like
-    if like is float:
-        return float32
+    if like is float or like is complex:
+        return float32 if like is float else complex64
     try:
         return _BY_NUMPY[np.dtype(object if like is None else like).newbyteorder("=")]  # NumPy's None is float64.
     except (KeyError, TypeError, ValueError, SyntaxError):
-        raise DTypeError(f"{like!s} is not a supported dtype. These are: {', '.join(DTYPES)}.") from None
+        raise DTypeError(f"{like!s} is not a supported dtype. These are: {', '.join(TENSOR_DTYPES)}.") from None
+
+
+def as_dtype(like: Any) -> DType:
+    """The same, where only a real one will do."""
+    if (dtype := tensor_dtype(like)).kind == "complex":
+        raise DTypeError(f"{dtype} is not a supported dtype here. Take the real and the imaginary part one by one.")
+    return dtype
+
+
+def complex_of(part: DType) -> DType:
+    return complex128 if part is float64 else complex64
 
 
 def signed(itemsize: int) -> DType:

@@ -150,4 +150,4 @@ def _describe_array(view: View, index: DType, aligns: bool, passed: list[Argumen
     passed.append(view)
     passed += [Scalar(index, size) for size in view.shape]
     passed += [Scalar(index, stride) for stride in view.strides if stride not in (0, 1)]
-    return _Array(view.dtype, strides, index, factor if aligned else 1)
+    return _Array(as_dtype(view.dtype), strides, index, factor if aligned else 1)

@@ -93,11 +93,15 @@ def positions(shape: Shape, axis: int, start: Number) -> Value:
     return start + emit("iota", shape=line, axis=axis, dtype=as_value(start).dtype)
 
 
+def repeats(x: Array, axis: int) -> bool:
+    return isinstance(x.strides[axis], int) and x.strides[axis] == 0
+
+
 def read_tile(operand: Any, at: Sequence[Number], shape: Shape, ragged: Any) -> Value:
     leading = len(at) - len(shape)
     if isinstance(operand, Array):
-        repeats = [isinstance(stride, int) and stride == 0 for stride in operand.strides[leading:]]
-        return load_window(operand, at, [1 if r else n for r, n in zip(repeats, shape, strict=True)], 0, ragged)
+        sizes = [1 if repeats(operand, axis) else size for axis, size in enumerate(shape, leading)]
+        return load_window(operand, at, sizes, 0, ragged)
     if isinstance(operand, Ramp):
         starts = [as_value(start, operand.start.dtype) for start in at]
         return operand.at([*starts[:leading], *(positions(shape, i, s) for i, s in enumerate(starts[leading:]))])

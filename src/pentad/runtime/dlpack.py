@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from pentad.errors import DTypeError
-from pentad.ir.types import DTYPES, DType, bfloat16
+from pentad.ir.types import TENSOR_DTYPES, DType, bfloat16
 from pentad.runtime.array import Array
 from pentad.runtime.device import Device
 from pentad.runtime.memory import Buffer
@@ -44,7 +44,7 @@ class _Versioned(ctypes.Structure):
 
 
 def _code(dtype: DType) -> int:
-    return 4 if dtype is bfloat16 else {"int": 0, "uint": 1, "float": 2, "bool": 6}[dtype.kind]
+    return 4 if dtype is bfloat16 else {"int": 0, "uint": 1, "float": 2, "complex": 5, "bool": 6}[dtype.kind]
 
 
 _capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))
@@ -69,7 +69,7 @@ class _Exported:
             "data": (array.address, read_only),
             "shape": shape,
             "strides": tuple(stride * dtype.itemsize for stride in strides),
-            "typestr": f"<u{dtype.itemsize}",
+            "typestr": f"<{'c' if dtype.is_complex else 'u'}{dtype.itemsize}",
         }
 
 
@@ -94,7 +94,7 @@ def borrow(capsule: Any, device: Device) -> Array:
     """The array in a capsule. The capsule is kept unused, so its own destructor gives the memory back."""
     tensor = _tensor_in(capsule)
     dtype = next(
-        (d for d in DTYPES.values() if (_code(d), d.bits, 1) == (tensor.code, tensor.bits, tensor.lanes)),
+        (d for d in TENSOR_DTYPES.values() if (_code(d), d.bits, 1) == (tensor.code, tensor.bits, tensor.lanes)),
         None,
     )
     if dtype is None:

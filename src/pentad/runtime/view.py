@@ -107,6 +107,14 @@ class View:
         aligned = isinstance(self.source, Memory) and self.source.aligned
         return aligned and self.offset * self.dtype.itemsize % ALIGNMENT == 0
 
+    @property
+    def parts(self) -> tuple[View, ...]:
+        """The real and the imaginary part of a complex view. A real one is its own only part."""
+        if not self.dtype.is_complex:
+            return (self,)
+        strides = tuple(2 * stride for stride in self.strides)
+        return tuple(View(self.source, self.dtype.part, self.shape, strides, 2 * self.offset + i) for i in (0, 1))
+
     def permute(self, order: Sequence[int]) -> View:
         shape, strides = tuple(self.shape[i] for i in order), tuple(self.strides[i] for i in order)
         return replace(self, shape=shape, strides=strides)

@@ -22,7 +22,7 @@ def tensors(name: str, *required: Any, optional: Sequence[Any] = ()) -> list[Any
     for i, x in enumerate(given):
         if isinstance(x, Tensor) or (x is None and i >= len(required)):
             continue
-        if not (isinstance(x, int | float | list | tuple | range) or hasattr(x, "__array__")):
+        if not (isinstance(x, int | float | complex | list | tuple | range) or hasattr(x, "__array__")):
             raise DTypeError(f"{name} takes tensors, not {x if x is None else type(x).__name__}.")
         given[i] = from_host(x, None, next((y.device for y in given if isinstance(y, Tensor)), None) or get_device())
     return given

@@ -13,7 +13,7 @@ from pentad.graph.elementwise import astype as cast
 from pentad.graph.node import Node
 from pentad.graph.promotion import result_dtype
 from pentad.graph.sources import Iota, Number, Unwritten
-from pentad.ir.types import DType, Shape, as_dtype, float32, float64, int64
+from pentad.ir.types import DType, Shape, float32, float64, int64, tensor_dtype
 from pentad.runtime.array import Array
 from pentad.runtime.device import Device
 from pentad.runtime.view import Form
@@ -27,7 +27,7 @@ ShapeLike = int | Sequence[int]
 
 
 def _dtype(dtype: Any) -> DType | None:
-    return None if dtype is None else as_dtype(dtype)
+    return None if dtype is None else tensor_dtype(dtype)
 
 
 def asarray(obj: Any, /, *, dtype: DType | None = None, device: DeviceLike = None) -> Tensor:
@@ -58,7 +58,7 @@ def from_dlpack(x: Any, /) -> Tensor:
 
 def astype(x: Tensor, dtype: DType, /) -> Tensor:
     """`x` converted to `dtype`."""
-    return apply(cast, tensors("astype", x), as_dtype(dtype))
+    return apply(cast, tensors("astype", x), tensor_dtype(dtype))
 
 
 def _full(value: Number, name: str, shape: Shape, dtype: DType | None) -> Node:
@@ -69,9 +69,9 @@ def _filled(name: str, shape: ShapeLike, value: Any, dtype: DType | None, device
     return apply(_full, (value,), name, integers(name, "shape", shape), _dtype(dtype), device=get_device(device))
 
 
-def full(shape: ShapeLike, fill_value: float, *, dtype: DType | None = None, device: DeviceLike = None) -> Tensor:
+def full(shape: ShapeLike, fill_value: complex, *, dtype: DType | None = None, device: DeviceLike = None) -> Tensor:
     """A tensor with `fill_value` in every element."""
-    if not isinstance(fill_value, int | float | np.generic):
+    if not isinstance(fill_value, int | float | complex | np.generic):
         raise ArgumentError(
             f"full takes a Python number, not {type(fill_value).__name__}. To repeat a tensor, use broadcast_to."
         )

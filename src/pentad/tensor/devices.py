@@ -11,7 +11,7 @@ import numpy as np
 
 from pentad.errors import ArgumentError, DeviceError, DTypeError, ShapeError, TraceError
 from pentad.graph.views import checked_shape
-from pentad.ir.types import DType, as_dtype, float32
+from pentad.ir.types import DType, float32, tensor_dtype
 from pentad.runtime.array import Array
 from pentad.runtime.device import Device
 from pentad.runtime.order import Moment
@@ -36,7 +36,7 @@ def device(name: str | Device | None = None, /) -> Device:
 
 def pinned(shape: int | Sequence[int], *, dtype: DType | None = None, device: str | Device | None = None) -> HostArray:
     """An unfilled NumPy array in memory that `device` can copy while the host goes on."""
-    sizes, element = checked_shape("pinned", integers("pinned", "shape", shape)), as_dtype(dtype or float32)
+    sizes, element = checked_shape("pinned", integers("pinned", "shape", shape)), tensor_dtype(dtype or float32)
     return get_device(device).allocate_pinned(math.prod(sizes) * element.itemsize).view(element.numpy).reshape(sizes)
 
 
@@ -86,7 +86,9 @@ class Queue:
         """Starts to copy a NumPy array into a new tensor. Leave the array unchanged until the copy is done."""
         _check_host("upload", array)
         with self:
-            return Tensor(Array.upload(self.device, array, Form.dense(array.shape, as_dtype(array.dtype)), wait=False))
+            return Tensor(
+                Array.upload(self.device, array, Form.dense(array.shape, tensor_dtype(array.dtype)), wait=False)
+            )
 
     def download(self, x: Tensor, out: HostArray) -> None:
         """Starts to copy a tensor into a NumPy array, which may be read once the copy is done."""

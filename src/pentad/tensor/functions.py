@@ -7,7 +7,7 @@ from pentad.errors import ArgumentError, ShapeError
 from pentad.graph import elementwise, indexing, reductions, views
 from pentad.graph.node import OPERATORS, Node
 from pentad.graph.promotion import resolve_axis, result_dtype
-from pentad.ir.types import DType, as_dtype
+from pentad.ir.types import DType, tensor_dtype
 from pentad.library.precision import method_named
 from pentad.tensor.arguments import integer, integers, number, tensors
 from pentad.tensor.creation import ShapeLike
@@ -45,6 +45,21 @@ sin = _unary("sin", "The sine of each element, in radians.")
 cos = _unary("cos", "The cosine of each element, in radians.")
 
 
+def real(x: Tensor, /) -> Tensor:
+    """Each element's real part."""
+    return apply(elementwise.real, tensors("real", x))
+
+
+def imag(x: Tensor, /) -> Tensor:
+    """Each complex element's imaginary part."""
+    return apply(elementwise.imag, tensors("imag", x))
+
+
+def conj(x: Tensor, /) -> Tensor:
+    """Each element's complex conjugate."""
+    return apply(elementwise.conj, tensors("conj", x))
+
+
 def maximum(x1: Operand, x2: Operand, /) -> Tensor:
     """The larger of each pair of elements, or NaN if either is."""
     return apply(OPERATORS["maximum"], (x1, x2))
@@ -65,7 +80,7 @@ def matmul(x1: Tensor, x2: Tensor, /, *, precision: str = "float32", out_dtype: 
 
     Narrow types are added up in 32 bits, which `out_dtype` can keep.
     """
-    dtype = None if out_dtype is None else as_dtype(out_dtype)
+    dtype = None if out_dtype is None else tensor_dtype(out_dtype)
     return apply(OPERATORS["matmul"], (x1, x2), method_named("matmul", precision), dtype)
 
 
@@ -76,7 +91,7 @@ def stop_gradient(x: Tensor, /) -> Tensor:
 
 def sum(x: Tensor, /, *, axis: Axes = None, dtype: DType | None = None, keepdims: bool = False) -> Tensor:
     """The sum over `axis`, or of everything. Integers give 64 bits; 16-bit floats are added up in float32."""
-    return apply(reductions.sum_, tensors("sum", x), _axes("sum", axis), bool(keepdims), dtype and as_dtype(dtype))
+    return apply(reductions.sum_, tensors("sum", x), _axes("sum", axis), bool(keepdims), dtype and tensor_dtype(dtype))
 
 
 def mean(x: Tensor, /, *, axis: Axes = None, keepdims: bool = False) -> Tensor:

@@ -96,7 +96,7 @@ class _Marks:
         return stand_in, mark
 
     def _new(self, tensor: Tensor) -> Node:
-        if not tensor.dtype.is_float:
+        if not tensor.dtype.part.is_float:
             raise DTypeError(f"grad differentiates by floats, not by {tensor.dtype}. Choose arguments with argnums.")
         return Alias()(self._trace.read(tensor))
 

@@ -30,7 +30,7 @@ from pentad.tensor import eager, host, kernels
 from pentad.tensor.trace import Traced, active, different_devices
 from pentad.tensor.tree import flatten
 
-_NUMBERS = (bool, int, float)
+_NUMBERS = (bool, int, float, complex)
 
 
 def _in_place(name: str) -> Callable[[Tensor, Any], Tensor]:
@@ -178,6 +178,9 @@ class Tensor(Operators):
 
     def __float__(self) -> float:
         return float(self.item())
+
+    def __complex__(self) -> complex:
+        return complex(self.item())
 
     def __int__(self) -> int:
         return int(self.item())
@@ -356,7 +359,7 @@ def _normalized(operands: Sequence[Any], device: Device | None) -> list[Any]:
     device = device or next((x.device for x in operands if isinstance(x, Tensor)), None)
     result = []
     for x in operands:
-        if isinstance(x, np.generic) and x.dtype.kind in "biufV":
+        if isinstance(x, np.generic) and x.dtype.kind in "biufcV":
             x = float(x) if x.dtype.kind in "fV" else x.item()
         elif isinstance(x, np.ndarray | list | tuple):
             x = from_host(x, None, device or get_device())

@@ -2,14 +2,18 @@
 
 from pentad.errors import ArgumentError
 from pentad.graph import ordering
-from pentad.ir.types import DType, as_dtype
+from pentad.ir.types import DType, tensor_dtype
 from pentad.tensor.arguments import integer, tensors
 from pentad.tensor.functions import take_along_axis
 from pentad.tensor.handle import Tensor, apply
 
 
 def _cumulative(name: str, x: Tensor, axis: int | None, dtype: DType | None, include_initial: bool) -> Tensor:
-    options = None if axis is None else integer(name, "axis", axis), dtype and as_dtype(dtype), bool(include_initial)
+    options = (
+        None if axis is None else integer(name, "axis", axis),
+        dtype and tensor_dtype(dtype),
+        bool(include_initial),
+    )
     return apply(ordering.cumulative, tensors(name, x), name, *options)
 
 

@@ -1,10 +1,11 @@
 """An elementwise function over views of any strides."""
 
 import math
+from dataclasses import replace
 
 from pentad import lang as pl
 from pentad.ir.builder import Number, broadcast_to
-from pentad.ir.types import Shape
+from pentad.ir.types import Shape, complex64, uint64
 from pentad.lang.scalars import unravel
 from pentad.lang.specialize import tile_template
 from pentad.library.operands import Fused, Work, unchanged
@@ -40,7 +41,9 @@ def elementwise(target: Target, work: Fused, alarm: View | None = None) -> list[
 
 
 def copy(target: Target, source: View, destination: View) -> list[Launch]:
-    return elementwise(target, Fused(unchanged, (source,), (destination,)))
+    if source.dtype is complex64:  # One wide element moves faster than two strided ones.
+        source, destination = replace(source, dtype=uint64), replace(destination, dtype=uint64)
+    return elementwise(target, Fused(unchanged, source.parts, destination.parts))
 
 
 def tile_grid(shape: tuple[int, ...], tile: Shape) -> tuple[int, ...]:

@@ -33,7 +33,7 @@ def reduce(target: Target, work: Fused, axes: Sequence[int], combine: str) -> li
         return []
     *inputs, out = _kept_then_reduced(work, axes)
     kept = out.ndim
-    shape, main = inputs[0].shape, _main(inputs)
+    shape, main = inputs[0].shape, main_input(inputs)
     # The tile has one kept axis and one reduced axis. Its last is the one that lies along memory.
     along_rows = shape[kept - 1] == 1 or 0 < abs(main.strides[-1]) < (abs(main.strides[kept - 1]) or math.inf)
     if along_rows:
@@ -62,7 +62,7 @@ def reduce(target: Target, work: Fused, axes: Sequence[int], combine: str) -> li
     ]
 
 
-def _main(inputs: Sequence[View]) -> View:
+def main_input(inputs: Sequence[View]) -> View:
     """The input that costs the most to read."""
     return max(
         inputs,
@@ -72,7 +72,7 @@ def _main(inputs: Sequence[View]) -> View:
 
 def _kept_then_reduced(work: Fused, axes: Sequence[int]) -> list[View]:
     """The inputs as (*kept, *reduced) and the output as (*kept), with at least one axis of each kind."""
-    memory_order = _main(work.inputs).order
+    memory_order = main_input(work.inputs).order
     kept = [axis for axis in memory_order if axis not in axes]
     order = kept + [axis for axis in memory_order if axis in axes]
     *inputs, out = merge_axes([view.permute(order) for view in work.views], 0, len(kept))

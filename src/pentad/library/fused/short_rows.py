@@ -11,27 +11,19 @@ from pentad.lang.reductions import reduce_with
 from pentad.lang.specialize import tile_template
 from pentad.library.fused.maps import tile_corner, tile_grid
 from pentad.library.fused.reductions import neutral
-from pentad.library.operands import Fused, Work, positions
+from pentad.library.operands import Fused, Work, positions, repeats
 from pentad.library.sizes import holding
 from pentad.runtime.launch import Launch
 from pentad.runtime.target import Target
-from pentad.runtime.view import merge_axes
 
 
-def rows(target: Target, work: Fused, length: int) -> list[Launch]:
-    """Each view's last axis has `length` elements, at most `target.row_elements`, or one for a row's result.
-
-    The function takes `reduce_row(combine, tile)` before its inputs.
-    """
-    if work.outputs[0].size == 0:
-        return []
-    views = merge_axes(work.views, 0, work.outputs[0].ndim - 1)
-    width = holding(length)
+def schedule(target: Target, work: Fused, length: int) -> Launch:
+    views, width = work.views, holding(length)
     height = 1 << (max(2048 // width, 1).bit_length() - 1)
     tile = (width,) if views[0].ndim == 1 else (height, width)
     programs = math.prod(tile_grid((*views[0].shape[:-1], length), tile))
     threads = 128 if width <= 2048 else 256
-    return [whole_rows.bind(target, programs, work.with_views(views).argument(), length, tile, threads=threads)]
+    return whole_rows.bind(target, programs, work.argument(), length, tile, threads=threads)
 
 
 @tile_template
@@ -45,5 +37,4 @@ def whole_rows(work: Work, length: int, TILE: pl.const) -> None:
         return reduce_with(combine, broadcast_to(padded, TILE), axis, keepdims=True)
 
     for output, tile in zip(work.outputs, work.function(reduce_row, *work.read(at, TILE)), strict=True):
-        per_row = isinstance(output.strides[-1], int) and output.strides[-1] == 0
-        pl.store(output, at, broadcast_to(tile, (*TILE[:-1], 1) if per_row else TILE))
+        pl.store(output, at, broadcast_to(tile, (*TILE[:-1], 1) if repeats(output, -1) else TILE))

@@ -147,7 +147,8 @@ class HopperEmitter(AssemblyEmitter):
 
     def emit_wgmma_fence(self, instruction: Instruction) -> list[Reg]:
         a = instruction.operands
-        words = self._ptx("wgmma.fence.sync.aligned;", results=["i32"] * (len(a) // 2), updated=a and self._words(a))
+        words = self._words(a) if a else []
+        words = self._ptx("wgmma.fence.sync.aligned;", results=["i32"] * len(words), updated=words)
         return self._elements(words, a[0].dtype) if a else []
 
     def emit_wgmma_commit(self, instruction: Instruction) -> None:
