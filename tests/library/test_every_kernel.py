@@ -21,6 +21,10 @@ def classify(F):
     return lambda x, w: F.avg_pool2d(F.max_pool2d(F.conv2d(x, w, padding=1), 3, 1), 2, 1)
 
 
+def by_channel(F):
+    return lambda x, w: F.conv2d(x, w, padding=1, groups=len(w))
+
+
 def attend(F):
     return lambda q, k, v: F.scaled_dot_product_attention(q, k, v, is_causal=True)
 
@@ -45,6 +49,7 @@ CASES = {
     "gather": (lambda x: x[PICKS], lambda x: x[PICKS], pt.float32, (37, 24)),
     "scatter": (assign, assign, pt.float32, (37, 24), (4, 24)),
     "windows": (classify(F), classify(T), pt.float32, (2, 5, 8, 7), (6, 5, 3, 3)),
+    "depthwise": (by_channel(F), by_channel(T), pt.float32, (2, 20, 7, 9), (20, 1, 3, 3)),
     "attention": (attend(F), attend(T), pt.float32, *[(2, 19, 24)] * 3),
     "scan": (pt.cumulative_sum, lambda x: x.cumsum(0), pt.float64, (20_011,)),
     "sort": (pt.sort, lambda x: x.sort()[0], pt.float32, (2, 1100)),
@@ -90,5 +95,7 @@ def test_these_cases_reach_every_kernel_that_a_gpu_gets(rng, monkeypatch):
     missed = {
         x.function.__module__ for m in modules for x in vars(m).values() if isinstance(x, Template) and x not in reached
     }
-    # The first is for older GPUs, and test_gemm_ampere.py runs it on the emulator. The others are for CPUs.
-    assert missed == {f"pentad.library.{name}" for name in ("gemm.ampere.kernel", "gemm.packed", "fft.lanes")}
+    # test_gemm_ampere.py and test_conv_schedules.py force the first two on the emulator. The others are for CPUs.
+    assert missed == {
+        f"pentad.library.{name}" for name in ("gemm.ampere.kernel", "conv.winograd", "gemm.packed", "fft.lanes")
+    }

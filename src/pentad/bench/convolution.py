@@ -4,12 +4,15 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 import pentad as pt
 from pentad.bench.ops import Case, for_torch, on_host, random
 from pentad.bench.timing import torch_for
 from pentad.nn import functional
 from pentad.runtime.device import Device
+
+_CHECKED = (14, 256, 256, 3, 1)
 
 
 def resnet50() -> list[tuple[int, int, int, int, int]]:
@@ -44,13 +47,16 @@ def convolution(device: Device) -> Iterator[Case]:
     def run(convolve: Any, arguments: Any) -> Any:
         for layer in layers:
             result = convolve(*arguments[layer])
-        return result
+            if layer == _CHECKED:
+                checked = result
+        return checked
 
     libraries = {"Pentad": lambda: run(functional.conv2d, made)}
     if torch:
         torch.backends.cudnn.benchmark = True
         theirs = {layer: (for_torch(x), for_torch(weight), *rest) for layer, (x, weight, *rest) in made.items()}
         libraries["PyTorch" if device == "cpu" else "cuDNN"] = lambda: run(torch.conv2d, theirs)
-    x, weight = made[layers[-1]][:2]
-    exact = np.einsum("chw,oc->ohw", on_host(x[0]), on_host(weight[:, :, 0, 0]))
+    x, weight = made[_CHECKED][:2]
+    windows = sliding_window_view(np.pad(on_host(x[0]), ((0, 0), (1, 1), (1, 1))), (3, 3), (1, 2))
+    exact = np.einsum("chwij,ocij->ohw", windows, on_host(weight), optimize=True)
     yield Case(f"ResNet-50, batch {batch}", dtype, work, "GFLOP/s", libraries, exact, lambda out: out[0])

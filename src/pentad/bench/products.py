@@ -20,8 +20,24 @@ _ON_CPU = [*((n, n, n) for n in (64, 128, 256, 512, 1024, 2048, 4096)), (1000, 1
 _ON_CPU += [(1, 4096, 4096), (8, 3072, 768), (32, 4096, 1024), (4096, 32, 1024), (2048, 2048, 32), (64, 64, 16384)]
 
 
+def _uniform(a: pt.Tensor, b: pt.Tensor) -> tuple[pt.Tensor, pt.Tensor]:
+    return pt.random.uniform(a.shape, device=a.device), pt.random.uniform(b.shape, device=b.device)
+
+
+def _scaled(a: pt.Tensor, b: pt.Tensor) -> tuple[pt.Tensor, pt.Tensor]:
+    """Each column of `a` by up to 2^±30, and each row of `b` back, so that the smallest elements count in full."""
+    scales = 2.0 ** (60 * pt.random.uniform(a.shape[1:], device=a.device) - 30)
+    return a * scales, b / scales[:, None]
+
+
 def product(
-    device: Device, sizes: tuple[int, int, int], dtype: Any, layouts: str = "nn", label: str = "", **options: Any
+    device: Device,
+    sizes: tuple[int, int, int],
+    dtype: Any,
+    layouts: str = "nn",
+    label: str = "",
+    change: Any = None,
+    **options: Any,
 ) -> Case:
     """`layouts` has a letter for each factor, which is "t" if it lies transposed."""
     m, n, k = sizes
@@ -29,6 +45,7 @@ def product(
         random(device, shape, dtype) if layout == "n" else random(device, shape[::-1], dtype).T
         for shape, layout in zip(((m, k), (k, n)), layouts, strict=True)
     )
+    a, b = change(a, b) if change else (a, b)
     rows, columns = (slice(None, None, max(1, size // _CHECKED)) for size in (m, n))
     libraries = {"Pentad": lambda: pt.matmul(a, b, **options)}
     if device == "cpu" and dtype is pt.float32:
@@ -64,6 +81,8 @@ def float32(device: Device) -> Iterator[Case]:
     for precision in ("float32", "refined"):
         for n in (1024, 4096, 8192):
             yield product(device, (n, n, n), pt.float32, label=precision, precision=precision)
+        yield product(device, (4096,) * 3, pt.float32, "nn", f"{precision}, uniform", _uniform, precision=precision)
+    yield product(device, (4096,) * 3, pt.float32, "nn", "float32, columns × 2^±30", _scaled)
 
 
 def int8(device: Device) -> Iterator[Case]:

@@ -134,7 +134,7 @@ class Split(NamedTuple):
     launches: list[Launch]
 
 
-def _magnitude(x: pl.Value) -> Sequence[pl.Value]:
+def magnitude(x: pl.Value) -> Sequence[pl.Value]:
     return [abs(x)]
 
 
@@ -148,7 +148,7 @@ def _largest(target: Target, view: View, method: Method, axes: Sequence[int]) ->
     if not method.scales:
         return (), []
     out = View.empty([1 if axis in axes else size for axis, size in enumerate(view.shape)], float32)
-    return (out,), fused.reduce(target, Fused(_magnitude, (view,), (out,)), axes, "max")
+    return (out,), fused.reduce(target, Fused(magnitude, (view,), (out,)), axes, "max")
 
 
 def new_alarm(target: Target) -> tuple[View, list[Launch]]:

@@ -1,11 +1,17 @@
-"""Picks the kernel of a convolution. It may be a plain product, Hopper's, or the portable one."""
+"""Picks the schedule of a convolution.
 
-from dataclasses import replace
+The matrix product's kernels take it where they can. Otherwise a cost model weighs the direct sum against Winograd's
+and Fourier's transforms. If one of those meets numbers that it cannot handle, it raises an alarm, and the direct
+sum, which is queued behind it, does the work again.
+"""
+
+import math
+from typing import Any
 
 from pentad.ir.types import float32
 from pentad.library import precision
-from pentad.library.conv import hopper, portable
-from pentad.library.conv.portable import as_filters, as_images
+from pentad.library.conv import depthwise, fourier, hopper, portable, winograd
+from pentad.library.conv.problem import Correlation, as_filters, as_images, cost
 from pentad.library.conv.windows import Windows
 from pentad.library.gemm import gemm, refine
 from pentad.library.gemm.problem import Guard, Pieces
@@ -35,26 +41,31 @@ def conv_input_gradient(
 def conv_weight_gradient(
     target: Target, x: View, gradient: View, windows: Windows, groups: int, out: View, method: Method | None
 ) -> list[Launch]:
+    if out.size == 0:
+        return []
     before: list[Launch] = []
     if x.dtype is float32 and method and method is not EXACT and x.size:
         x, of_x = precision.rounded(target, x, method, 0, range(x.ndim))
         gradient, of_gradient = precision.rounded(target, gradient, method, 1, range(x.ndim))
         before = [*of_x, *of_gradient]
-    return [*before, *portable.weight_gradient(target, x, gradient, windows, groups, out)]
+    x, gradient, out = as_images(x, groups), as_images(gradient, groups), as_filters(out, groups)
+    return [
+        *before,
+        *_direct(target, out).weight_gradient(target, x, gradient, windows, out),
+    ]
+
+
+def _direct(target: Target, filters: View) -> Any:
+    return min((portable, depthwise), key=lambda kind: kind.slowness(target, filters))
+
+
+def _direct_cost(target: Target, task: Correlation) -> float:
+    slowness = _direct(target, task.filters).slowness(target, task.filters)
+    return cost(target, slowness * task.multiplications, task.x.size + math.prod(task.shape))
 
 
 def _only_group(view: View) -> View:
     return view.reshape(view.shape[1:])
-
-
-def _forwards(filters: View, windows: Windows) -> tuple[View, Windows]:
-    """The filters as (outputs, *taps, inputs), with the taps turned round along each axis that runs backwards."""
-    filters = _only_group(filters).permute([filters.ndim - 2, *range(filters.ndim - 2)])
-    reaches = [min(d, 0) * (taps - 1) for d, taps in zip(windows.dilation, windows.taps, strict=True)]
-    starts = [0, *(taps - 1 if d < 0 else 0 for d, taps in zip(windows.dilation, windows.taps, strict=True)), 0]
-    padding = tuple(pad - reach for pad, reach in zip(windows.padding, reaches, strict=True))
-    turned = filters.slice(starts, filters.shape, [1, *(-1 if d < 0 else 1 for d in windows.dilation), 1])
-    return turned, replace(windows, padding=padding, dilation=tuple(map(abs, windows.dilation)))
 
 
 def _correlate(
@@ -63,25 +74,38 @@ def _correlate(
     if epilogue.outputs[0].size == 0:
         return []
     groups = filters.shape[0]
-    x, epilogue = as_images(x, groups), epilogue.map(lambda view: as_images(view, groups))
-    if groups == 1 and filters.size:
-        images, own = _only_group(x), epilogue.map(_only_group)
-        if launches := _pointwise(target, images, _only_group(filters), windows, own, method):
-            return launches
-        weights, forwards = _forwards(filters, windows)
-        if method and hopper.suits(target, images, weights, forwards, own):
-            if x.dtype is not float32:
-                return hopper.schedule(target, Pieces((images,), (weights,), ((0, 0),)), forwards, own, None)
-            if refine.suits(target, hopper.product_of(images, weights, hopper.as_matrices(own) or own), method):
-                launches, alarm = _by_pieces(target, images, weights, forwards, own, method)
-                guard = Guard(alarm, True)
-                return [*launches, *(portable.correlate(target, x, filters, windows, epilogue, guard) if alarm else ())]
-    before: list[Launch] = []
-    if x.dtype is float32 and method and method is not EXACT and x.size and filters.size:
-        x, of_x = precision.rounded(target, x, method, 0, range(x.ndim))
+    task = Correlation(as_images(x, groups), filters, windows, epilogue.map(lambda view: as_images(view, groups)))
+    if groups == 1 and filters.size and (launches := _as_product(target, task, method)):
+        return launches
+    direct = _direct(target, filters)
+    if not (x.size and filters.size and method) or x.dtype.is_half:
+        return direct.schedule(target, task)
+    if x.dtype is float32 and method is not EXACT:
+        x, of_x = precision.rounded(target, task.x, method, 0, range(task.x.ndim))
         filters, of_filters = precision.rounded(target, filters, method, 1, range(1, filters.ndim - 1))
-        before = [*of_x, *of_filters]
-    return [*before, *portable.correlate(target, x, filters, windows, epilogue)]
+        return [*of_x, *of_filters, *direct.schedule(target, task._replace(x=x, filters=filters))]
+    best: Any = min((winograd, fourier), key=lambda kind: kind.cost(target, task))
+    if best.cost(target, task) >= _direct_cost(target, task):
+        return direct.schedule(target, task)
+    alarm, launches = precision.new_alarm(target)
+    return [*launches, *best.schedule(target, task, alarm), *direct.schedule(target, task, Guard(alarm, True))]
+
+
+def _as_product(target: Target, task: Correlation, method: Method | None) -> list[Launch]:
+    """By the matrix product's kernels, or nothing if they cannot do it."""
+    images, epilogue = _only_group(task.x), task.epilogue.map(_only_group)
+    if launches := _pointwise(target, images, _only_group(task.filters), task.windows, epilogue, method):
+        return launches
+    _, filters, windows, _ = task.with_taps_running(1)
+    weights = _only_group(filters).permute([filters.ndim - 2, *range(filters.ndim - 2)])  # (outputs, *taps, inputs)
+    if not (method and hopper.suits(target, images, weights, windows, epilogue)):
+        return []
+    if images.dtype is not float32:
+        return hopper.schedule(target, Pieces((images,), (weights,), ((0, 0),)), windows, epilogue, None)
+    if not refine.suits(target, hopper.product_of(images, weights, hopper.as_matrices(epilogue) or epilogue), method):
+        return []
+    launches, alarm = _by_pieces(target, images, weights, windows, epilogue, method)
+    return [*launches, *(portable.schedule(target, task, Guard(alarm, True)) if alarm else ())]
 
 
 def _pointwise(

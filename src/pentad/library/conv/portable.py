@@ -6,6 +6,7 @@ from pentad import lang as pl
 from pentad.ir.types import accumulator
 from pentad.lang.scalars import unravel
 from pentad.lang.specialize import tile_template
+from pentad.library.conv.problem import Correlation
 from pentad.library.conv.windows import Sliding, Windows, covers, pixel_box
 from pentad.library.fused import reduce
 from pentad.library.fused.maps import tile_corner, tile_grid
@@ -20,22 +21,14 @@ _PIXELS = 64  # The outputs in one tile.
 _MOST_STEPS = 64  # Of one program of the weights' gradient, so that no sum has too many terms.
 
 
-def as_images(view: View, groups: int) -> View:
-    """(batch, channels, *positions) as (group, batch, *positions, channels)."""
-    batch, channels, *positions = view.shape
-    return view.reshape((batch, groups, channels // groups, *positions)).permute([1, 0, *range(3, view.ndim + 1), 2])
+def slowness(target: Target, filters: View) -> float:
+    """The cost of a multiplication. Few channels leave lanes idle, and little work for each load."""
+    inputs, outputs = (max(size, 1) for size in filters.shape[-2:])
+    return 1.5 * max(1, (16 if target.has("threads") else target.lanes) / outputs) * (1 + 4 / inputs)
 
 
-def as_filters(view: View, groups: int) -> View:
-    """(outputs, inputs, *taps) as (group, *taps, inputs, outputs)."""
-    outputs, *rest = view.shape
-    return view.reshape((groups, outputs // groups, *rest)).permute([0, *range(3, view.ndim + 1), 2, 1])
-
-
-def correlate(
-    target: Target, x: View, filters: View, windows: Windows, epilogue: Fused, guard: Guard | None = None
-) -> list[Launch]:
-    """Takes images and filters."""
+def schedule(target: Target, task: Correlation, guard: Guard | None = None) -> list[Launch]:
+    x, filters, windows, epilogue = task
     inputs, outputs = filters.shape[-2:]
     shape = epilogue.outputs[0].shape
     tile = (*pixel_box(shape[1:-1], _PIXELS), dividing(outputs, target.dot_tile[1]))
@@ -68,20 +61,27 @@ def correlate_tiles(
     epilogue.finish(total.reshape(TILE), at)
 
 
-def weight_gradient(target: Target, x: View, gradient: View, windows: Windows, groups: int, out: View) -> list[Launch]:
-    """Few weights meet many pixels, so the pixels are cut into parts, and a reduction adds up those."""
-    if out.size == 0:
-        return []
-    x, gradient, out = as_images(x, groups), as_images(gradient, groups), as_filters(out, groups)
+def in_parts(target: Target, out: View, tiles: int, steps: int) -> tuple[View, int, list[Launch]]:
+    """Few weights meet many pixels, so the pixels are cut into parts.
+
+    Gives the place for each part's sums, the steps of a part, and the launches that add the parts up into `out`.
+    """
+    parts = max(1, pl.cdiv(steps, _MOST_STEPS), min(steps, 2 * target.units // tiles))
+    whole = out.broadcast_to((1, *out.shape))
+    if parts == 1:
+        return whole, steps, []
+    partial = View.empty((parts, *out.shape), accumulator(out.dtype))
+    return partial, pl.cdiv(steps, parts), reduce(target, Fused(unchanged, (partial,), (whole,)), [0], "add")
+
+
+def weight_gradient(target: Target, x: View, gradient: View, windows: Windows, out: View) -> list[Launch]:
+    """Takes images, and gives filters."""
     box = pixel_box(gradient.shape[1:-1], _PIXELS)
     tile = (dividing(out.shape[-2], 64), dividing(out.shape[-1], 64))
     tiles, steps = math.prod(tile_grid(out.shape, tile)), math.prod(tile_grid(gradient.shape[1:-1], box))
-    parts = max(1, pl.cdiv(steps, _MOST_STEPS), min(steps, 2 * target.units // tiles))
-    whole = out.broadcast_to((1, *out.shape))
-    partial = whole if parts == 1 else View.empty((parts, *out.shape), accumulator(out.dtype))
-    arguments = (x, gradient, windows.argument(), partial, pl.cdiv(steps, parts), box, tile)
-    launch = sum_over_pixels.bind(target, parts * tiles, *arguments)
-    return [launch] if parts == 1 else [launch, *reduce(target, Fused(unchanged, (partial,), (whole,)), [0], "add")]
+    partial, share, after = in_parts(target, out, tiles, steps)
+    arguments = (x, gradient, windows.argument(), partial, share, box, tile)
+    return [sum_over_pixels.bind(target, partial.shape[0] * tiles, *arguments), *after]
 
 
 @tile_template

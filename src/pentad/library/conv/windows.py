@@ -92,7 +92,7 @@ class Sliding(NamedTuple):
     padding: tuple[Any, ...]
     dilation: tuple[Any, ...]
 
-    def under(self, x: pl.Array, tap: Sequence[pl.Value], at: Sequence[Any]) -> tuple[pl.Array, list[Any]]:
+    def under(self, x: pl.Array, tap: Sequence[Any], at: Sequence[Any]) -> tuple[pl.Array, list[Any]]:
         """A view of `x` and a place in it, from which a tile holds what `tap` reads for the outputs from `at` on."""
         starts, shape, steps, at = [0] * x.ndim, list(x.shape), [1] * x.ndim, list(at)
         for i, step in enumerate(self.stride.steps):

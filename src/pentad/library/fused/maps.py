@@ -1,6 +1,8 @@
 """An elementwise function over views of any strides."""
 
+import functools
 import math
+import operator
 from dataclasses import replace
 
 from pentad import lang as pl
@@ -8,7 +10,7 @@ from pentad.ir.builder import Number, broadcast_to
 from pentad.ir.types import Shape, complex64, uint64
 from pentad.lang.scalars import unravel
 from pentad.lang.specialize import tile_template
-from pentad.library.operands import Fused, Work, unchanged
+from pentad.library.operands import Fused, Work, positions, unchanged
 from pentad.library.sizes import dividing
 from pentad.runtime.launch import Launch
 from pentad.runtime.target import Target
@@ -61,12 +63,21 @@ def tile_corner(number: Number, shape: tuple[int, ...], tile: Shape) -> list[pl.
     return [place * step for place, step in zip(unravel(number, tile_grid(shape, tile)), steps, strict=True)]
 
 
+def _inside(shape: tuple[int, ...], at: list[pl.Value], tile: Shape) -> pl.Value:
+    tests = (positions(tile, axis % len(tile), at[axis]) < shape[axis] for axis in range(-len(tile), 0))
+    return broadcast_to(functools.reduce(operator.and_, tests), tile)
+
+
+def raise_alarm(alarm: pl.Array, faults: pl.Value) -> None:
+    pl.scatter(alarm, (pl.zeros(faults.shape, pl.int32),), 1, faults)
+
+
 @tile_template
 def apply(work: Work, alarm: pl.Array | None, TILE: pl.const) -> None:
     at = tile_corner(pl.program_id(0), work.outputs[0].shape, TILE)
     results = list(work.function(*work.read(at, TILE)))
     if alarm is not None:
-        pl.scatter(alarm, (pl.zeros(TILE, pl.int32),), 1, broadcast_to(results[-1], TILE))
+        raise_alarm(alarm, results[-1] & _inside(work.outputs[0].shape, at, TILE))
         results = results[:-1]
     for output, tile in zip(work.outputs, results, strict=True):
         pl.store(output, at, broadcast_to(tile, TILE))

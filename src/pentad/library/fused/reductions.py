@@ -40,8 +40,8 @@ def reduce(target: Target, work: Fused, axes: Sequence[int], combine: str) -> li
         length = covering(shape[-1], target.tile_elements, 8)
         tile = (1 if shape[kept - 1] == 1 else target.tile_elements // length, length)
     else:
-        width = dividing(shape[kept - 1], 128, 8)
-        tile = (width, target.tile_elements // width)
+        length = covering(shape[-1], target.tile_elements // dividing(shape[kept - 1], 128, 8))
+        tile = (dividing(shape[kept - 1], target.tile_elements // length, 8), length)
     tiles = math.prod(shape[: kept - 1]) * pl.cdiv(shape[kept - 1], tile[0])
     steps = math.prod(shape[kept:-1]) * pl.cdiv(shape[-1], tile[1])
     parts = max(1, pl.cdiv(steps, _MOST_STEPS), min(steps // 8, pl.cdiv(2 * target.units, tiles)))

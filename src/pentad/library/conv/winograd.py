@@ -1,0 +1,122 @@
+"""Filters of 3×3 by Winograd's F(2×2, 3×3), after Lavin and Gray (2016): 16 multiplications where there were 36.
+
+A patch of 4×4 inputs gives 2×2 outputs. Patches and filters are each transformed into 16 numbers, which meet one to
+one, so the sums over the channels are 16 matrix products. Larger patches would save more, but lose digits.
+"""
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from pentad import lang as pl
+from pentad.ir.builder import as_value
+from pentad.lang.specialize import tile_template
+from pentad.library import fused
+from pentad.library.conv import problem
+from pentad.library.conv.problem import Correlation
+from pentad.library.conv.windows import Sliding, Windows, pixel_box
+from pentad.library.fused.maps import raise_alarm, tile_corner, tile_grid
+from pentad.library.gemm import gemm
+from pentad.library.operands import Fused, Work
+from pentad.library.sizes import dividing
+from pentad.runtime.launch import Launch
+from pentad.runtime.target import Target
+from pentad.runtime.view import View
+
+Line = Sequence[Any]
+
+
+def _of_inputs(d: Line) -> Line:
+    return d[0] - d[2], d[1] + d[2], d[2] - d[1], d[1] - d[3]
+
+
+def _of_taps(g: Line) -> Line:
+    return g[0], (g[0] + g[2] + g[1]) * 0.5, (g[0] + g[2] - g[1]) * 0.5, g[2]
+
+
+def _of_products(m: Line) -> Line:
+    return m[0] + m[1] + m[2], m[1] - m[2] - m[3]
+
+
+def _both_ways(transform: Callable[[Line], Line], square: Line) -> Line:
+    """Transforms the rows of a square in row-major order, and then its columns."""
+    side = math.isqrt(len(square))
+    rows = [transform(square[i : i + side]) for i in range(0, len(square), side)]
+    columns = [transform(column) for column in zip(*rows, strict=True)]
+    return [value for row in zip(*columns, strict=True) for value in row]
+
+
+def _of_filters(*taps: pl.Value) -> Line:
+    return _both_ways(_of_taps, taps)
+
+
+def _patches(task: Correlation) -> tuple[int, ...]:
+    groups, batch, height, width, _ = task.shape
+    return groups, batch, pl.cdiv(height, 2), pl.cdiv(width, 2)
+
+
+def cost(target: Target, task: Correlation) -> float:
+    windows, (groups, *_, inputs, outputs) = task.windows, task.filters.shape
+    if windows.taps != (3, 3) or {*windows.stride, *map(abs, windows.dilation)} != {1} or 1 in task.shape[2:4]:
+        return math.inf
+    patches, (inputs, outputs) = math.prod(_patches(task)), (max(n, target.lanes) for n in (inputs, outputs))
+    moved = (4 + 2 * 16) * patches * (inputs + outputs) + (9 + 4 * 16) * groups * inputs * outputs
+    return problem.cost(target, 16 * patches * inputs * max(outputs, 2 * target.lanes), moved, 6)
+
+
+def _each(view: View) -> tuple[View, ...]:
+    """Along the first axis."""
+    rest = view.shape[1:]
+    return tuple(view.slice((i, *[0] * len(rest)), (1, *rest)).reshape(rest) for i in range(view.shape[0]))
+
+
+def _tiling(target: Target, shape: tuple[int, ...]) -> tuple[int, tuple[int, ...]]:
+    """A program holds sixteen tiles, so they are small."""
+    budget = 256 if target.has("threads") else target.lanes
+    width = dividing(shape[-1], min(budget, 64), 4)
+    tile = (*pixel_box(shape[-4:-1], budget // width), width)
+    return math.prod(tile_grid(shape, tile)), tile
+
+
+def schedule(target: Target, task: Correlation, alarm: View) -> list[Launch]:
+    """It raises `alarm` if a result is not finite: an infinity may have met itself in a difference."""
+    x, filters, windows, epilogue = task.with_taps_running(1)
+    (groups, *_, inputs, outputs), patches = filters.shape, _patches(task)
+    spread, products = (View.empty((16, *patches, channels), x.dtype) for channels in (inputs, outputs))
+    weights = View.empty((16, groups, inputs, outputs), x.dtype, (0, 1, 3, 2) if filters.order[-1] != 4 else None)
+    taps = tuple(tap for row in _each(filters.permute((1, 2, 0, 3, 4))) for tap in _each(row))
+    sliding = Windows((4, 4), (2, 2), windows.padding, (1, 1)).argument()
+    a, c = (view.reshape((16, groups, math.prod(patches[1:]), view.shape[-1])) for view in (spread, products))
+
+    def phase(i: int, j: int) -> Work:
+        """The outputs at one place in their patches."""
+        groups, batch, height, width, _ = task.shape
+        shape = (groups, batch, pl.cdiv(height - i, 2), pl.cdiv(width - j, 2), outputs)
+        return epilogue.map(lambda view: view.slice((0, 0, i, j, 0), shape, (1, 1, 2, 2, 1))).argument()
+
+    phases = tuple(itertools.starmap(phase, itertools.product(range(2), repeat=2)))
+    (first, first_tile), (last, last_tile) = (_tiling(target, view.shape[1:]) for view in (spread, products))
+    return [
+        *fused.elementwise(target, Fused(_of_filters, taps, _each(weights))),
+        spread_patches.bind(target, first, x, sliding, spread, first_tile),
+        *gemm(target, a, weights, Fused.store(c)),
+        gather_patches.bind(target, last, products, phases, alarm, last_tile),
+    ]
+
+
+@tile_template
+def spread_patches(x: pl.Array, sliding: Sliding, out: pl.Array, TILE: pl.const) -> None:
+    at = tile_corner(pl.program_id(0), out.shape[1:], TILE)
+    patch = [pl.load(*sliding.under(x, (as_value(i), as_value(j)), at), TILE) for i in range(4) for j in range(4)]
+    for i, tile in tuple(enumerate(_both_ways(_of_inputs, patch))):
+        pl.store(out, (i, *at), tile)
+
+
+@tile_template
+def gather_patches(products: pl.Array, phases: tuple[Work, ...], alarm: pl.Array, TILE: pl.const) -> None:
+    at = tile_corner(pl.program_id(0), products.shape[1:], TILE)
+    results = _both_ways(_of_products, [pl.load(products, (i, *at), TILE) for i in range(16)])
+    raise_alarm(alarm, ~(pl.abs(sum(results[1:], results[0])) < math.inf))
+    for phase, tile in tuple(zip(phases, results, strict=True)):
+        phase.finish(tile, at)
