@@ -6,6 +6,7 @@ import struct
 import numpy as np
 import pytest
 
+import pentad as pt
 from pentad import lang as pl
 from pentad.errors import DeviceError
 from pentad.targets.cpu.codegen import to_llvm
@@ -13,6 +14,7 @@ from pentad.targets.cpu.device import CpuDevice
 from pentad.targets.cpu.host import cpu_target, host_target
 from pentad.targets.llvm import toolchain
 from support.kernels import launch, traced
+from support.programs import program
 from support.random_kernels import Case
 
 X86 = "x86_64-unknown-linux-gnu"
@@ -111,3 +113,19 @@ def test_tiles_that_outgrow_a_workers_memory_are_refused():
 
     with pytest.raises(pl.KernelError, match="Loop over smaller ones"):
         hoard[1](np.zeros(4))
+
+
+@pytest.mark.parametrize(
+    ("base", "flag", "dtype", "instruction"),
+    [
+        ("NEON", "dotprod", pt.int8, "sdot"),
+        ("AVX-512", "avx512vnni", pt.int8, "vpdpbusd"),
+        ("AVX-512", "avx512bf16", pt.bfloat16, "vdpbf16ps"),
+    ],
+    ids=str,
+)
+def test_products_use_the_dot_product_instructions(base, flag, dtype, instruction):
+    target = cpu_target(TARGETS[base].triple, TARGETS[base].processor, f"{TARGETS[base].flags},+{flag}", 1)
+    x = pt.zeros((64, 64), dtype=dtype, device="cpu")
+    (launch,) = program(target, pt.matmul, x, x).schedule.launches
+    assert instruction in toolchain.to_assembly(to_llvm(launch.kernel, target), target)

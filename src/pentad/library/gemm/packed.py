@@ -54,7 +54,8 @@ def suits(target: Target, product: Product) -> bool:
 def schedule(target: Target, product: Product) -> list[Launch]:
     (m, n, _), blocking = product.sizes, Blocking.of(target, accumulator(product.dtype))
     a, b = Factor.of(target, product.a, -1), Factor.of(target, product.b, -2)
-    k, types = a.first.shape[-1], (accumulator(product.dtype), has_words(target, product.dtype))
+    shifts = product.dtype is pl.int8 and target.has("dot_unsigned")
+    k, types = a.first.shape[-1], (accumulator(product.dtype), has_words(target, product.dtype), shifts)
     height, width = _block(target, product, blocking)
     programs = product.batches * pl.cdiv(m, height) * pl.cdiv(n, width)
     depth = pl.cdiv(k, pl.cdiv(k, blocking.depth) * _SQUARE) * _SQUARE  # Slices of equal length.
@@ -84,10 +85,10 @@ def _block(target: Target, product: Product, blocking: Blocking) -> tuple[int, i
 def multiply(
     a: Factor, b: Factor, epilogue: Work, block: tuple[int, int, int], BLOCKING: pl.const, TYPES: pl.const
 ) -> None:
-    (rows, columns, most_depth, most_panels), (dtype, by_words) = BLOCKING, TYPES
+    (rows, columns, most_depth, most_panels), (dtype, by_words, shifts) = BLOCKING, TYPES
     (*batches, m, k_end), n, (height, width, depth) = a.first.shape, b.first.shape[-1], block
-    element, shifts = pl.int32 if by_words else dtype, by_words and not dtype.is_float
-    dot: Any = functools.partial(emit, "dot_words") if by_words else pl.dot
+    element = pl.int32 if by_words else dtype
+    dot: Any = functools.partial(emit, "dot_words", unsigned=shifts) if by_words else pl.dot
     *batch, j, i = unravel(pl.program_id(0), (*batches, pl.cdiv(n, width), pl.cdiv(m, height)))
     top, left = i * height, j * width
     height, count = min(height, m - top), pl.cdiv(min(width, n - left), columns)
@@ -154,7 +155,7 @@ def _sum_shifts(panels: pl.Array, length: int, count: int, shifted: pl.Array) ->
         sums = pl.zeros((1, columns), pl.int32)
         for k in range(0, length, _STEP):
             words = load_window(panels, (q, k, 0), (_STEP, columns), ragged=False)
-            sums = emit("dot_words", pl.full((1, _STEP), SIGNS, pl.int32), words, sums)
+            sums = emit("dot_words", pl.full((1, _STEP), SIGNS, pl.int32), words, sums, unsigned=True)
         store_window(shifted, (q, 0, 0), sums, ragged=False)
 
 

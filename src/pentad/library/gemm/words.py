@@ -12,7 +12,7 @@ from pentad.ir.types import DType, Shape, int32, unsigned
 from pentad.runtime.target import Target
 from pentad.runtime.view import View
 
-# The instruction takes the left factor's bytes without a sign. These bits add 128 to each.
+# x86's instruction takes the left factor's bytes without a sign. These bits add 128 to each.
 SIGNS = 0x80808080 - (1 << 32)
 
 

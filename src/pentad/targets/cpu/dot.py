@@ -14,6 +14,12 @@ from pentad.targets.llvm.writer import Reg, Writer
 
 DOTS = ("dot", "dot_words")
 _UNROLLED_DEPTH = 4
+# By the factors' element, whether the left one is unsigned, and the lanes.
+_DOT_WORDS = {
+    ("bfloat", False, 16): "llvm.x86.avx512bf16.dpbf16ps.512",
+    ("i8", True, 16): "llvm.x86.avx512.vpdpbusd.512",
+    ("i8", False, 4): "llvm.aarch64.neon.sdot.v4i32.v16i8",
+}
 
 
 def emit_dot(w: Writer, target: Target, dot: Instruction, read: Callable[[Value, Spot], Reg], out: Region) -> None:
@@ -29,10 +35,9 @@ def emit_dot(w: Writer, target: Target, dot: Instruction, read: Callable[[Value,
 
     def multiply_add(x: Reg, y: Reg, z: Reg) -> Reg:
         if dot.op == "dot_words":
-            name, element, count = ("512bf16.dpbf16ps", "bfloat", 2) if dtype.is_float else ("512.vpdpbusd", "i8", 4)
-            assert z.lanes == lanes == 16
+            element, count = ("bfloat", 2) if dtype.is_float else ("i8", 4)
             factors = [w.convert("bitcast", each, element, count * lanes) for each in (x, y)]
-            return w.call(f"llvm.x86.avx{name}.512", z.element, [z, *factors], lanes)
+            return w.call(_DOT_WORDS[element, dot["unsigned"], z.lanes], z.element, [z, *factors], lanes)
         return w.intrinsic("fmuladd", x, y, z) if dtype.is_float else w.binary("add", w.binary("mul", x, y), z)
 
     def block(corner: tuple[Index, ...], counts: dict[int, int]) -> None:

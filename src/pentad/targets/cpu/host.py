@@ -9,7 +9,7 @@ from pentad.errors import DeviceError
 from pentad.runtime.target import Target
 from pentad.targets.llvm import toolchain
 
-_DOT_PRODUCTS = {"avx512bf16": "dot_bfloat16", "avx512vnni": "dot_int8"}
+_DOT_PRODUCTS = {"avx512bf16": ["dot_bfloat16"], "avx512vnni": ["dot_int8", "dot_unsigned"]}
 
 
 def cpu_target(
@@ -42,12 +42,12 @@ def cpu_target(
 
 def _vector_unit(triple: str, present: Collection[str]) -> tuple[str, int, int, list[str]]:
     if triple.startswith(("aarch64", "arm64")):
-        return "NEON", 16, 32, ["fma", "convert_float16", "nan_minmax"]
+        return "NEON", 16, 32, ["fma", "convert_float16", "nan_minmax", *["dot_int8"] * ("dotprod" in present)]
     if not triple.startswith("x86_64") or "sse4.1" not in present:
         raise DeviceError(f"The cpu device needs 64-bit Arm, or x86-64 with SSE4.1. This is {triple}.")
     features = [ours for theirs, ours in (("fma", "fma"), ("f16c", "convert_float16")) if theirs in present]
     if all(f"avx512{part}" in present for part in ("f", "bw", "dq", "vl")):
-        features += [ours for theirs, ours in _DOT_PRODUCTS.items() if theirs in present]
+        features += [name for theirs, ours in _DOT_PRODUCTS.items() if theirs in present for name in ours]
         return "AVX-512", 64, 32, features
     return ("AVX2", 32, 16, features) if "avx2" in present else ("SSE4", 16, 16, features)
 
