@@ -99,3 +99,9 @@ def clear(x):
 def test_what_has_no_meaning_is_refused(call):
     with pytest.raises(DTypeError, match="omplex"):
         call(pt.asarray([1j, 2]))
+
+
+@pytest.mark.parametrize("exponent", [0, 1, 4, 7, -1, -6])
+def test_integer_powers(device, rng, exponent):
+    z = rng.standard_normal(9) + 1j * rng.standard_normal(9)
+    np.testing.assert_allclose((pt.asarray(z) ** exponent).numpy(), z**exponent, rtol=1e-13)

@@ -98,6 +98,7 @@ def test_an_input_that_no_window_covers_leaves_the_weights_gradient_finite(devic
         ("conv1d", [(2, 4, 19), (6, 2, 3), (6,)], {"stride": 2, "groups": 2}),
         ("conv3d", [(3, 5, 6, 4), (3, 1, 2, 3, 2), (3,)], {"padding": 1, "groups": 3}),
         ("conv_transpose1d", [(2, 4, 5), (4, 3, 4), (3,)], {"stride": 3, "dilation": 2}),
+        ("conv_transpose1d", [(2, 4, 5), (4, 3, 2)], {"output_padding": 2, "dilation": 3}),
         (
             "conv_transpose2d",
             [(2, 4, 1, 5), (4, 3, 3, 3), (6,)],

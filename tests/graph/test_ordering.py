@@ -74,3 +74,21 @@ def test_a_fault_is_named():
         pt.top_k(x, 4)
     with pytest.raises(ShapeError, match="needs an axis"):
         pt.cumulative_sum(x)
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        [0, *[1e10] * 7],
+        [0, *[2] * 5000],
+        [1e30, 1e-25, 1e-25, 1, 1, 1],
+        [1e-40, -1e30, 1e30, np.inf, 0],
+        [3, 5, -7],
+        [],
+    ],
+    ids=lambda row: str(row[:3]),
+)
+def test_a_running_product_overflows_only_where_its_value_does(device, row):
+    x = np.float32(row)
+    with np.errstate(invalid="ignore"):
+        np.testing.assert_allclose(pt.cumulative_prod(pt.asarray(x)).numpy(), x.astype(np.float64).cumprod(), rtol=1e-6)

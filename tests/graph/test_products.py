@@ -47,3 +47,9 @@ def test_more_batches_than_a_grid_axis_holds(device):
 
 def test_factors_that_have_no_memory(device):
     check(lambda: pt.reshape(pt.arange(6.0), (2, 3)) @ pt.ones((3, 2)), [[3, 3], [12, 12]])
+
+
+@pytest.mark.parametrize("side", [1, 4, 17])
+def test_a_long_product_does_not_drift(device, side):
+    found = pt.full((side, 10**6), 1 / 255) @ pt.ones((10**6, side))
+    np.testing.assert_allclose(found.numpy(), 10**6 / 255, rtol=1e-4)

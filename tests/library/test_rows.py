@@ -8,7 +8,7 @@ import pentad as pt
 from pentad.nn import functional as F
 from pentad.targets import get_device
 from pentad.targets.cuda.architectures import cuda_target
-from support.comparing import check, check_gradients, check_with_torch, normal
+from support.comparing import as_torch, check, check_gradients, check_with_torch, normal
 from support.programs import program
 
 FUNCTIONS = {
@@ -67,3 +67,14 @@ def test_many_long_rows_take_one_launch_and_a_few_are_shared_out(monkeypatch, na
     many, few = (program(cuda_target("sm_90a"), FUNCTIONS[name](F), pt.zeros((n, 50257))) for n in (200, 2))
     assert len(many.schedule.launches) == 1
     assert max(launch.programs for launch in few.schedule.launches) > 2
+
+
+@pytest.mark.parametrize("across", [False, True])
+@pytest.mark.parametrize("length", [768, 100_000, 1 << 18])
+def test_a_large_mean_leaves_norms_and_variances_alone(device, length, across):
+    pattern = np.float32(50000.3) + np.arange(length, dtype=np.float32) % 4
+    x = np.stack([pattern, np.full_like(pattern, 1000.1)] * (get_device(device).target.units // 2 + 8))
+    tensor = pt.asarray(x.T.copy()).T if across else pt.asarray(x)
+    expected = T.layer_norm(as_torch(x[:2]), (length,))
+    np.testing.assert_allclose(F.layer_norm(tensor, length)[:2].numpy(), expected, atol=1e-4)
+    np.testing.assert_allclose(pt.var(tensor, axis=1)[:2].numpy(), [1.25, 0], atol=1e-5)

@@ -15,7 +15,7 @@ from pentad.graph.neural import require_float, require_one_dtype
 from pentad.graph.node import Gradients, LibraryOp, Node, Result, op
 from pentad.graph.reductions import arg_extreme, sum_, widened
 from pentad.graph.sources import Iota
-from pentad.graph.views import reshape
+from pentad.graph.views import concatenate, full, reshape
 from pentad.ir.types import Shape, int32, int64
 from pentad.library import conv as library
 from pentad.library.conv import Windows
@@ -228,8 +228,8 @@ def conv_transpose(
     )
     if images.shape[1] != weight.shape[0] or weight.shape[0] % groups:
         raise ShapeError(f"{name} cannot apply weights of shape {weight.shape} in {groups} group(s) to {x.shape}.")
-    if any(more >= step for more, step in zip(extra, windows.stride, strict=True)):
-        raise ArgumentError(f"{name}: the output_padding {extra} must be less than the stride {windows.stride}.")
+    if any(more >= max(steps) for more, *steps in zip(extra, windows.stride, windows.dilation, strict=True)):
+        raise ArgumentError(f"{name}: the output_padding {extra} must be less than the stride or the dilation.")
     axes = zip(images.shape[2:], windows.taps, windows.stride, windows.padding, windows.dilation, extra, strict=True)
     shape = (
         images.shape[0],
@@ -239,6 +239,10 @@ def conv_transpose(
     if min(*shape[2:], *images.shape[2:]) < 1:
         raise ShapeError(f"{name}: with the padding {windows.padding}, nothing is left of {x.shape[-rank:]}.")
     require_one_dtype(name, x, weight, bias)
+    for axis, (more, step) in enumerate(zip(extra, windows.stride, strict=True), 2):
+        if more >= step:  # The convolution of such an input has further outputs.
+            zeros = full((*images.shape[:axis], more // step, *images.shape[axis + 1 :]), 0, x.dtype)
+            images = concatenate([images, zeros], axis)
     return _finished(name, ConvInputGradient(Conv(windows, groups, method), shape)(images, weight), bias, x)
 
 

@@ -195,11 +195,14 @@ class WholePower(Elementwise):
     def of_complex(self, z: Node) -> Node:
         if self.exponent < 2:
             return z if self.exponent else broadcast_to(scalar(1, z.dtype), z.shape)
-        return z * z if self.exponent == 2 else z * z * z
+        root = WholePower(self.exponent // 2)(z)
+        return root * root * z if self.exponent % 2 else root * root
 
 
 def power(a: Operand, b: Operand, of_floats: Callable[..., Node] = OPERATORS["pow"]) -> Node:
     dtype = result_dtype(a, b)
+    if dtype.is_complex and isinstance(b, int | float) and float(b).is_integer():
+        return WholePower(int(abs(b)))(astype(a, dtype) if b >= 0 else 1 / astype(a, dtype))
     if isinstance(b, int | float) and b >= 0 and (b in (0, 1, 2, 3) or dtype.is_integer):
         return WholePower(int(b))(astype(a, dtype))
     if not dtype.part.is_float:

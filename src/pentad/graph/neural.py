@@ -14,7 +14,7 @@ from pentad.graph.indexing import take, take_along_axis
 from pentad.graph.node import Composite, Elementwise, Gradients, Node, op
 from pentad.graph.products import matmul
 from pentad.graph.promotion import promote, resolve_axis
-from pentad.graph.reductions import max_, mean, sum_, var, widened
+from pentad.graph.reductions import centred_and_variance, max_, mean, sum_, var, widened
 from pentad.graph.sources import Number
 from pentad.graph.views import checked_shape, matrix_transpose, move_axis, reshape, stop_gradient
 from pentad.ir.builder import Value
@@ -98,8 +98,8 @@ class Standardize(Composite):
     eps: float
 
     def _centred_and_scale(self, x: Node) -> tuple[Node, Node]:
-        centred = x - mean(x, self.axes, True)  # First, because the mean of squares would cancel.
-        return centred, 1 / sqrt(mean(centred**2, self.axes, True) + self.eps)
+        centred, variance = centred_and_variance(x, self.axes)
+        return centred, 1 / sqrt(variance + self.eps)
 
     def define(self, x: Node) -> Node:
         centred, scale = self._centred_and_scale(x)

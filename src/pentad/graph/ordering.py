@@ -3,15 +3,18 @@
 import math
 from collections.abc import Callable, Sequence
 
+from pentad import lang as pl
 from pentad.errors import ArgumentError, DTypeError, ShapeError
 from pentad.graph.complex import by_parts
-from pentad.graph.elementwise import astype, equal, where
+from pentad.graph.elementwise import astype, equal, log, where
 from pentad.graph.indexing import get_item, take_along_axis
-from pentad.graph.node import Gradients, LibraryOp, Node, Result, op
+from pentad.graph.node import Composite, Elementwise, Gradients, LibraryOp, Node, Result, op
 from pentad.graph.promotion import resolve_axis
-from pentad.graph.reductions import summed_dtype
+from pentad.graph.reductions import summed_dtype, widened
 from pentad.graph.views import concatenate, full, move_axis, reshape
-from pentad.ir.types import DType, int32, int64
+from pentad.ir.builder import Value
+from pentad.ir.math.floats import BIAS, FRACTION_BITS
+from pentad.ir.types import DType, int32, int64, signed
 from pentad.library import scan, sort
 from pentad.library.operands import Fused
 from pentad.runtime.launch import Launch
@@ -41,8 +44,42 @@ class Scan(LibraryOp):
         return node.size * node.dtype.is_float
 
     def backward(self, node: Node, gradient: Node) -> Gradients:
-        if self.combine == "add":
-            return [_sums_from_end(gradient)]
+        assert self.combine == "add"  # Floats are multiplied by `RunningProduct`.
+        return [_sums_from_end(gradient)]
+
+
+@op
+class TimesPowerOfTwo(Elementwise):
+    def infer(self, x: Node, exponent: Node) -> Result:
+        return x.shape, x.dtype
+
+    def emit(self, x: Value, exponent: Value) -> Value:
+        """In three steps, which lead from any float to any other."""
+        bias = BIAS[x.dtype]
+        for _ in range(3):
+            step = pl.maximum(pl.minimum(exponent, bias), 1 - bias)
+            power = (step + bias).to(signed(x.dtype.itemsize)) << FRACTION_BITS[x.dtype]
+            x, exponent = x * power.to(x.dtype, bitcast=True), exponent - step
+        return x
+
+
+@op
+class RunningProduct(Composite):
+    """A scan multiplies stretches from the middle of a row, which may overflow where no running product does.
+
+    So the powers of two are taken out first, such that every running product of what is left lies near 1.
+    """
+
+    def define(self, x: Node) -> Node:
+        wide = widened(x)
+        sizes = log(where((abs(wide) > 0) & (abs(wide) < math.inf), abs(wide), 1)) * math.log2(math.e)
+        totals = astype(Scan("add")(sizes), int64)
+        earlier = get_item(
+            concatenate([full((x.shape[0], 1), 0, int64), totals], 1), None, (Ellipsis, (None, -1, None))
+        )
+        return astype(TimesPowerOfTwo()(Scan("mul")(TimesPowerOfTwo()(wide, earlier - totals)), totals), x.dtype)
+
+    def backward(self, node: Node, gradient: Node) -> Gradients:
         # Dividing the products by an element fails at a zero. The first one gets the products without it.
         (x,), zeros = node.inputs, Scan("add")(astype(equal(node.inputs[0], 0), int32))
         is_first = equal(zeros, 1) & equal(x, 0)
@@ -76,7 +113,9 @@ def cumulative(x: Node, name: str, axis: int | None, dtype: DType | None, includ
     axis, adds = resolve_axis(name, axis or 0, x.shape), name == "cumulative_sum"
     if (dtype := dtype or summed_dtype(x.dtype)).kind == "bool":
         raise DTypeError(f"{name} cannot compute in bool.")
-    result = _by_rows(astype(x, dtype), axis, Scan("add" if adds else "mul"))
+    result = _by_rows(
+        astype(x, dtype), axis, Scan("add") if adds else RunningProduct() if dtype.is_float else Scan("mul")
+    )
     initial = full((*x.shape[:axis], 1, *x.shape[axis + 1 :]), int(not adds), dtype)
     return concatenate([initial, result], axis) if include_initial else result
 

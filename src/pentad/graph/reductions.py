@@ -9,8 +9,8 @@ from pentad.graph.elementwise import astype, equal, not_equal, where
 from pentad.graph.node import OPERATORS, Composite, Gradients, Node, Op, Result, op
 from pentad.graph.promotion import resolve_axes, resolve_axis
 from pentad.graph.sources import Iota
-from pentad.graph.views import broadcast_to, reshape
-from pentad.ir.types import DType, accumulator, bool_, float64, int32, int64, uint64
+from pentad.graph.views import broadcast_to, reshape, stop_gradient
+from pentad.ir.types import DType, Shape, accumulator, bool_, float64, int32, int64, uint64
 
 
 @op
@@ -94,15 +94,25 @@ def mean(x: Node, axis: Any = None, keepdims: bool = False) -> Node:
     return result if keepdims else _without(result, axes)
 
 
+def centred_and_variance(x: Node, axes: Shape) -> tuple[Node, Node]:
+    """In two passes, because the mean of squares less the square of the mean cancels.
+
+    The second pass also finds the rounding error of the first mean, which may be as large as the spread.
+    """
+    rough = x - mean(x, axes, True)
+    error = stop_gradient(mean(rough, axes, True))
+    squares = mean(rough**2, axes, True)
+    variance = where(squares < math.inf, squares - error**2, squares)
+    return rough - error, where(variance < 0, 0, variance)
+
+
 def var(x: Node, axis: Any = None, keepdims: bool = False, correction: float = 0) -> Node:
-    """In two passes, because the mean of squares less the square of the mean cancels."""
     axes = resolve_axes("var", axis, x.shape)
     if x.dtype.is_complex:
         real, imaginary = (var(part, axis, keepdims, correction) for part in parts(x))
         return real + imaginary
-    wide = widened(x)
-    count = max(math.prod(x.shape[i] for i in axes) - correction, 0)
-    result = _like(sum_((wide - mean(wide, axes, True)) ** 2, axes, True) / count, x)
+    count, (_, variance) = math.prod(x.shape[i] for i in axes), centred_and_variance(widened(x), axes)
+    result = _like(variance * (count / (count - correction) if count > correction else math.inf), x)
     return result if keepdims else _without(result, axes)
 
 

@@ -102,7 +102,8 @@ def _as_product(target: Target, task: Correlation, method: Method | None) -> lis
         return []
     if images.dtype is not float32:
         return hopper.schedule(target, Pieces((images,), (weights,), ((0, 0),)), windows, epilogue, None)
-    if not refine.suits(target, hopper.product_of(images, weights, hopper.as_matrices(epilogue) or epilogue), method):
+    product = hopper.product_of(images, weights, hopper.as_matrices(epilogue) or epilogue)
+    if not refine.suits(target, product, method, images.size + weights.size, weights.size / product.b.size):
         return []
     launches, alarm = _by_pieces(target, images, weights, windows, epilogue, method)
     return [*launches, *(portable.schedule(target, task, Guard(alarm, True)) if alarm else ())]

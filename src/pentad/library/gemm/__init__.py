@@ -20,6 +20,7 @@ from pentad.runtime.view import View
 
 # In order of preference. Each has `suits(target, product)` and `schedule(target, product)`.
 _SCHEDULES = (thin, small, hopper, ampere, packed, portable)
+_LONGEST_SUM = 1 << 15  # Added up in one go, more terms would drift.
 
 
 def gemm(
@@ -60,6 +61,8 @@ def _whole(target: Target, product: Product) -> list[Launch]:
         length = hopper.best_part(target, product)
     elif target.has("threads") and split.lengths(product):
         length = split.to_fill(target, product, kind.schedule(target, product)[-1].programs)
+    if kind in (thin, portable) and product.dtype.is_float and (length or product.sizes[2]) > _LONGEST_SUM:
+        length = _LONGEST_SUM // 8
     if length:
         return split.schedule(target, product, length, lambda part: kind_of(part).schedule(target, part))
     return kind.schedule(target, product)

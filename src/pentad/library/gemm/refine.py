@@ -22,22 +22,26 @@ _CYCLES_TO_LAUNCH = 20_000  # The four further kernels.
 _SIDE = 64  # Of the smallest tile of either kind of product.
 
 
-def suits(target: Target, product: Product, method: Method) -> bool:
-    """Whether Tensor Cores can run the method and, for the default, are faster than plain cores."""
+def suits(target: Target, product: Product, method: Method, elements: int = 0, share: float = 1) -> bool:
+    """Whether Tensor Cores can run the method and, for the default, are faster than plain cores.
+
+    A convolution has fewer `elements` to cut than its product, of whose work plain cores would do only a `share`.
+    """
     if method.dtype is pl.float32:
         return hopper.suits(target, product)
     if not (mma_depth(method.dtype, target.features) and product.sizes[2]):
         return False
-    return method is not EXACT or (target.has("strong_mma") and _pays(target, product, method))
+    return method is not EXACT or (target.has("strong_mma") and _pays(target, product, method, elements, share))
 
 
-def _pays(target: Target, product: Product, method: Method) -> bool:
+def _pays(target: Target, product: Product, method: Method, elements: int, share: float) -> bool:
     m, n, k = product.sizes
     tiles = product.batches * pl.cdiv(m, _SIDE) * pl.cdiv(n, _SIDE)
-    plain = math.ceil(product.batches * m * n / _SIDE**2 / target.units) * _SIDE**2 * k / _PLAIN_MULTIPLY_ADDS
+    each = math.ceil(product.batches * m * n / _SIDE**2 / target.units)
+    plain = each * _SIDE**2 * k / min(_PLAIN_MULTIPLY_ADDS, 12 + 20 * each)  # Few blocks cannot hide their waits.
     multiplying = pl.cdiv(tiles, target.units) * _SIDE**2 * max(k, _SIDE) * len(method.terms) / _TENSOR_MULTIPLY_ADDS
-    cutting = product.batches * (m + n) * k * 10 / _BYTES / target.units  # Reads 4 bytes, and writes 6.
-    return _CYCLES_TO_LAUNCH + cutting + multiplying < plain
+    cutting = (elements or product.batches * (m + n) * k) * 10 / _BYTES / target.units  # Reads 4 bytes, and writes 6.
+    return _CYCLES_TO_LAUNCH + cutting + multiplying < share * plain
 
 
 def _sides(product: Product) -> tuple[int, int]:
