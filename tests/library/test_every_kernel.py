@@ -97,5 +97,6 @@ def test_these_cases_reach_every_kernel_that_a_gpu_gets(rng, monkeypatch):
     }
     # test_gemm_ampere.py and test_conv_schedules.py force the first two on the emulator. The others are for CPUs.
     assert missed == {
-        f"pentad.library.{name}" for name in ("gemm.ampere.kernel", "conv.winograd", "gemm.packed", "fft.lanes")
+        f"pentad.library.{name}"
+        for name in ("gemm.ampere.kernel", "conv.winograd", "gemm.packed", "gemm.thin", "fft.lanes")
     }

@@ -80,13 +80,18 @@ class Executable:
         ]
 
     def run(self, arrays: Sequence[Array], numbers: Sequence[complex] = ()) -> list[Array]:
-        device = self.device
-        buffers = [array.buffer for array in arrays]
-        addresses = [array.address for array in arrays]
+        # Every eager op passes through here, and plain loops are quicker to start than comprehensions.
+        device, buffers, addresses, results = self.device, [], [], []
+        for array in arrays:
+            buffers.append(array.buffer)
+            addresses.append(array.address)
         for size in self._sizes:
             buffers.append(buffer := device.pool.allocate(size))
             addresses.append(buffer.address)
         if self._plan:
-            bits = [encode(numbers[i].imag if im else numbers[i].real, dtype) for i, dtype, im in self._numbers]
-            self._plan.run(addresses + bits, buffers, self._written)
-        return [Array(device, buffers[i], addresses[i] + offset, form) for i, offset, form in self._outputs]
+            for i, dtype, imaginary in self._numbers:
+                addresses.append(encode(numbers[i].imag if imaginary else numbers[i].real, dtype))
+            self._plan.run(addresses, buffers, self._written)
+        for i, offset, form in self._outputs:
+            results.append(Array(device, buffers[i], addresses[i] + offset, form))
+        return results

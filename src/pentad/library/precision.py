@@ -25,7 +25,7 @@ _HUGE, _TINY = 2.0**127, 2.0**-110  # Outside these, the first bfloat16 piece co
 _SCALED_EXPONENT = 14  # Of a row's largest element, once it is scaled. float16 ends at 15.
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)  # Each eager product hashes one, and by identity that is quick.
 class Method:
     dtype: DType  # Of the pieces. float32 stands for TF32.
     terms: Terms  # Which pieces are multiplied, the smallest products first.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections import defaultdict
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -34,6 +35,7 @@ class MemoryStats(NamedTuple):
     reserved: int  # Allocated, or idle in the pool.
 
 
+@functools.lru_cache(4096)
 def size_class(nbytes: int) -> int:
     """Rounds up to one of eight sizes between neighbouring powers of two, so at most an eighth is wasted."""
     step = max(256, 1 << max(nbytes.bit_length() - 4, 0))

@@ -60,7 +60,7 @@ class Tensor(Operators):
     _tracked_by_handle = False  # Whether `grad` counts every use of it, and not only those through an argument.
 
     def __init__(self, data: Array | Traced) -> None:
-        if not isinstance(data, Array | Traced):
+        if not isinstance(data, (Array, Traced)):
             raise ArgumentError("Make a tensor with pentad.asarray.")
         self._data = data
 
@@ -387,7 +387,7 @@ def apply(
     arrays, numbers, kinds = [], [], list[Any]()
     for x in operands:
         if isinstance(x, Tensor):
-            arrays.append(array := x._settled())
+            arrays.append(array := x._data if type(x._data) is Array else x._settled())
             kinds.append(array.form)
             if array.device is not (device := device or array.device):
                 raise different_devices(device, array.device)

@@ -8,12 +8,14 @@ from pentad import lang as pl
 from pentad.ir.types import accumulator
 from pentad.lang.scalars import unravel
 from pentad.lang.specialize import tile_template
-from pentad.lang.tiles import load_window
+from pentad.lang.tiles import load_window, scratch, store_window
 from pentad.library.gemm.problem import Product
 from pentad.library.operands import Work
 from pentad.library.sizes import covering
 from pentad.runtime.launch import Launch
 from pentad.runtime.target import Target
+
+_MOST_SUMS = 4096  # Of a core's program. They stay in the first-level cache.
 
 
 def suits(target: Target, product: Product) -> bool:
@@ -23,17 +25,18 @@ def suits(target: Target, product: Product) -> bool:
 def schedule(target: Target, product: Product) -> list[Launch]:
     (m, n, k), b = product.sizes, product.b
     rows = 1 if m == 1 else 2 if m == 2 else 4  # With more, a second program finds `b` in the cache.
-    vectors = target.has("vectors")
+    vectors, down, work = target.has("vectors"), product.batches * pl.cdiv(m, rows), product.epilogue.argument()
     if b.strides[-2] == 1:
-        kernel = inner_products
         columns, depth = (min(4, 8 // rows), 2 * target.lanes if rows == 1 else target.lanes) if vectors else (4, 512)
-        depth = depth if vectors else covering(k, depth, 32)
+        kernel, tile = inner_products, (rows, columns, depth if vectors else covering(k, depth, 32))
+    elif vectors:
+        columns = covering(n, 4 * target.lanes, target.lanes)
+        across = pl.cdiv(pl.cdiv(n, _MOST_SUMS // rows) * down, target.units) * target.units // down
+        width = pl.cdiv(n, across * columns) * columns
+        return [streamed_rows.bind(target, down * pl.cdiv(n, width), product.a, b, work, width, (rows, columns, 8))]
     else:
-        kernel = scaled_rows
-        wide = max(n * product.batches // (2 * target.units), 4 * target.lanes)
-        columns, depth = (covering(min(n, wide), 1024, 16), 8) if vectors else (16, 128)
-    programs = product.batches * pl.cdiv(m, rows) * pl.cdiv(n, columns)
-    return [kernel.bind(target, programs, product.a, b, product.epilogue.argument(), (rows, columns, depth), vectors)]
+        kernel, tile = scaled_rows, (rows, 16, 128)
+    return [kernel.bind(target, down * pl.cdiv(n, tile[1]), product.a, b, work, tile)]
 
 
 def _corner(a: pl.Array, b: pl.Array, rows: int, columns: int) -> tuple[list[pl.Value], pl.Value, pl.Value]:
@@ -48,7 +51,7 @@ def _multiply_add(x: pl.Value, y: pl.Value, total: pl.Value) -> pl.Value:
 
 
 @tile_template
-def inner_products(a: pl.Array, b: pl.Array, epilogue: Work, TILE: pl.const, VECTORS: bool) -> None:
+def inner_products(a: pl.Array, b: pl.Array, epilogue: Work, TILE: pl.const) -> None:
     rows, columns, depth = TILE
     batch, i, j = _corner(a, b, rows, columns)
 
@@ -69,20 +72,45 @@ def inner_products(a: pl.Array, b: pl.Array, epilogue: Work, TILE: pl.const, VEC
 
 
 @tile_template
-def scaled_rows(a: pl.Array, b: pl.Array, epilogue: Work, TILE: pl.const, VECTORS: bool) -> None:
+def scaled_rows(a: pl.Array, b: pl.Array, epilogue: Work, TILE: pl.const) -> None:
     rows, columns, depth = TILE
     batch, i, j = _corner(a, b, rows, columns)
-    # A core adds each step into the result. Threads keep a sum for each row of `b`, and meet only at the end.
-    sums = pl.zeros((rows, columns) if VECTORS else (rows, depth, columns), accumulator(a.dtype))
+    # Threads keep a sum for each row of `b`, and meet only at the end.
+    sums = pl.zeros((rows, depth, columns), accumulator(a.dtype))
 
     def step(k: int, sums: pl.Value, ragged: bool) -> pl.Value:
         left = pl.load(a, (*batch, i, k), (rows, depth))
         right = load_window(b, (*batch, k, j), (depth, columns), 0, ragged)
-        return pl.dot(left, right, sums) if VECTORS else _multiply_add(left[:, :, None], right[None, :, :], sums)
+        return _multiply_add(left[:, :, None], right[None, :, :], sums)
 
     whole = pl.where(j + columns <= b.shape[-1], a.shape[-1] // depth * depth, 0)
     for k in range(0, whole, depth):
         sums = step(k, sums, False)
     for k in range(whole, a.shape[-1], depth):
         sums = step(k, sums, True)
-    epilogue.finish(sums if VECTORS else pl.sum(sums, axis=1), (*batch, i, j))
+    epilogue.finish(pl.sum(sums, axis=1), (*batch, i, j))
+
+
+@tile_template
+def streamed_rows(a: pl.Array, b: pl.Array, epilogue: Work, width: int, TILE: pl.const) -> None:
+    """`scaled_rows` for a core. Its equal share of the columns gives it long runs, which the hardware fetches ahead."""
+    rows, columns, depth = TILE
+    batch, i, left = _corner(a, b, rows, width)
+    width, sums = min(width, b.shape[-1] - left), scratch((rows, _MOST_SUMS // rows), accumulator(a.dtype))
+
+    def step(factors: pl.Value, k: int, j: int, ragged: bool) -> None:
+        right = load_window(b, (*batch, k, left + j), (depth, columns), 0, ragged)
+        total = load_window(sums, (0, j), (rows, columns), ragged=False) + pl.dot(factors, right)
+        store_window(sums, (0, j), total, ragged=False)
+
+    for j in range(0, width, columns):
+        store_window(sums, (0, j), pl.zeros((rows, columns), sums.dtype), ragged=False)
+    for k in range(0, a.shape[-1], depth):
+        factors = pl.load(a, (*batch, i, k), (rows, depth))
+        whole = pl.where(k + depth <= a.shape[-1], width // columns * columns, 0)
+        for j in range(0, whole, columns):
+            step(factors, k, j, False)
+        for j in range(whole, width, columns):
+            step(factors, k, j, True)
+    for j in range(0, width, columns):
+        epilogue.finish(load_window(sums, (0, j), (rows, columns), ragged=False), (*batch, i, left + j))
