@@ -57,6 +57,13 @@ def test_narrow_factors_in_whole_and_ragged_words(rng, layout, dtype):
         check(Bench("cpu"), rng, packed.schedule, sizes, layout, dtype)
 
 
+@pytest.mark.parametrize("layout", ["nn", "tt"])
+@pytest.mark.parametrize("dtype", [pt.float64, pt.float32, pt.bfloat16, pt.int8], ids=str)
+def test_a_result_narrower_than_the_registers(rng, layout, dtype):
+    for n in (3, 16, 29):
+        check(Bench("cpu"), rng, packed.schedule, (53, n, 601), layout, dtype)
+
+
 @pytest.mark.parametrize("dtype", [pt.float64, pt.float16, pt.bfloat16, pt.int8, pt.int64], ids=str)
 def test_every_dtype_is_summed_in_its_accumulator(device, rng, dtype):
     def chosen(target, product):

@@ -40,8 +40,10 @@ class Blocking(NamedTuple):
     most_panels: int  # Of `b`, in a block.
 
     @staticmethod
-    def of(target: Target, dtype: DType) -> "Blocking":
+    def of(target: Target, dtype: DType, n: int) -> "Blocking":
         rows, columns = target.register_block(dtype.itemsize)
+        while columns // 2 >= max(n, target.vector_bytes // dtype.itemsize):  # Whole vectors would be padding.
+            columns //= 2
         depth = _SLICE_BYTES // dtype.itemsize
         panels = target.far_bytes // 2 // (_SLICE_BYTES * columns)
         return Blocking(rows, columns, depth, max(2, min(panels, 512 // columns)))
@@ -52,7 +54,7 @@ def suits(target: Target, product: Product) -> bool:
 
 
 def schedule(target: Target, product: Product) -> list[Launch]:
-    (m, n, _), blocking = product.sizes, Blocking.of(target, accumulator(product.dtype))
+    (m, n, _), blocking = product.sizes, Blocking.of(target, accumulator(product.dtype), product.sizes[1])
     a, b = Factor.of(target, product.a, -1), Factor.of(target, product.b, -2)
     shifts = product.dtype is pl.int8 and target.has("dot_unsigned")
     k, types = a.first.shape[-1], (accumulator(product.dtype), has_words(target, product.dtype), shifts)
