@@ -18,7 +18,7 @@ from pentad.library import fused
 from pentad.library.operands import Function, Fused
 from pentad.runtime.launch import Launch
 from pentad.runtime.target import Target
-from pentad.runtime.view import ALIGNMENT, Scalar, View
+from pentad.runtime.view import ALIGNMENT, View
 
 Terms = tuple[tuple[int, int], ...]
 _HUGE, _TINY = 2.0**127, 2.0**-110  # Outside these, the first bfloat16 piece could overflow, or the last underflow.
@@ -154,7 +154,7 @@ def _largest(target: Target, view: View, method: Method, axes: Sequence[int]) ->
 def new_alarm(target: Target) -> tuple[View, list[Launch]]:
     """A flag that `split` raises for an element that pieces cannot stand for."""
     alarm = View.empty((1,), int32)
-    return alarm, fused.copy(target, View.repeat(Scalar(int32, 0), (1,)), alarm)
+    return alarm, fused.clear(target, alarm)
 
 
 def scaled_back(epilogue: Fused, *largest: View) -> Fused:

@@ -26,7 +26,7 @@ from pentad.library.gemm.problem import Guard, Pieces, Product
 from pentad.library.operands import Fused
 from pentad.runtime.launch import Launch
 from pentad.runtime.target import Target
-from pentad.runtime.view import ALIGNMENT, Scalar, View
+from pentad.runtime.view import ALIGNMENT, View
 
 _REACH = {1: 1 << 15, 2: 1 << 7, 3: 1 << 4}  # By the number of axes: a tensor map has 16 bits for them all.
 _LONGEST_STRIDE, _FEW_CHANNELS = 8, 8
@@ -98,7 +98,7 @@ def _padded(target: Target, view: View, shape: Sequence[int], starts: Sequence[i
     if view.shape == tuple(shape) and view.is_row_major and view.starts_aligned:
         return view, []
     new = View.empty(shape, view.dtype)
-    zeros = fused.copy(target, View.repeat(Scalar(view.dtype, 0), new.shape), new) if new.size > view.size else []
+    zeros = fused.clear(target, new) if new.size > view.size else []
     return new, [*zeros, *fused.copy(target, view, new.slice(starts, view.shape))]
 
 

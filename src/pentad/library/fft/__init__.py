@@ -14,7 +14,7 @@ from pentad.library.fft import butterflies, lanes, signals, threads
 from pentad.library.fft.signals import Signal, counter, each, first_points, number
 from pentad.runtime.launch import Launch
 from pentad.runtime.target import Target
-from pentad.runtime.view import Scalar, View, merge_axes
+from pentad.runtime.view import Scalar, merge_axes
 
 
 def flops(n: int) -> int:
@@ -37,7 +37,7 @@ def transform(target: Target, x: Signal, out: Signal, axis: int, n: int, sign: i
     views = [view.broadcast_to((1, *view.shape)) if view.ndim == 1 else view for view in views]
     x, out, kernel = tuple(views[: len(x)]), tuple(views[len(x) :]), threads if target.has("threads") else lanes
     if x[0].size == 0:
-        return [launch for part in out for launch in _clear(target, part)]
+        return [launch for part in out for launch in fused.clear(target, part)]
     if butterflies.prime_factors(n) is None:
         return _by_convolution(target, x, out, n, sign, scale)
     if n > (longest := kernel.longest(target, x[0].dtype)):
@@ -45,10 +45,6 @@ def transform(target: Target, x: Signal, out: Signal, axis: int, n: int, sign: i
     passes = butterflies.passes(n)
     twiddles, launches = signals.twiddles(target, passes, sign, x[0].dtype)
     return [*launches, kernel.schedule(target, x, out, twiddles, passes, sign, Scalar(x[0].dtype, scale))]
-
-
-def _clear(target: Target, view: View) -> list[Launch]:
-    return fused.copy(target, View.repeat(Scalar(view.dtype, 0), view.shape), view)
 
 
 def _product(j: pl.Value, k: pl.Value, n: pl.Value) -> tuple[Any, Any]:
@@ -63,7 +59,7 @@ def _in_four_steps(target: Target, x: Signal, out: Signal, n: int, sign: int, sc
     if given < n:
         padded = signals.empty((*batch, n), dtype)[: len(x)]
         for part, whole, start in zip(x, padded, first_points(padded, given), strict=True):
-            launches += [*_clear(target, whole), *fused.copy(target, part, start)]
+            launches += [*fused.clear(target, whole), *fused.copy(target, part, start)]
         x = padded
     result = out if kept == n else signals.empty((*batch, n), dtype)[: len(out)]
     columns, turned, roots = (signals.empty(shape, dtype) for shape in [(*batch, *matrix)] * 2 + [matrix])

@@ -4,14 +4,14 @@ import math
 
 from pentad.ir.types import Shape
 from pentad.library.fused import long_rows, short_rows
-from pentad.library.fused.maps import copy, elementwise
+from pentad.library.fused.maps import clear, copy, elementwise
 from pentad.library.fused.reductions import main_input, reduce
 from pentad.library.operands import Fused
 from pentad.runtime.launch import Launch
 from pentad.runtime.target import Target
 from pentad.runtime.view import merge_axes
 
-__all__ = ["copy", "elementwise", "reduce", "rows", "takes_rows"]
+__all__ = ["clear", "copy", "elementwise", "reduce", "rows", "takes_rows"]
 
 _LONGEST_ROW = 1 << 18  # Longer ones would leave the caches between passes, and their sums would drift.
 _FEWEST_ACROSS = 16  # Rows that lie side by side in memory, and are worth taking together.

@@ -14,7 +14,7 @@ from pentad.library.operands import Fused, Work, positions, unchanged
 from pentad.library.sizes import dividing
 from pentad.runtime.launch import Launch
 from pentad.runtime.target import Target
-from pentad.runtime.view import View, merge_axes
+from pentad.runtime.view import Scalar, View, merge_axes
 
 _SQUARE = 32  # The side of a tile that is read along one axis and written along the other.
 
@@ -46,6 +46,10 @@ def copy(target: Target, source: View, destination: View) -> list[Launch]:
     if source.dtype is complex64:  # One wide element moves faster than two strided ones.
         source, destination = replace(source, dtype=uint64), replace(destination, dtype=uint64)
     return elementwise(target, Fused(unchanged, source.parts, destination.parts))
+
+
+def clear(target: Target, view: View) -> list[Launch]:
+    return copy(target, View.repeat(Scalar(view.dtype, 0), view.shape), view)
 
 
 def tile_grid(shape: tuple[int, ...], tile: Shape) -> tuple[int, ...]:

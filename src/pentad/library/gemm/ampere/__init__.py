@@ -14,7 +14,7 @@ from pentad.library.gemm.tiles import Tiles
 from pentad.library.gemm.tiling import Tiling
 from pentad.runtime.launch import Launch
 from pentad.runtime.target import Target
-from pentad.runtime.view import Scalar, View
+from pentad.runtime.view import View
 
 
 def suits(target: Target, product: Product) -> bool:
@@ -44,5 +44,5 @@ def _in_runs(target: Target, view: View) -> tuple[View, list[Launch]]:
     launches = fused.copy(target, view.slice(origin, (*distinct, length)), padded.slice(origin, (*distinct, length)))
     if length % RUN:
         margin = padded.slice([*origin[1:], length], (*distinct, -length % RUN))
-        launches += fused.copy(target, View.repeat(Scalar(view.dtype, 0), margin.shape), margin)
+        launches += fused.clear(target, margin)
     return padded.broadcast_to((*outer, padded.shape[-1])), launches
