@@ -8,6 +8,7 @@ import numpy as np
 
 import pentad as pt
 from pentad.bench import fragments
+from pentad.bench.ops import on_host
 from pentad.bench.timing import Contender, installed, median_seconds, torch_for
 from pentad.errors import ArgumentError
 from pentad.ir.types import DType
@@ -62,19 +63,15 @@ def _contenders(device: Device, a: Any, b: Any, dtype: DType) -> list[Contender]
     return found
 
 
-def _as_float64(result: Any) -> np.ndarray[Any, Any]:
-    return np.asarray(result.double().cpu() if hasattr(result, "double") else result).astype(np.float64)
-
-
 def measure(device: Device, sizes: Sequence[int], dtypes: Sequence[DType]) -> Iterator[Row]:
     rng = np.random.default_rng(0)
     for n in sizes:
         for dtype in dtypes:
             a, b = (rng.standard_normal((n, n), np.float32).astype(dtype.numpy) for _ in range(2))
             rows = slice(None, None, max(1, n // _CHECKED_ROWS))
-            exact = _as_float64(a[rows]) @ _as_float64(b)
+            exact = on_host(a[rows]) @ on_host(b)
             contenders = _contenders(device, a, b, dtype)
-            errors = [np.linalg.norm(_as_float64(c.run()[rows]) - exact) / np.linalg.norm(exact) for c in contenders]
+            errors = [np.linalg.norm(on_host(c.run()[rows]) - exact) / np.linalg.norm(exact) for c in contenders]
             times = median_seconds(contenders)
             for contender, seconds, error in zip(contenders, times, errors, strict=True):
                 yield Row(n, dtype.name, contender.name, 2 * n**3 / seconds / 1e9, float(error), seconds / times[0])
