@@ -79,7 +79,7 @@ def float32(device: Device) -> Iterator[Case]:
         yield from (product(device, sizes, pt.float32) for sizes in _ON_CPU)
         return
     for precision in ("float32", "refined"):
-        for n in (1024, 4096, 8192):
+        for n in (1024, 4096, 8192, 16384):
             yield product(device, (n, n, n), pt.float32, label=precision, precision=precision)
         yield product(device, (4096,) * 3, pt.float32, "nn", f"{precision}, uniform", _uniform, precision=precision)
     yield product(device, (4096,) * 3, pt.float32, "nn", "float32, columns × 2^±30", _scaled)

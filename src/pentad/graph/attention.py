@@ -106,13 +106,16 @@ class FusedAttention(_Fused):
 
     def backward(self, node: Node, gradient: Any) -> Gradients:
         count = len(node.inputs)
-        out, logs, g = Part(count)(node), Part(count + 1)(node), gradient[count]
-        overlaps = sum_(widened(g) * widened(out), (-1,), True)
-        inputs = (*node.inputs, g, stop_gradient(logs), stop_gradient(overlaps))
-        shares = created_by(AttentionByQueries(self.definition, self.has_mask), *inputs)
-        shares += created_by(AttentionByKeys(self.definition, self.has_mask), *inputs)
+        shares = self.shares(node.inputs, Part(count)(node), Part(count + 1)(node), g := gradient[count])
         # A mask's gradient has the size of the scores. It is computed only if it is wanted.
         return [*shares, *(self.by_definition(node.inputs, g)[3:] if self.has_mask else ())]
+
+    def shares(self, operands: Sequence[Node], out: Node, logs: Node, g: Node) -> list[Node]:
+        """The gradients of q, k and v, from the op's two results."""
+        overlaps = sum_(widened(g) * widened(out), (-1,), True)
+        inputs = (*operands, g, stop_gradient(logs), stop_gradient(overlaps))
+        by_queries = created_by(AttentionByQueries(self.definition, self.has_mask), *inputs)
+        return by_queries + created_by(AttentionByKeys(self.definition, self.has_mask), *inputs)
 
 
 @op
