@@ -5,6 +5,7 @@ What is public is in the `__all__` of this module, `nn`, `nn.functional`, `optim
 """
 
 import importlib
+from math import e, inf, nan, pi
 from types import ModuleType
 
 from pentad import blas, errors, lang, nn, optim
@@ -28,14 +29,18 @@ from pentad.ir.types import (
 from pentad.ir.types import bool_ as bool
 from pentad.profiler import profile
 from pentad.tensor import fft, random
+from pentad.tensor import functions as _functions
 from pentad.tensor.creation import (
     arange,
     asarray,
     astype,
     empty,
     empty_like,
+    eye,
     from_dlpack,
     full,
+    full_like,
+    linspace,
     ones,
     ones_like,
     zeros,
@@ -43,135 +48,68 @@ from pentad.tensor.creation import (
 )
 from pentad.tensor.custom import custom_vjp
 from pentad.tensor.devices import Queue, device, devices, pinned
-from pentad.tensor.functions import (
-    abs,
-    all,
-    any,
-    argmax,
-    argmin,
-    broadcast_to,
-    concat,
-    conj,
-    cos,
-    exp,
-    expand_dims,
-    expm1,
-    imag,
-    log,
-    log1p,
-    matmul,
-    max,
-    maximum,
-    mean,
-    min,
-    minimum,
-    permute_dims,
-    real,
-    reshape,
-    sin,
-    sqrt,
-    squeeze,
-    stack,
-    stop_gradient,
-    sum,
-    take,
-    take_along_axis,
-    tanh,
-    var,
-    where,
-)
+from pentad.tensor.functions import *  # noqa: F403
 from pentad.tensor.grad import grad, value_and_grad
 from pentad.tensor.handle import Tensor
 from pentad.tensor.jit import jit
-from pentad.tensor.ordering import argsort, cumulative_prod, cumulative_sum, sort, top_k
 
+newaxis = None
 __version__ = "0.1.0"
 __all__ = [
     "Queue",
     "Tensor",
-    "abs",
-    "all",
-    "any",
     "arange",
-    "argmax",
-    "argmin",
-    "argsort",
     "asarray",
     "astype",
     "bfloat16",
     "blas",
     "bool",
-    "broadcast_to",
     "complex64",
     "complex128",
-    "concat",
-    "conj",
-    "cos",
-    "cumulative_prod",
-    "cumulative_sum",
     "custom_vjp",
     "device",
     "devices",
+    "e",
     "empty",
     "empty_like",
     "errors",
-    "exp",
-    "expand_dims",
     "explain",
-    "expm1",
+    "eye",
     "fft",
     "float16",
     "float32",
     "float64",
     "from_dlpack",
     "full",
+    "full_like",
     "grad",
-    "imag",
+    "inf",
     "int8",
     "int16",
     "int32",
     "int64",
     "jit",
     "lang",
-    "log",
-    "log1p",
-    "matmul",
-    "max",
-    "maximum",
-    "mean",
-    "min",
-    "minimum",
+    "linspace",
+    "nan",
+    "newaxis",
     "nn",
     "ones",
     "ones_like",
     "optim",
-    "permute_dims",
+    "pi",
     "pinned",
     "profile",
     "random",
-    "real",
-    "reshape",
-    "sin",
-    "sort",
-    "sqrt",
-    "squeeze",
-    "stack",
-    "stop_gradient",
-    "sum",
-    "take",
-    "take_along_axis",
-    "tanh",
-    "top_k",
     "uint8",
     "uint16",
     "uint32",
     "uint64",
     "value_and_grad",
-    "var",
-    "where",
     "zeros",
     "zeros_like",
 ]
+__all__ += _functions.NAMES
 
 
 def __getattr__(name: str) -> ModuleType:

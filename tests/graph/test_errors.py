@@ -32,7 +32,7 @@ SHAPES = [
     (lambda: floats(2) @ 2, "matmul.*at least one axis"),
     *[
         (lambda name=name: getattr(pt, name)(floats(2, 3), axis=2), rf"^{name}: .*\(2, 3\) has no axis 2")
-        for name in ["sum", "mean", "var", "max", "min", "any", "all", "argmax", "argmin", "squeeze"]
+        for name in [*pt.tensor.functions.statistics.__all__, "squeeze", "flip", "unstack", "diff"]
     ],
     (lambda: pt.sum(floats(2, 3), axis=(1, -1)), "sum.*twice"),
     (lambda: pt.max(floats(0)), "max of no elements"),
@@ -46,6 +46,12 @@ SHAPES = [
     (lambda: pt.concat([floats(2, 3), floats(2, 4)]), r"concat.*\(2, 3\), \(2, 4\)"),
     (lambda: pt.stack([floats(2), floats(3)]), r"stack.*\(2,\) and \(3,\)"),
     (lambda: pt.stack([floats(2)], axis=2), "stack.*no axis 2"),
+    (lambda: pt.moveaxis(floats(2, 3), (0, 1), 0), "moveaxis needs one destination"),
+    (lambda: pt.roll(floats(2, 3), (1, 2, 3), axis=(0, 1)), "roll needs one shift"),
+    (lambda: pt.tril(floats(2)), "tril needs at least two axes"),
+    (lambda: pt.pad(floats(2), [(1, 1), (1, 1)]), "pad needs a pair"),
+    (lambda: pt.pad(floats(0), 1, "edge"), "pad cannot extend the empty axis"),
+    (lambda: pt.broadcast_arrays(floats(2), floats(3)), "broadcast_arrays.*2 and 3"),
     (lambda: pt.take(floats(2, 3), ints(1)), "take needs an axis"),
     (lambda: pt.take_along_axis(floats(2, 3), ints(1)), "take_along_axis.*as many axes"),
     (lambda: assign(floats(2, 3), 0, floats(2)), r"\(2,\) cannot be assigned.*\(3,\)"),
@@ -70,7 +76,10 @@ SHAPES = [
 ]
 DTYPES = [
     (lambda: floats(2) & 1, "bitwise_and.*float32"),
-    (lambda: floats(2) // 2, "floor_divide.*float32"),
+    (lambda: pt.clip(floats(2) * 1j, 0), "clip.*complex"),
+    (lambda: pt.prod(floats(2), dtype=pt.bool), "prod.*bool"),
+    (lambda: pt.finfo(pt.int8), "finfo.*int8"),
+    (lambda: pt.iinfo(floats(2)), "iinfo.*float32"),
     (lambda: -(floats(2) > 0), "negative.*bool"),
     (lambda: ints(2) ** -1, "power of int32"),
     (lambda: floats(2) + None, "None"),
@@ -100,6 +109,16 @@ ARGUMENTS = [
     (lambda: pt.var(floats(2), correction=floats()), "var: correction.*Tensor"),
     (lambda: pt.permute_dims(floats(2, 3), None), "permute_dims: axes.*None"),
     (lambda: pt.reshape(floats(6), (2.0, 3)), "reshape: shape.*2.0"),
+    (lambda: pt.pad(floats(2), -1), "pad.*negative"),
+    (lambda: pt.pad(floats(2), 1, "mean"), "pad: mode.*'mean'"),
+    (lambda: pt.tile(floats(2), -1), "tile.*negative"),
+    (lambda: pt.diff(floats(2), n=-1), "diff: n"),
+    (lambda: pt.linspace(0, 1, -1), "linspace.*-1"),
+    (lambda: pt.meshgrid(floats(2), indexing="yx"), "meshgrid: indexing"),
+    (lambda: pt.isdtype(pt.int8, "integer"), "isdtype.*'integer'"),
+    (lambda: pt.result_type(1, 2.0), "result_type.*at least one"),
+    (lambda: pt.asarray([1], copy=False), "asarray.*list without a copy"),
+    (lambda: pt.asarray(floats(2), dtype=pt.int8, copy=False), "asarray needs a copy"),
     (lambda: pt.concat([]), "concat.*at least one"),
     (lambda: pt.stack(x for x in [floats(2)]), "stack takes a list"),
     (lambda: pt.full(2, [1, 2]), "full.*list"),

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import pentad as pt
-from support.comparing import FLOATS, both_ways, check, normal, wide
+from support.comparing import FLOATS, both_ways, check, check_gradients, normal, wide
 
 NAMES = ["sum", "mean", "var", "max", "min", "any", "all", "argmax", "argmin"]
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -104,3 +104,27 @@ def test_argmax_counts_past_32_bits(device):
     x = pt.zeros(2**31 + 8, dtype=pt.int8)
     x[-1] = 1
     assert pt.argmax(x).item() == pt.jit(pt.argmax)(x).item() == 2**31 + 7
+
+
+@pytest.mark.parametrize("axis", [None, 1, (0, 2), ()], ids=str)
+def test_products_and_deviations(device, rng, axis):
+    x, n = 1 + normal(rng, (3, 5, 4)) / 4, rng.integers(-9, 99, (3, 5, 4), np.int8)
+    check(lambda x: pt.prod(x, axis=axis, keepdims=True), np.prod(wide(x), axis, keepdims=True), x, dtype=pt.float32)
+    check(lambda n: pt.prod(n, axis=axis), np.prod(n, axis), n, dtype=pt.int64)
+    check(lambda x: pt.std(x, axis=axis), np.std(wide(x), axis), x, dtype=pt.float32)
+
+
+def test_a_product_overflows_only_if_its_result_does(device):
+    x = np.tile(np.float32([2.0**100, 2.0**-100]), 500)
+    check(pt.prod, 1, x)
+    check(pt.prod, 0, np.float32([2.0**100] * 9 + [0]))
+
+
+def test_a_product_has_gradients_at_zeros(device):
+    x = np.float64([[2, 3, 4, 5], [2, 0, 4, 5], [0, 3, 0, 5]])
+    for order in (1, 2):
+        check_gradients(lambda x: pt.prod(x, axis=1), lambda x: x.prod(1), x, order=order)
+
+
+def test_equal_elements_have_a_deviation_with_no_slope(device):
+    check_gradients(lambda x: pt.std(x, axis=1, correction=1), lambda x: x.std(1), np.float32([[1, 1, 1], [1, 2, 4]]))

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import pentad.lang as pl
-from pentad.ir.math import FUNCTIONS, floats
+from pentad.ir.math import FUNCTIONS, angles, division, floats, hyperbolic, logarithm, trigonometric
 from pentad.ir.types import as_dtype
 from pentad.lang.specialize import DEFAULT_THREADS, tile_template
 from support.launching import Bench
@@ -16,6 +16,24 @@ pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 COUNT = 8192
 ULPS = {"exp": 2, "expm1": 2, "log": 2, "log1p": 2, "tanh": 3, "erf": 3, "sin": 2, "cos": 2, "pow": 1.5}
 KERNEL_FUNCTIONS = {name: getattr(pl, name) for name in ULPS if name != "pow"} | {"pow": lambda x, y: x**y}
+# The functions that are no instructions, each with NumPy's name for it and its bound in ulps.
+DERIVED = {
+    "tan": (trigonometric.tan, 4),
+    "arcsin": (angles.asin, 4),
+    "arccos": (angles.acos, 4),
+    "arctan": (angles.atan, 3),
+    "arctan2": (angles.atan2, 3),
+    "sinh": (hyperbolic.sinh, 4),
+    "cosh": (hyperbolic.cosh, 4),
+    "arcsinh": (hyperbolic.asinh, 3),
+    "arccosh": (hyperbolic.acosh, 3),
+    "arctanh": (hyperbolic.atanh, 3),
+    "log2": (logarithm.log2, 2.5),
+    "log10": (logarithm.log10, 2.5),
+    "hypot": (floats.hypot, 1.5),
+    "remainder": (division.remainder, 0.5),
+    "fmod": (division.fmod, 0),
+}
 both_dtypes = pytest.mark.parametrize("dtype", [np.float32, np.float64])
 
 
@@ -74,6 +92,10 @@ def arguments(name, dtype, rng):
     patterns = np.frombuffer(rng.bytes(COUNT * special.itemsize), dtype)
     spread = [rng.normal(0, 2, COUNT), rng.uniform(-reach, reach, COUNT), 1 + rng.normal(0, 1e-4, COUNT)]
     x = np.concatenate([special, patterns, *spread], dtype=dtype)
+    if name in ("arctan2", "hypot", "remainder", "fmod", "nextafter", "floor_divide"):
+        first, second = (each.ravel() for each in np.meshgrid(special, special))
+        near = (x * rng.normal(0, 1, len(x))).astype(dtype)
+        return [np.concatenate([x, x, first]), np.concatenate([rng.permutation(x), near, second])]
     if name != "pow":
         return [x]
     # Exponents that spread the results over the whole range, whole ones, and every pair of special values.
@@ -87,6 +109,37 @@ def arguments(name, dtype, rng):
 def test_accurate_over_the_whole_range(name, dtype, device, rng):
     arrays = arguments(name, dtype, rng)
     assert_within(ULPS[name], apply(KERNEL_FUNCTIONS[name], device, *arrays), exact(name, *arrays))
+
+
+@both_dtypes
+@pytest.mark.parametrize("name", DERIVED)
+def test_derived_functions_are_accurate_over_the_whole_range(name, dtype, device, rng):
+    (function, ulps), arrays = DERIVED[name], arguments(name, dtype, rng)
+    assert_within(ulps, apply(function, device, *arrays), exact(name, *arrays))
+
+
+@both_dtypes
+def test_nextafter_is_exact(dtype, device, rng):
+    x, y = arguments("nextafter", dtype, rng)
+    assert_within(0, apply(floats.nextafter, device, x, y), np.nextafter(x, y))
+
+
+@both_dtypes
+def test_floor_division_is_exact_while_the_quotient_fits(dtype, device, rng):
+    x, y = arguments("floor_divide", dtype, rng)
+    found, wanted = apply(division.floor_divide, device, x, y), exact("floor_divide", x, y)
+    infinite = np.isinf(x) | np.isinf(y)  # The array API asks for the floor of x / y there, unlike Python.
+    wanted[infinite] = np.floor(x / y)[infinite]
+    fits = abs(wanted) < 0.25 / np.finfo(dtype).eps
+    assert_within(0, found[fits], wanted[fits])
+    assert_within(3, found, wanted)
+
+
+@both_dtypes
+def test_logarithms_of_exact_powers_are_whole(dtype, device):
+    twos, tens = np.arange(-149, 128), np.arange(11 if dtype is np.float32 else 23)
+    np.testing.assert_array_equal(apply(logarithm.log2, device, (2.0**twos).astype(dtype)), twos)
+    np.testing.assert_array_equal(apply(logarithm.log10, device, np.array([10 ** int(n) for n in tens], dtype)), tens)
 
 
 @both_dtypes

@@ -5,4 +5,5 @@ Beside each family of ops stand the functions that check arguments, promote and 
 operands always fit it exactly.
 """
 
-from pentad.graph import elementwise, products, reductions  # noqa: F401  (They give nodes their operators.)
+# They give nodes their operators.
+from pentad.graph import elementwise, piecewise, products, reductions, smooth  # noqa: F401

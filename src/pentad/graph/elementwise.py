@@ -1,7 +1,11 @@
-"""Elementwise ops, each with its kernel code and its derivative, and the functions that apply them."""
+"""Arithmetic, comparisons and conversions, each with its kernel code and its derivative.
+
+`smooth` and `piecewise` add the other elementwise functions. `apply` reaches any of them by its name in the array API.
+"""
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from pentad import lang as pl
@@ -12,7 +16,9 @@ from pentad.graph.promotion import broadcast_shapes, floating, result_dtype
 from pentad.graph.sources import Operand, scalar
 from pentad.graph.views import broadcast_to, stop_gradient
 from pentad.ir.builder import Value
-from pentad.ir.types import DType, bool_, float64, uint64
+from pentad.ir.math import division
+from pentad.ir.math.power import integer_pow
+from pentad.ir.types import DType, accumulator, bool_, float64, uint64
 
 
 @op
@@ -67,7 +73,7 @@ def _shapes(*operands: Operand) -> list[tuple[int, ...]]:
     return [x.shape if isinstance(x, Node) else () for x in operands]
 
 
-def _register(name: str, instance: Elementwise, kinds: str) -> None:
+def register(name: str, instance: Elementwise, kinds: str) -> None:
     """Offers an op as the function `name`, which promotes and broadcasts operands of these `kinds`."""
 
     def promoted(*operands: Operand) -> Node:
@@ -81,15 +87,20 @@ def _register(name: str, instance: Elementwise, kinds: str) -> None:
 
 
 def function(name: str, kinds: str = "int uint float") -> Callable[[type[Elementwise]], type[Elementwise]]:
-    def register(cls: type[Elementwise]) -> type[Elementwise]:
-        _register(name, op(cls)(), kinds)
+    def decorate(cls: type[Elementwise]) -> type[Elementwise]:
+        register(name, op(cls)(), kinds)
         return cls
 
-    return register
+    return decorate
 
 
 def apply(name: str, *operands: Operand) -> Node:
     return OPERATORS[name](*operands)
+
+
+def widely(function: Callable[..., Value], *operands: Value) -> Value:
+    """A function of `ir.math`, which knows no 16-bit floats."""
+    return function(*(x.to(accumulator(x.dtype)) for x in operands))
 
 
 ANY, BITS, INTEGERS = "bool int uint float", "bool int uint", "int uint"
@@ -158,22 +169,25 @@ def divide(a: Operand, b: Operand, of_floats: Callable[..., Node] = OPERATORS["d
     return of_floats(a, b) if result_dtype(a, b).part.is_float else of_floats(astype(a, float64), astype(b, float64))
 
 
-@function("floor_divide", INTEGERS)
+@function("floor_divide")
 class FloorDivide(Elementwise):
     def emit(self, a: Value, b: Value) -> Value:
-        return a // b
+        return widely(division.floor_divide, a, b) if a.dtype.is_float else a // b
 
 
-@function("remainder", INTEGERS)
+@function("remainder")
 class Remainder(Elementwise):
     def emit(self, a: Value, b: Value) -> Value:
-        return a % b
+        return widely(division.remainder, a, b) if a.dtype.is_float else a % b
+
+    def derivative(self, a: Node, b: Node, result: Node) -> Any:
+        return 1, -(a // b)
 
 
-@function("pow", "float")
+@function("pow")
 class Power(Elementwise):
     def emit(self, a: Value, b: Value) -> Value:
-        return a**b
+        return a**b if a.dtype.is_float else integer_pow(a, b)
 
     def derivative(self, a: Node, b: Node, result: Node) -> Any:
         # The guards give the limits at a zero exponent and at a zero base, where the formulas give NaN.
@@ -199,15 +213,21 @@ class WholePower(Elementwise):
         return root * root * z if self.exponent % 2 else root * root
 
 
-def power(a: Operand, b: Operand, of_floats: Callable[..., Node] = OPERATORS["pow"]) -> Node:
+def power(a: Operand, b: Operand, in_general: Callable[..., Node] = OPERATORS["pow"]) -> Node:
     dtype = result_dtype(a, b)
-    if dtype.is_complex and isinstance(b, int | float) and float(b).is_integer():
+    if not isinstance(b, int | float) or dtype is bool_:
+        return in_general(a, b)
+    if dtype.is_complex and float(b).is_integer():
         return WholePower(int(abs(b)))(astype(a, dtype) if b >= 0 else 1 / astype(a, dtype))
-    if isinstance(b, int | float) and b >= 0 and (b in (0, 1, 2, 3) or dtype.is_integer):
-        return WholePower(int(b))(astype(a, dtype))
-    if not dtype.part.is_float:
-        raise DTypeError(f"A power of {dtype} needs a Python integer that is not negative as its exponent.")
-    return of_floats(a, b)
+    if dtype.is_integer and b < 0:
+        raise DTypeError(f"A negative power of {dtype} is no integer. Convert with astype first.")
+    return WholePower(int(b))(astype(a, dtype)) if dtype.is_integer or b in (0, 1, 2, 3) else in_general(a, b)
+
+
+def positive(x: Node) -> Node:
+    if x.dtype is bool_:
+        raise DTypeError("positive is not defined for bool. Convert with astype first.")
+    return x
 
 
 @function("negative")
@@ -277,42 +297,6 @@ def where(condition: Operand, a: Operand, b: Operand) -> Node:
     return Where()(*(broadcast_to(x, shape) for x in (astype(condition, bool_), astype(a, dtype), astype(b, dtype))))
 
 
-# Functions of one float: the kernel code, and the derivative from x and the result y.
-_SMOOTH: dict[str, tuple[Callable[[Value], Value], Callable[[Node, Node], Node]]] = {
-    "exp": (pl.exp, lambda x, y: y),
-    "expm1": (pl.expm1, lambda x, y: apply("exp", x)),
-    "log": (pl.log, lambda x, y: 1 / x),
-    "log1p": (pl.log1p, lambda x, y: 1 / (1 + x)),
-    "sqrt": (pl.sqrt, lambda x, y: 0.5 / y),
-    "tanh": (pl.tanh, lambda x, y: 1 - y * y),
-    "erf": (pl.erf, lambda x, y: 2 / math.sqrt(math.pi) * apply("exp", -x * x)),
-    "sin": (pl.sin, lambda x, y: apply("cos", x)),
-    "cos": (pl.cos, lambda x, y: -apply("sin", x)),
-}
-
-
-@op
-class Smooth(Elementwise):
-    name: str
-
-    def label(self) -> str:
-        return self.name
-
-    def emit(self, x: Value) -> Value:
-        return _SMOOTH[self.name][0](x)
-
-    def derivative(self, x: Node, result: Node) -> Any:
-        return _SMOOTH[self.name][1](x, result)
-
-    def of_complex(self, z: Node) -> Node:
-        if self.name != "exp":
-            return super().of_complex(z)
-        a, b = parts(z)
-        return Complex()(
-            exp(a) * apply("cos", b), where(equal(b, 0) & equal(exp(a), math.inf), b, exp(a) * apply("sin", b))
-        )
-
-
 # Functions without a derivative: the kernel code, the kinds of operand, and whether the result is a bool.
 _DISCRETE: dict[str, tuple[Callable[..., Value], str, bool]] = {
     "less": (lambda a, b: a < b, ANY, True),
@@ -348,10 +332,8 @@ class Discrete(Elementwise):
         return first & second if self.name == "equal" else first | second
 
 
-for _name in _SMOOTH:
-    _register(_name, Smooth(_name), "float")
 for _name, _entry in _DISCRETE.items():
-    _register(_name, Discrete(_name), _entry[1])
+    register(_name, Discrete(_name), _entry[1])
 
 
 def _exact(compare: Callable[..., Node]) -> Callable[..., Node]:
@@ -370,10 +352,20 @@ def _exact(compare: Callable[..., Node]) -> Callable[..., Node]:
 
 
 OPERATORS.update({name: _exact(OPERATORS[name]) for name, entry in _DISCRETE.items() if entry[2]})
-_register("complex", Complex(), "float")
-OPERATORS.update(divide=divide, pow=power, where=where)
-exp, log, sqrt, tanh, erf = (OPERATORS[name] for name in ("exp", "log", "sqrt", "tanh", "erf"))
+register("complex", Complex(), "float")
+OPERATORS.update(divide=divide, pow=power, where=where, positive=positive)
+OPERATORS.update(greater=lambda a, b: apply("less", b, a), greater_equal=lambda a, b: apply("less_equal", b, a))
+OPERATORS.update(square=lambda x: x * x, reciprocal=lambda x: 1 / x)
+exp, log, sqrt, tanh, erf = (partial(apply, name) for name in ("exp", "log", "sqrt", "tanh", "erf"))
 equal, not_equal, maximum, make_complex = (OPERATORS[name] for name in ("equal", "not_equal", "maximum", "complex"))
+
+
+def _logical(name: str, *operands: Operand) -> Node:
+    return apply(name, *(astype(x, bool_) for x in operands))
+
+
+OPERATORS.update({f"logical_{name}": partial(_logical, f"bitwise_{name}") for name in ("and", "or", "xor")})
+OPERATORS.update(logical_not=partial(_logical, "bitwise_invert"))
 
 
 def real(z: Node) -> Node:
@@ -388,3 +380,6 @@ def imag(z: Node) -> Node:
 
 def conj(z: Node) -> Node:
     return Complex()(real(z), -imag(z)) if z.dtype.is_complex else z
+
+
+OPERATORS.update(real=real, imag=imag, conj=conj)

@@ -35,6 +35,9 @@ class Operators:
     def __neg__(self) -> Self:
         return self._operate("negative", self)
 
+    def __pos__(self) -> Self:
+        return self._operate("positive", self)
+
     def __abs__(self) -> Self:
         return self._operate("abs", self)
 

@@ -1,17 +1,18 @@
-"""Scans and sorts. Each op takes a matrix and works along its rows."""
+"""Scans, products and sorts. Each op takes a matrix and works along its rows."""
 
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from pentad import lang as pl
 from pentad.errors import ArgumentError, DTypeError, ShapeError
 from pentad.graph.complex import by_parts
-from pentad.graph.elementwise import astype, equal, log, where
-from pentad.graph.indexing import get_item, take_along_axis
+from pentad.graph.elementwise import astype, conj, equal, log, where
+from pentad.graph.indexing import take_along_axis
 from pentad.graph.node import Composite, Elementwise, Gradients, LibraryOp, Node, Result, op
-from pentad.graph.promotion import resolve_axis
-from pentad.graph.reductions import summed_dtype, widened
-from pentad.graph.views import concatenate, full, move_axis, reshape
+from pentad.graph.promotion import resolve_axes, resolve_axis
+from pentad.graph.reductions import Reduce, summed_dtype, widened, without_axes
+from pentad.graph.views import along, concatenate, full, move_axis, permute_dims, reshape
 from pentad.ir.builder import Value
 from pentad.ir.math.floats import BIAS, FRACTION_BITS
 from pentad.ir.types import DType, int32, int64, signed
@@ -23,7 +24,12 @@ from pentad.runtime.view import View
 
 
 def _reversed(x: Node) -> Node:
-    return get_item(x, None, (Ellipsis, (None, None, -1)))
+    return along(x, 1, slice(None, None, -1))
+
+
+def _shifted(x: Node, fill: int, places: int = 1) -> Node:
+    """Each row moved towards its end."""
+    return along(concatenate([full((x.shape[0], places), fill, x.dtype), x], 1), 1, slice(x.shape[1]))
 
 
 def _sums_from_end(x: Node) -> Node:
@@ -38,7 +44,12 @@ class Scan(LibraryOp):
         return scan.scan(target, inputs[0], self.combine, epilogue)
 
     def of_complex(self, z: Node) -> Node:
-        return by_parts(self, z) if self.combine == "add" else super().of_complex(z)
+        if self.combine == "add":
+            return by_parts(self, z)
+        for level in range((z.shape[1] - 1).bit_length()):  # Hillis and Steele's: each round doubles the reach.
+            done, rest = along(z, 1, slice(1 << level)), along(z, 1, slice(1 << level, None))
+            z = concatenate([done, rest * along(z, 1, slice(rest.shape[1]))], 1)
+        return z
 
     def flops(self, node: Node) -> int:
         return node.size * node.dtype.is_float
@@ -62,6 +73,11 @@ class TimesPowerOfTwo(Elementwise):
             x, exponent = x * power.to(x.dtype, bitcast=True), exponent - step
         return x
 
+    def backward(self, node: Node, gradient: Node) -> Gradients:
+        return [self(gradient, node.inputs[1]), None]
+
+    of_complex = by_parts
+
 
 @op
 class RunningProduct(Composite):
@@ -74,18 +90,29 @@ class RunningProduct(Composite):
         wide = widened(x)
         sizes = log(where((abs(wide) > 0) & (abs(wide) < math.inf), abs(wide), 1)) * math.log2(math.e)
         totals = astype(Scan("add")(sizes), int64)
-        earlier = get_item(
-            concatenate([full((x.shape[0], 1), 0, int64), totals], 1), None, (Ellipsis, (None, -1, None))
-        )
-        return astype(TimesPowerOfTwo()(Scan("mul")(TimesPowerOfTwo()(wide, earlier - totals)), totals), x.dtype)
+        balanced = TimesPowerOfTwo()(wide, _shifted(totals, 0) - totals)
+        return astype(TimesPowerOfTwo()(Scan("mul")(balanced), totals), x.dtype)
 
     def backward(self, node: Node, gradient: Node) -> Gradients:
         # Dividing the products by an element fails at a zero. The first one gets the products without it.
         (x,), zeros = node.inputs, Scan("add")(astype(equal(node.inputs[0], 0), int32))
         is_first = equal(zeros, 1) & equal(x, 0)
-        at_first = _sums_from_end(gradient * self(where(is_first, 1, x)))
-        before = _sums_from_end(gradient * node) / where(equal(zeros, 0), x, 1)
+        at_first = _sums_from_end(gradient * conj(self(where(is_first, 1, x))))
+        before = _sums_from_end(gradient * conj(node)) / conj(where(equal(zeros, 0), x, 1))
         return [where(equal(zeros, 0), before, where(is_first, at_first, 0))]
+
+
+@op
+class Product(Composite):
+    """Of each row of floats. As the last running product, it overflows only if the result does."""
+
+    def define(self, x: Node) -> Node:
+        return along(RunningProduct()(x), 1, slice(-1, None))
+
+    def backward(self, node: Node, gradient: Node) -> Gradients:
+        x = widened(node.inputs[0])
+        before, after = (RunningProduct()(_shifted(y, 1)) for y in (x, _reversed(x)))
+        return [astype(gradient * conj(before * _reversed(after)), node.dtype)]
 
 
 @op
@@ -114,10 +141,30 @@ def cumulative(x: Node, name: str, axis: int | None, dtype: DType | None, includ
     if (dtype := dtype or summed_dtype(x.dtype)).kind == "bool":
         raise DTypeError(f"{name} cannot compute in bool.")
     result = _by_rows(
-        astype(x, dtype), axis, Scan("add") if adds else RunningProduct() if dtype.is_float else Scan("mul")
+        astype(x, dtype), axis, Scan("add") if adds else RunningProduct() if dtype.part.is_float else Scan("mul")
     )
     initial = full((*x.shape[:axis], 1, *x.shape[axis + 1 :]), int(not adds), dtype)
     return concatenate([initial, result], axis) if include_initial else result
+
+
+def prod(x: Node, axis: Any, keepdims: bool, dtype: DType | None) -> Node:
+    axes, x = resolve_axes("prod", axis, x.shape), astype(x, dtype or summed_dtype(x.dtype))
+    if x.dtype.kind == "bool":
+        raise DTypeError("prod cannot multiply in bool. Use all.")
+    rows = as_rows(x, axes)
+    if rows.shape[1] > 1:
+        rows = Product()(rows) if x.dtype.part.is_float else Reduce("mul", (1,))(rows)
+    shape = tuple(1 if i in axes else size for i, size in enumerate(x.shape))
+    result = reshape(rows, shape) if rows.shape[1] else full(shape, 1, x.dtype)
+    return result if keepdims else without_axes(result, axes)
+
+
+def as_rows(x: Node, axes: Sequence[int]) -> Node:
+    """A matrix whose rows run over `axes`."""
+    others = [i for i in range(x.ndim) if i not in axes]
+    return reshape(
+        permute_dims(x, (*others, *axes)), tuple(math.prod(x.shape[i] for i in each) for each in (others, axes))
+    )
 
 
 def argsort(x: Node, name: str, axis: int, descending: bool, kept: int | None = None) -> Node:

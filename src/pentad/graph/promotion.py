@@ -22,10 +22,16 @@ def promote(a: DType, b: DType) -> DType:
 
 def result_dtype(*operands: Operand) -> DType:
     """A Python number takes the other operands' dtype, unless its kind is higher: then int64, float32 or complex."""
+    kinds = [x.kind if isinstance(x, LateNumber) else type(x) for x in operands if not isinstance(x, Node)]
+    return common_dtype([x.dtype for x in operands if isinstance(x, Node)], kinds)
+
+
+def common_dtype(dtypes: Sequence[DType], kinds: Sequence[type]) -> DType:
+    """Of tensors with these dtypes and Python numbers of these types."""
     dtype = bool_
-    for x in operands:
-        dtype = promote(dtype, x.dtype) if isinstance(x, Node) else dtype
-    for kind in (x.kind if isinstance(x, LateNumber) else type(x) for x in operands if not isinstance(x, Node)):
+    for other in sorted(dtypes, key=lambda d: not d.part.is_float):  # int8 and uint8 each fit in float16.
+        dtype = promote(dtype, other)
+    for kind in kinds:
         if kind is complex:
             dtype = complex_of(dtype.part)
         elif kind is float and not dtype.part.is_float:

@@ -5,7 +5,7 @@ from typing import Any
 
 from pentad.errors import DTypeError, ShapeError
 from pentad.graph.complex import by_parts, parts
-from pentad.graph.elementwise import astype, equal, not_equal, where
+from pentad.graph.elementwise import astype, equal, not_equal, sqrt, where
 from pentad.graph.node import OPERATORS, Composite, Gradients, Node, Op, Result, op
 from pentad.graph.promotion import resolve_axes, resolve_axis
 from pentad.graph.sources import Iota
@@ -15,7 +15,7 @@ from pentad.ir.types import DType, Shape, accumulator, bool_, float64, int32, in
 
 @op
 class Reduce(Op):
-    combine: str  # add, min or max.
+    combine: str  # add, min or max; for integers, also mul.
     axes: tuple[int, ...]
 
     def infer(self, x: Node) -> Result:
@@ -25,7 +25,7 @@ class Reduce(Op):
         return by_parts(self, z) if self.combine == "add" else super().of_complex(z)
 
     def label(self) -> str:
-        return "sum" if self.combine == "add" else self.combine
+        return {"add": "sum", "mul": "prod"}.get(self.combine, self.combine)
 
     def flops(self, node: Node) -> int:
         return node.inputs[0].size * node.dtype.is_float
@@ -41,14 +41,14 @@ class Reduce(Op):
 
 def _reduce(name: str, combine: str, x: Node, axis: Any, keepdims: bool) -> Node:
     axes = resolve_axes(name, axis, x.shape)
-    if combine != "add" and any(x.shape[i] == 0 for i in axes):
+    if combine in ("min", "max") and any(x.shape[i] == 0 for i in axes):
         raise ShapeError(f"{name} of no elements is undefined, and the shape is {x.shape}.")
     real = tuple(sorted(i for i in axes if x.shape[i] != 1))
     result = Reduce(combine, real)(x) if real else x
-    return result if keepdims else _without(result, axes)
+    return result if keepdims else without_axes(result, axes)
 
 
-def _without(x: Node, axes: tuple[int, ...]) -> Node:
+def without_axes(x: Node, axes: tuple[int, ...]) -> Node:
     return reshape(x, tuple(size for i, size in enumerate(x.shape) if i not in axes))
 
 
@@ -91,7 +91,7 @@ def _like(result: Node, x: Node) -> Node:
 def mean(x: Node, axis: Any = None, keepdims: bool = False) -> Node:
     axes = resolve_axes("mean", axis, x.shape)
     result = _like(sum_(widened(x), axes, True) / math.prod(x.shape[i] for i in axes), x)
-    return result if keepdims else _without(result, axes)
+    return result if keepdims else without_axes(result, axes)
 
 
 def centred_and_variance(x: Node, axes: Shape) -> tuple[Node, Node]:
@@ -112,8 +112,21 @@ def var(x: Node, axis: Any = None, keepdims: bool = False, correction: float = 0
         real, imaginary = (var(part, axis, keepdims, correction) for part in parts(x))
         return real + imaginary
     count, (_, variance) = math.prod(x.shape[i] for i in axes), centred_and_variance(widened(x), axes)
-    result = _like(variance * (count / (count - correction) if count > correction else math.inf), x)
-    return result if keepdims else _without(result, axes)
+    result = _like(variance * (count / (count - correction) if count > correction else math.nan), x)
+    return result if keepdims else without_axes(result, axes)
+
+
+def root(squares: Node) -> Node:
+    """The square root, with a slope of 0 at 0, as PyTorch gives to norms and deviations."""
+    return where(equal(squares, 0), 0, sqrt(where(equal(squares, 0), 1, squares)))
+
+
+def std(x: Node, axis: Any = None, keepdims: bool = False, correction: float = 0) -> Node:
+    return _like(root(var(widened(x), resolve_axes("std", axis, x.shape), keepdims, correction)), x)
+
+
+def count_nonzero(x: Node, axis: Any = None, keepdims: bool = False) -> Node:
+    return sum_(astype(x, bool_), resolve_axes("count_nonzero", axis, x.shape), keepdims)
 
 
 @op
@@ -135,7 +148,7 @@ def arg_extreme(x: Node, combine: str, axis: Any, keepdims: bool) -> Node:
         return reshape(ArgExtreme(combine, 0)(reshape(x, (x.size,))), (1,) * x.ndim * keepdims)
     axis = resolve_axis(f"arg{combine}", axis, x.shape)
     result = ArgExtreme(combine, axis)(x)
-    return result if keepdims else _without(result, (axis,))
+    return result if keepdims else without_axes(result, (axis,))
 
 
 OPERATORS["sum"] = sum_

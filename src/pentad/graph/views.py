@@ -1,14 +1,15 @@
 """Ops that rearrange elements without computing. Their consumers absorb them as strides."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from typing import Any
 
 from pentad.errors import ShapeError
-from pentad.graph.node import OPERATORS, Gradients, Node, Result, Update, ViewOp, op
+from pentad.graph.node import OPERATORS, Composite, Gradients, Node, Result, Update, ViewOp, op
 from pentad.graph.promotion import resolve_axes, resolve_axis
-from pentad.graph.sources import Number, scalar
-from pentad.ir.types import DType, Shape
+from pentad.graph.sources import Iota, Number, scalar
+from pentad.ir.types import DType, Shape, int32, int64
 from pentad.library.fused import copy
 from pentad.runtime.launch import Launch
 from pentad.runtime.target import Target
@@ -67,6 +68,11 @@ class Slice(_Reshaping):
     starts: Shape
     shape: Shape
     steps: Shape
+
+    @staticmethod
+    def of(ranges: Sequence[range]) -> "Slice":
+        starts, steps = tuple(r.start if r else 0 for r in ranges), tuple(r.step if len(r) > 1 else 1 for r in ranges)
+        return Slice(starts, tuple(map(len, ranges)), steps)
 
     def view(self, x: View) -> View:
         return x.slice(self.starts, self.shape, self.steps)
@@ -173,6 +179,45 @@ def squeeze(x: Node, axis: Any) -> Node:
     return reshape(x, tuple(size for i, size in enumerate(x.shape) if i not in axes))
 
 
+def along(x: Node, axis: int, key: slice) -> Node:
+    """A slice of one axis."""
+    picked = range(x.shape[axis])[key]
+    if picked == range(x.shape[axis]):
+        return x
+    ranges = [picked if i == axis else range(size) for i, size in enumerate(x.shape)]
+    return Slice.of(ranges)(x)
+
+
+def counting(shape: Shape, axis: int) -> Node:
+    """Each element's place along `axis`, with size 1 along the other axes."""
+    sizes = tuple(size if i == axis else 1 for i, size in enumerate(shape))
+    return Iota(sizes, int32 if max(shape) < 1 << 29 else int64)()
+
+
+@op
+class Concat(Composite):
+    """Its own rule slices the gradient, where that of its definition would copy it once for each piece."""
+
+    axis: int
+
+    def _places(self, pieces: Sequence[Node]) -> list[Slice]:
+        starts = itertools.accumulate((x.shape[self.axis] for x in pieces), initial=0)
+        return [
+            Slice(tuple(start * (i == self.axis) for i in range(x.ndim)), x.shape, (1,) * x.ndim)
+            for x, start in zip(pieces, starts, strict=False)
+        ]
+
+    def define(self, *pieces: Node) -> Node:
+        shape, length = pieces[0].shape, sum(x.shape[self.axis] for x in pieces)
+        result = full((*shape[: self.axis], length, *shape[self.axis + 1 :]), 0, pieces[0].dtype)
+        for x, place in zip(pieces, self._places(pieces), strict=True):
+            result = SetSlice(place)(result, x)
+        return result
+
+    def backward(self, node: Node, gradient: Node) -> Gradients:
+        return [place(gradient) for place in self._places(node.inputs)]
+
+
 def concatenate(pieces: Sequence[Node], axis: int) -> Node:
     """The pieces have one dtype."""
     first = pieces[0].shape
@@ -183,9 +228,4 @@ def concatenate(pieces: Sequence[Node], axis: int) -> Node:
         raise ShapeError(
             f"concat: the shapes {', '.join(str(x.shape) for x in pieces)} may differ only along axis {axis}."
         )
-    result = full((*first[:axis], sum(x.shape[axis] for x in pieces), *first[axis + 1 :]), 0, pieces[0].dtype)
-    start = 0
-    for x in pieces:
-        starts = tuple(start * (i == axis) for i in range(x.ndim))
-        result, start = SetSlice(Slice(starts, x.shape, (1,) * x.ndim))(result, x), start + x.shape[axis]
-    return result
+    return Concat(axis)(*pieces) if len(pieces) > 1 else pieces[0]

@@ -5,15 +5,19 @@ and 1.0 would pass for 1 only where that had been planned before.
 """
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from numbers import Real
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from pentad.errors import ArgumentError, DTypeError
+from pentad.ir.types import DType, tensor_dtype
 from pentad.targets import get_device
 from pentad.tensor.handle import Tensor, from_host
+
+Axes = int | tuple[int, ...] | None
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def tensors(name: str, *required: Any, optional: Sequence[Any] = ()) -> list[Any]:
@@ -47,3 +51,27 @@ def number(name: str, what: str, value: Any) -> float:
     if not isinstance(value, float | int | Real):
         raise ArgumentError(f"{name}: {what} needs a Python number, not {type(value).__name__}.")
     return float(value)
+
+
+def integer_tuple(name: str, what: str, value: Any) -> tuple[int, ...]:
+    found = integers(name, what, value)
+    return (found,) if isinstance(found, int) else found
+
+
+def optional_axes(name: str, axis: Axes) -> Axes:
+    return None if axis is None else integers(name, "axis", axis)
+
+
+def optional_axis(name: str, axis: int | None) -> int | None:
+    return None if axis is None else integer(name, "axis", axis)
+
+
+def optional_dtype(dtype: Any) -> DType | None:
+    return None if dtype is None else tensor_dtype(dtype)
+
+
+def named(function: Function, name: str, meaning: str) -> Function:
+    """For a public function that another one makes."""
+    function.__name__ = function.__qualname__ = name
+    function.__doc__ = meaning
+    return function

@@ -1,5 +1,6 @@
 """Making tensors. Names and arguments are those of the Python array API standard."""
 
+import cmath
 import math
 import operator
 from collections.abc import Sequence
@@ -8,17 +9,18 @@ from typing import Any
 import numpy as np
 
 from pentad.errors import ArgumentError
-from pentad.graph import views
+from pentad.graph import arranging, views
 from pentad.graph.elementwise import astype as cast
-from pentad.graph.node import Node
+from pentad.graph.elementwise import equal, where
+from pentad.graph.node import OPERATORS, Node
 from pentad.graph.promotion import result_dtype
 from pentad.graph.sources import Iota, Number, Unwritten
-from pentad.ir.types import DType, Shape, float32, float64, int64, tensor_dtype
+from pentad.ir.types import DType, Shape, complex64, complex128, float32, float64, int64, tensor_dtype
 from pentad.runtime.array import Array
 from pentad.runtime.device import Device
 from pentad.runtime.view import Form
 from pentad.targets import borrow, get_device
-from pentad.tensor.arguments import integers, number, tensors
+from pentad.tensor.arguments import integer, integers, number, optional_dtype, tensors
 from pentad.tensor.handle import Tensor, apply, from_host, wrap
 from pentad.tensor.trace import active
 
@@ -26,39 +28,56 @@ DeviceLike = str | Device | None
 ShapeLike = int | Sequence[int]
 
 
-def _dtype(dtype: Any) -> DType | None:
-    return None if dtype is None else tensor_dtype(dtype)
+def unshared(x: Tensor) -> Tensor:
+    """What `copy=True` asks for. Tensors are values, so only memory that another library can change needs it."""
+    return x.__copy__()
 
 
-def asarray(obj: Any, /, *, dtype: DType | None = None, device: DeviceLike = None) -> Tensor:
+def asarray(obj: Any, /, *, dtype: DType | None = None, device: DeviceLike = None, copy: bool | None = None) -> Tensor:
     """A tensor with the elements of a tensor, a NumPy array, a number or nested lists.
 
-    Later changes to `obj` never show in it. Python floats become float32, and Python integers int64.
+    Later changes to `obj` never show in it, unless `copy` is False: then a tensor is returned as it is, and an array's
+    memory is borrowed. Python floats become float32, and Python integers int64.
     """
+    if copy is False:
+        if not hasattr(obj, "__dlpack__"):
+            raise ArgumentError(f"asarray cannot make a tensor of a {type(obj).__name__} without a copy.")
+        x = obj if isinstance(obj, Tensor) else from_dlpack(obj, copy=False)
+        if (optional_dtype(dtype) or x.dtype) is not x.dtype or get_device(device or x.device) is not x.device:
+            raise ArgumentError(f"asarray needs a copy to convert or move a tensor of {x.dtype} on {x.device}.")
+        return x
     if isinstance(obj, Tensor):
-        return astype(obj.to_device(device or obj.device), dtype or obj.dtype)
-    return from_host(obj, _dtype(dtype), get_device(device))
+        return astype(obj, dtype or obj.dtype, device=device)
+    return from_host(obj, optional_dtype(dtype), get_device(device))
 
 
-def from_dlpack(x: Any, /) -> Tensor:
-    """A tensor that borrows the memory of a NumPy or PyTorch array, on that array's device.
+def from_dlpack(x: Any, /, *, device: DeviceLike = None, copy: bool | None = None) -> Tensor:
+    """A tensor that borrows the memory of a NumPy or PyTorch array, unless `copy` or another `device` is asked for.
 
     Changes that the owner makes show in it. Writing to the tensor copies it first, and leaves the owner's alone.
     """
     if not hasattr(x, "__dlpack__"):
         raise ArgumentError(f"from_dlpack takes an array with __dlpack__, not {type(x).__name__}. Use asarray.")
     if isinstance(x, Tensor):
-        return asarray(x)
+        return asarray(x, device=device, copy=copy)
     array = borrow(x)
     # The owner has ordered its work before the current queue's, so to the other queues that one wrote the elements.
     with array.device.using(array.device.current_queue(), (), [array.buffer]):
         pass
-    return wrap(array)
+    moves = get_device(device or array.device) is not array.device
+    if moves and copy is False:
+        raise ArgumentError(f"from_dlpack needs a copy to move an array from {array.device} to {device}.")
+    return wrap(array).to_device(device or array.device) if moves or copy else wrap(array)
 
 
-def astype(x: Tensor, dtype: DType, /) -> Tensor:
-    """`x` converted to `dtype`."""
-    return apply(cast, tensors("astype", x), tensor_dtype(dtype))
+def astype(x: Tensor, dtype: DType, /, *, copy: bool = True, device: DeviceLike = None) -> Tensor:
+    """`x` converted to `dtype`. Without `copy`, it is `x` itself if nothing changes."""
+    (x,), dtype = tensors("astype", x), tensor_dtype(dtype)
+    if device is not None and get_device(device) is not x.device:
+        x = x.to_device(device)
+    if dtype is x.dtype:
+        return unshared(x) if copy else x
+    return apply(cast, (x,), dtype)
 
 
 def _full(value: Number, name: str, shape: Shape, dtype: DType | None) -> Node:
@@ -66,7 +85,9 @@ def _full(value: Number, name: str, shape: Shape, dtype: DType | None) -> Node:
 
 
 def _filled(name: str, shape: ShapeLike, value: Any, dtype: DType | None, device: DeviceLike) -> Tensor:
-    return apply(_full, (value,), name, integers(name, "shape", shape), _dtype(dtype), device=get_device(device))
+    return apply(
+        _full, (value,), name, integers(name, "shape", shape), optional_dtype(dtype), device=get_device(device)
+    )
 
 
 def full(shape: ShapeLike, fill_value: complex, *, dtype: DType | None = None, device: DeviceLike = None) -> Tensor:
@@ -91,7 +112,7 @@ def ones(shape: ShapeLike, *, dtype: DType | None = None, device: DeviceLike = N
 def empty(shape: ShapeLike, *, dtype: DType | None = None, device: DeviceLike = None) -> Tensor:
     """A tensor whose elements are whatever its memory held, for a kernel to write."""
     sizes, chosen = views.checked_shape("empty", integers("empty", "shape", shape)), get_device(device)
-    form = Form.dense(sizes, _dtype(dtype) or float32)
+    form = Form.dense(sizes, optional_dtype(dtype) or float32)
     if active.trace and active.trace.compiling:
         return apply(Unwritten(sizes, form.dtype), (), device=chosen)
     buffer = chosen.allocate(math.prod(sizes) * form.dtype.itemsize)
@@ -114,6 +135,21 @@ def ones_like(x: Tensor, /, *, dtype: DType | None = None, device: DeviceLike = 
     """Ones with the shape, dtype and device of `x`."""
     (x,) = tensors("ones_like", x)
     return ones(x.shape, dtype=dtype or x.dtype, device=device or x.device)
+
+
+def full_like(x: Tensor, /, fill_value: complex, *, dtype: DType | None = None, device: DeviceLike = None) -> Tensor:
+    """`fill_value`, with the shape, dtype and device of `x`."""
+    (x,) = tensors("full_like", x)
+    return full(x.shape, fill_value, dtype=dtype or x.dtype, device=device or x.device)
+
+
+def eye(
+    n_rows: int, n_cols: int | None = None, /, *, k: int = 0, dtype: DType | None = None, device: DeviceLike = None
+) -> Tensor:
+    """A matrix of zeros, with ones on its diagonal `k`. The main one is 0, and those above it are positive."""
+    shape = views.checked_shape("eye", integers("eye", "shape", (n_rows, n_rows if n_cols is None else n_cols)))
+    options = *shape, integer("eye", "k", k), optional_dtype(dtype) or float32
+    return apply(arranging.eye, (), *options, device=get_device(device))
 
 
 def _whole_range(count: int, start: int, step: int, dtype: DType) -> Node:
@@ -146,6 +182,35 @@ def arange(
         raise ArgumentError(f"arange cannot count from {start} to {stop} in steps of {step}.")
     if whole:
         count = max(0, -((start - stop) // step))
-        return apply(_whole_range, (), count, start, step, _dtype(dtype) or int64, device=get_device(device))
+        return apply(_whole_range, (), count, start, step, optional_dtype(dtype) or int64, device=get_device(device))
     count = math.ceil(max(0, (stop - start) / step))
-    return apply(_fractional_range, (start, step), count, _dtype(dtype) or float32, device=get_device(device))
+    return apply(_fractional_range, (start, step), count, optional_dtype(dtype) or float32, device=get_device(device))
+
+
+def _evenly_spaced(start: Number, stop: Number, step: Number, count: int, steps: int, dtype: DType) -> Node:
+    """Each half counts from its own end, so that both ends are exact and no distance overflows."""
+    places, wide = Iota((count,), int64)(), complex128 if dtype.is_complex else float64
+    is_early = 2 * places <= steps
+    offsets, ends = where(is_early, places, places - steps), where(is_early, cast(start, wide), cast(stop, wide))
+    points = where(equal(offsets, 0), ends, ends + cast(offsets, float64) * cast(step, wide))
+    return cast(OPERATORS["floor"](points) if dtype.is_integer else points, dtype)
+
+
+def linspace(
+    start: complex,
+    stop: complex,
+    /,
+    num: int,
+    *,
+    dtype: DType | None = None,
+    device: DeviceLike = None,
+    endpoint: bool = True,
+) -> Tensor:
+    """`num` evenly spaced numbers from `start` to `stop`, which is the last of them if `endpoint`."""
+    if (num := integer("linspace", "num", num)) < 0:
+        raise ArgumentError(f"linspace cannot make {num} numbers.")
+    is_complex = any(isinstance(end, complex | np.complexfloating) for end in (start, stop))
+    start, stop = (complex(end) if is_complex else number("linspace", "each end", end) for end in (start, stop))
+    steps, dtype = max(num - bool(endpoint), 1), optional_dtype(dtype) or (complex64 if is_complex else float32)
+    step = (stop - start) / steps if cmath.isfinite(stop - start) else stop / steps - start / steps
+    return apply(_evenly_spaced, (start, stop, step), num, steps, dtype, device=get_device(device))

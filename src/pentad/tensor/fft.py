@@ -11,7 +11,7 @@ from pentad.errors import ArgumentError, DTypeError
 from pentad.graph import fourier
 from pentad.ir.types import DType, as_dtype, float32
 from pentad.targets import get_device
-from pentad.tensor.arguments import integer, integers, number, tensors
+from pentad.tensor.arguments import integer, integer_tuple, named, number, tensors
 from pentad.tensor.creation import DeviceLike
 from pentad.tensor.handle import Tensor, apply
 
@@ -36,8 +36,7 @@ Axes = Sequence[int] | None
 
 
 def _tuple(name: str, what: str, value: Any) -> tuple[int, ...] | None:
-    found = None if value is None else integers(name, what, value)
-    return (found,) if isinstance(found, int) else found
+    return None if value is None else integer_tuple(name, what, value)
 
 
 def _transform(name: str, x: Tensor, lengths: Any, axes: Any, norm: str) -> Tensor:
@@ -48,24 +47,18 @@ def _transform(name: str, x: Tensor, lengths: Any, axes: Any, norm: str) -> Tens
     )
 
 
-def _named(function: Callable[..., Tensor], name: str, meaning: str) -> Callable[..., Tensor]:
-    function.__name__ = function.__qualname__ = name
-    function.__doc__ = meaning
-    return function
-
-
 def _of_one_axis(name: str, meaning: str) -> Callable[..., Tensor]:
     def function(x: Tensor, /, *, n: int | None = None, axis: int = -1, norm: str = "backward") -> Tensor:
         return _transform(name, x, None if n is None else _length(name, n), integer(name, "axis", axis), norm)
 
-    return _named(function, name, meaning)
+    return named(function, name, meaning)
 
 
 def _of_axes(name: str, meaning: str) -> Callable[..., Tensor]:
     def function(x: Tensor, /, *, s: Axes = None, axes: Axes = None, norm: str = "backward") -> Tensor:
         return _transform(name, x, s, axes, norm)
 
-    return _named(function, name, meaning)
+    return named(function, name, meaning)
 
 
 def _length(name: str, n: int) -> int:

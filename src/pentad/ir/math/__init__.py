@@ -8,6 +8,7 @@ from collections.abc import Callable
 from pentad.ir.builder import Value
 from pentad.ir.math import error_function, exponential, logarithm, power, trigonometric
 
+# Those that are instructions, for `ir.expand`. The graph's ops call the others directly.
 FUNCTIONS: dict[str, Callable[..., Value]] = {
     "exp": exponential.exp,
     "expm1": exponential.expm1,

@@ -1,9 +1,10 @@
 """What the math functions share: the fields of a float, polynomials, and arithmetic without rounding."""
 
+import math
 from collections.abc import Sequence
 from typing import TypeAlias
 
-from pentad.ir.builder import Number, Value, as_value, elementwise
+from pentad.ir.builder import Number, Value, as_value, elementwise, where
 from pentad.ir.types import float32, float64, signed
 
 FRACTION_BITS = {float32: 23, float64: 52}
@@ -24,6 +25,37 @@ def fma(a: Number, b: Number, c: Number) -> Value:
 
 def copysign(size: Value, sign: Value) -> Value:
     return elementwise("copysign", size, sign)
+
+
+def is_negative(x: Value) -> Value:
+    """By the sign bit, so -0 is."""
+    return bits_of(x) < 0
+
+
+def sqrt(x: Value) -> Value:
+    return elementwise("sqrt", x)
+
+
+def nextafter(x: Value, towards: Value) -> Value:
+    """Floats of one sign are in the order of their bits. It takes the 16-bit floats too."""
+    bits = bits_of(x)
+    step = where((x < towards) == (x > 0), bits + 1, bits - 1)
+    step = where(x == 0, (bits_of(towards) & bits.dtype.limits[0]) | 1, step).to(x.dtype, bitcast=True)
+    return where((x < towards) | (x > towards), step, where(x == x, towards, x))
+
+
+def safe_scale(size: Value) -> tuple[Value, Value]:
+    """A power of four that brings `size` to where its square is a normal number, and its inverse."""
+    half = (BIAS[size.dtype] + 1) // 2
+    large, small, factor = size > 2.0 ** (half - 8), size < 2.0 ** (24 - half), 2.0 ** (half * 3 // 2)
+    one, up, down = (as_value(number, size.dtype) for number in (1, factor, 1 / factor))
+    return where(large, down, where(small, up, one)), where(large, up, where(small, down, one))
+
+
+def hypot(x: Value, y: Value) -> Value:
+    scale, back = safe_scale(elementwise("max", abs(x), abs(y)))
+    a, b = x * scale, y * scale
+    return where((abs(x) == math.inf) | (abs(y) == math.inf), math.inf, sqrt(fma(a, a, b * b)) * back)
 
 
 def at_most(x: Value, limit: float) -> Value:

@@ -1,9 +1,9 @@
-"""log and log1p. With x = 2^n (1 + f) for a small f, log(x) = n ln 2 + log(1 + f)."""
+"""Logarithms. With x = 2^n (1 + f) for a small f, log(x) = n ln 2 + log(1 + f)."""
 
 import math
 
-from pentad.ir.builder import Value, where
-from pentad.ir.math.exponential import LN2, LN2_PARTS
+from pentad.ir.builder import Value, elementwise, where
+from pentad.ir.math.exponential import LN2, LN2_PARTS, exp
 from pentad.ir.math.floats import (
     BIAS,
     FRACTION_BITS,
@@ -14,7 +14,7 @@ from pentad.ir.math.floats import (
     fma,
     polynomial,
 )
-from pentad.ir.types import float32, int32
+from pentad.ir.types import float32, float64, int32
 
 # fmt: off
 # log(1 + f) = f + f² P(f) for sqrt(1/2) <= 1 + f <= sqrt(2). A Remez fit of degree 7, relative error 2^-25.
@@ -26,6 +26,11 @@ _ATANH = (
     0.13256668857476775, 0.13197750243314055,
 )
 # fmt: on
+# In two parts, like `LN2_PARTS`.
+_LOG10_OF_2 = {
+    float32: (float.fromhex("0x1.344p-2"), 4.605038981195214e-06),
+    float64: (float.fromhex("0x1.34413509f7p-2"), 1.42050232272661e-13),
+}
 _TWO_THIRDS_TAIL = 3.700743415417188e-17  # What float64 drops from 2/3.
 
 
@@ -38,6 +43,22 @@ def log1p(x: Value) -> Value:
     rounded = 1 + x
     result = _finite_log(rounded) + (x - (rounded - 1)) / rounded
     return where(x == 0, x, _with_edges(rounded, result))
+
+
+def log2(x: Value) -> Value:
+    n, f = _decompose(x)
+    return _with_edges(x, fma(_log1p_near_zero(f), 1 / LN2, n))
+
+
+def log10(x: Value) -> Value:
+    """The large term is added last, and is exact, so that powers of ten give whole numbers."""
+    (n, f), (high, low) = _decompose(x), _LOG10_OF_2[x.dtype]
+    return _with_edges(x, fma(n, high, fma(_log1p_near_zero(f), math.log10(math.e), n * low)))
+
+
+def logaddexp(x: Value, y: Value) -> Value:
+    gap = where(x == y, 0, abs(x - y))  # Equal infinities have no difference.
+    return elementwise("max", x, y) + log1p(exp(-gap))
 
 
 def log_as_pair(x: Value) -> Pair:
@@ -65,11 +86,15 @@ def log_as_pair(x: Value) -> Pair:
 
 def _finite_log(x: Value) -> Value:
     n, f = _decompose(x)
-    if x.dtype is float32:
-        return fma(n, LN2, fma(f * f, polynomial(f, _LOG1P), f))
+    return fma(n, LN2, _log1p_near_zero(f))
+
+
+def _log1p_near_zero(f: Value) -> Value:
+    if f.dtype is float32:
+        return fma(f * f, polynomial(f, _LOG1P), f)
     # A polynomial in f would need 20 terms. As 2s = f - sf, the division's error touches only a small term.
     s = f / (2 + f)
-    return fma(n, LN2, fma(s, fma(s * s, polynomial(s * s, (2 / 3, *_ATANH)), -f), f))
+    return fma(s, fma(s * s, polynomial(s * s, (2 / 3, *_ATANH)), -f), f)
 
 
 def _decompose(x: Value) -> Pair:

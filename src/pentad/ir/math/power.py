@@ -6,7 +6,7 @@ logarithm needs some ten bits more than the result has.
 
 import math
 
-from pentad.ir.builder import Value, elementwise, where
+from pentad.ir.builder import Value, as_value, elementwise, where
 from pentad.ir.math.exponential import exp, exp_of_pair
 from pentad.ir.math.floats import copysign, exact_product, fma
 from pentad.ir.math.logarithm import log, log_as_pair
@@ -18,6 +18,14 @@ def pow(x: Value, y: Value) -> Value:
     whole = _is_whole(y)
     result = where(whole & ~_is_whole(0.5 * y), copysign(size, x), size)
     return where(~whole & (x < 0) & (x > -math.inf), math.nan, result)
+
+
+def integer_pow(x: Value, y: Value) -> Value:
+    """By squaring, and it wraps. A negative exponent gives the true power rounded towards zero, and of 0 gives 0."""
+    result, square = as_value(1, x.dtype), x
+    for bit in range(y.dtype.bits):
+        result, square = where((y >> bit) & 1 == 1, result * square, result), square * square
+    return where((y < 0) & (abs(x) != 1), 0, result)
 
 
 def _positive_power(x: Value, y: Value) -> Value:

@@ -1,4 +1,4 @@
-"""sin and cos. Each takes whole quarter turns out of x, and leaves the rest to a polynomial.
+"""sin, cos and tan. Each takes whole quarter turns out of x, and leaves the rest to a polynomial.
 
 The reduction is Payne and Hanek's, for small and huge angles alike. A float is an integer times 2^e. The
 early bits of 1 / 2pi make only whole turns of it and the late ones next to nothing, so three words suffice.
@@ -7,7 +7,7 @@ early bits of 1 / 2pi make only whole turns of it and the late ones next to noth
 import math
 
 from pentad.ir.builder import Value, const, where
-from pentad.ir.math.floats import BIAS, FRACTION_BITS, bits_of, exact_sum, fma, polynomial
+from pentad.ir.math.floats import BIAS, FRACTION_BITS, exact_sum, fma, is_negative, polynomial
 from pentad.ir.types import DType, float32, float64, signed, uint64, unsigned
 
 # 1 / 2pi, times 2^_PLACES and rounded down.
@@ -19,7 +19,7 @@ _TURNS_PER_RADIAN = int(
     16,
 )
 # What each type drops from pi / 2.
-_HALF_PI_TAIL = {float32: -4.3711390001862426e-08, float64: 6.123233995736766e-17}
+HALF_PI_TAIL = {float32: -4.3711390001862426e-08, float64: 6.123233995736766e-17}
 
 # fmt: off
 # sin(r) = r + r³ P(r²) for |r| <= 1. Remez fits of degree 3 and 6, relative errors 2^-34 and 2^-63.
@@ -44,12 +44,16 @@ _COS = {
 def sin(x: Value) -> Value:
     quadrant, r = _reduce(abs(x))
     result = _sine(quadrant, r)
-    return where(bits_of(x) < 0, -result, result)
+    return where(is_negative(x), -result, result)
 
 
 def cos(x: Value) -> Value:
     quadrant, r = _reduce(abs(x))
     return _sine(quadrant + 1, r)
+
+
+def tan(x: Value) -> Value:
+    return sin(x) / cos(x)
 
 
 def _sine(quadrant: Value, r: Value) -> Value:
@@ -73,7 +77,7 @@ def _reduce(x: Value) -> tuple[Value, Value]:
     head, tail = exact_sum((high & (-1 << quarter)).to(x.dtype), middle.to(x.dtype) * 2.0**-half)
     tail = fma((low & ((1 << half) - 1)).to(high.dtype).to(x.dtype), 2.0**-width, tail)
     unit = 2.0 ** (2 - width)  # The last place of `high`, in quarter turns.
-    radians, radians_tail = unit * math.pi / 2, unit * _HALF_PI_TAIL[x.dtype]
+    radians, radians_tail = unit * math.pi / 2, unit * HALF_PI_TAIL[x.dtype]
     r = fma(head, radians, fma(tail, radians, head * radians_tail))
     return where(x < 1, 0, quadrant), where(x < 1, x, where(x < math.inf, r, math.nan))
 

@@ -1,19 +1,17 @@
-"""Scans and sorts of tensors, with the names and arguments of the Python array API standard."""
+"""Scans and sorts of tensors."""
 
 from pentad.errors import ArgumentError
 from pentad.graph import ordering
-from pentad.ir.types import DType, tensor_dtype
-from pentad.tensor.arguments import integer, tensors
-from pentad.tensor.functions import take_along_axis
+from pentad.ir.types import DType
+from pentad.tensor.arguments import integer, optional_axis, optional_dtype, tensors
+from pentad.tensor.functions.manipulation import take_along_axis
 from pentad.tensor.handle import Tensor, apply
+
+__all__ = ["argsort", "cumulative_prod", "cumulative_sum", "sort", "top_k"]
 
 
 def _cumulative(name: str, x: Tensor, axis: int | None, dtype: DType | None, include_initial: bool) -> Tensor:
-    options = (
-        None if axis is None else integer(name, "axis", axis),
-        dtype and tensor_dtype(dtype),
-        bool(include_initial),
-    )
+    options = optional_axis(name, axis), optional_dtype(dtype), bool(include_initial)
     return apply(ordering.cumulative, tensors(name, x), name, *options)
 
 
