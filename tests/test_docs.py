@@ -18,6 +18,7 @@ PUBLIC = {
     "pentad.blas": pt.blas,
     "pentad.nn": pt.nn,
     "pentad.nn.functional": pt.nn.functional,
+    "pentad.nn.init": pt.nn.init,
     "pentad.optim": pt.optim,
     "pentad.models": pt.models,
     "pentad.lang": pt.lang,

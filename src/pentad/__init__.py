@@ -1,7 +1,7 @@
 """Pentad: a whole AI computing stack in Python, from `grad` down to vector and Tensor Core instructions.
 
-What is public is in the `__all__` of this module, `nn`, `nn.functional`, `optim`, `lang`, `models`, `random`,
-`fft`, `blas` and `errors`. Everything else is internal.
+What is public is in the `__all__` of this module, `nn`, `nn.functional`, `nn.init`, `optim`, `lang`, `models`,
+`random`, `fft`, `blas` and `errors`. Everything else is internal.
 """
 
 import importlib
@@ -52,6 +52,7 @@ from pentad.tensor.functions import *  # noqa: F403
 from pentad.tensor.grad import grad, value_and_grad
 from pentad.tensor.handle import Tensor
 from pentad.tensor.jit import jit
+from pentad.tensor.mixed import autocast
 
 newaxis = None
 __version__ = "0.1.0"
@@ -61,6 +62,7 @@ __all__ = [
     "arange",
     "asarray",
     "astype",
+    "autocast",
     "bfloat16",
     "blas",
     "bool",

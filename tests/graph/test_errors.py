@@ -131,7 +131,7 @@ ARGUMENTS = [
     (lambda: pt.from_dlpack([1]), "from_dlpack.*list"),
     (lambda: pt.random.seed(-1), "seed.*-1"),
     (lambda: F.conv2d(floats(1, 3, 3), floats(1, 1, 3, 3), stride=0), "conv2d: stride"),
-    (lambda: F.conv2d(floats(1, 3, 3), floats(1, 1, 3, 3), padding="same"), "conv2d: padding.*same"),
+    (lambda: F.conv2d(floats(1, 3, 3), floats(1, 1, 3, 3), padding="full"), "conv2d: padding.*full"),
     (lambda: F.avg_pool2d(floats(1, 3, 3), 2, padding=2), "avg_pool2d.*half"),
     (lambda: F.gelu(floats(2), "fast"), "gelu.*'fast'"),
     (lambda: F.layer_norm(floats(2), 2, eps=None), "layer_norm: eps"),

@@ -2,8 +2,10 @@ import math
 
 import numpy as np
 import pytest
+from scipy import special, stats
 
 import pentad as pt
+from pentad.errors import ArgumentError, DTypeError, ShapeError
 from pentad.graph.random import Threefry
 from pentad.tensor.handle import apply
 from support.comparing import FLOATS, wide
@@ -64,3 +66,47 @@ def test_seeding_under_jit_happens_at_every_call_even_before_the_first_draw(devi
 @pytest.mark.parametrize("shape", [(), (0, 3), (1,)], ids=str)
 def test_small_shapes(device, shape):
     assert pt.random.normal(shape).numpy().shape == shape
+
+
+@pytest.mark.parametrize(
+    "low, high, dtype", [(-3, 4, pt.int64), (-128, 128, pt.int8), (-(2**63), 2**62, pt.int64), (5, 2**64, pt.uint64)]
+)
+def test_integers_are_the_whole_part_of_a_128_bit_fraction_of_their_range(device, low, high, dtype):
+    pt.random.seed(5)
+    found = pt.random.integers(low, high, 1000, dtype=dtype)
+    counters = pt.arange(1000, dtype=pt.uint64)
+    upper, lower = (
+        apply(Threefry(), (pt.full(1000, key, dtype=pt.uint64), counters)).numpy().tolist() for key in (5, 2**64 - 6)
+    )
+    expected = [low + (((a << 64) + b) * (high - low) >> 128) for a, b in zip(upper, lower, strict=True)]
+    assert found.dtype is dtype and found.numpy().tolist() == expected
+
+
+def test_every_permutation_is_as_likely(device):
+    pt.random.seed(0)
+    draw = pt.jit(lambda: pt.random.permutation(3))
+    orders, counts = np.unique([draw().numpy() for _ in range(600)], axis=0, return_counts=True)
+    assert np.sort(orders).tolist() == [[0, 1, 2]] * 6 and stats.chisquare(counts).pvalue > 1e-3
+
+
+def test_categorical_follows_the_softmax(device):
+    pt.random.seed(0)
+    logits = np.float32([1e4, -np.inf, 1e4 + 1, 1e4 - 2])
+    counts = np.bincount(pt.random.categorical(pt.broadcast_to(pt.asarray(logits), (COUNT, 4))).numpy())
+    expected = special.softmax(np.delete(logits, 1).astype(float)) * COUNT
+    assert counts[1] == 0 and stats.chisquare(np.delete(counts, 1), expected).pvalue > 1e-3
+
+
+@pytest.mark.parametrize(
+    "attempt, error, message",
+    [
+        (lambda: pt.random.integers(3, 3, 1), ArgumentError, "from 3 up to 3"),
+        (lambda: pt.random.integers(0, 257, 1, dtype=pt.uint8), ArgumentError, "uint8"),
+        (lambda: pt.random.integers(0, 2, 1, dtype=pt.float32), DTypeError, "float32"),
+        (lambda: pt.random.permutation(-1), ShapeError, "permutation"),
+        (lambda: pt.random.categorical(pt.ones((2, 0))), ShapeError, "at least one logit"),
+    ],
+)
+def test_misuse_is_named(attempt, error, message):
+    with pytest.raises(error, match=message):
+        attempt()

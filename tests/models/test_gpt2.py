@@ -3,11 +3,12 @@
 import numpy as np
 import pytest
 import torch
+import transformers
 from numpy.testing import assert_allclose
 
 import pentad as pt
 from pentad import models, nn, optim
-from pentad.errors import IndexingError, ShapeError
+from pentad.errors import IndexingError, ModelError, ShapeError
 from pentad.models.generation import generate
 from pentad.models.gpt2 import Cache
 from support.gpt2 import greedy, save_gpt2
@@ -105,3 +106,16 @@ def test_bad_tokens_are_named(pair):
     for token in (257, -1):
         with pytest.raises(IndexingError):
             pair[0](pt.asarray([[token]])).numpy()
+
+
+def test_a_new_model_has_the_names_and_distributions_of_transformers(device):
+    settings = {"vocab_size": 300, "n_positions": 200, "n_embd": 96, "n_layer": 2, "n_head": 3}
+    pt.random.seed(0)
+    ours, theirs = models.create("gpt2", **settings), transformers.GPT2LMHeadModel(transformers.GPT2Config(**settings))
+    assert ours.training and ours.lm_head.weight is ours.transformer.wte.weight
+    assert list(ours.state_dict()) == list(theirs.state_dict())
+    for x, y in zip(ours.state_dict().values(), theirs.state_dict().values(), strict=True):
+        assert_allclose([x.numpy().mean(), x.numpy().std()], [y.mean(), y.std()], rtol=0.05, atol=1e-3)
+    for attempt, message in [({"layers": 2}, "no setting layers"), ({"n_head": 5}, "must divide")]:
+        with pytest.raises(ModelError, match=message):
+            models.create("gpt2", **attempt)

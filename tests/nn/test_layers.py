@@ -15,15 +15,22 @@ LAYERS = {
     "linear without bias": (lambda nn: nn.Linear(7, 1, False), (7,)),
     "conv": (lambda nn: nn.Conv2d(3, 5, 3, padding=1), (2, 3, 5, 7)),
     "conv with every option": (lambda nn: nn.Conv2d(4, 6, (2, 3), (2, 1), [1, 2], (1, 2), 2, False), (2, 4, 7, 6)),
+    "conv of the same size": (lambda nn: nn.Conv2d(3, 5, (2, 3), padding="same", dilation=(3, 1)), (2, 3, 5, 7)),
     "max pool": (lambda nn: nn.MaxPool2d(2), (2, 3, 5, 6)),
     "max pool with every option": (lambda nn: nn.MaxPool2d(3, (1, 2), 1, 2), (2, 3, 7, 8)),
     "average pool": (lambda nn: nn.AvgPool2d(3, 2, 1), (2, 3, 5, 6)),
     "embedding": (lambda nn: nn.Embedding(5, 7), (3, 4)),
+    "embedding with padding": (lambda nn: nn.Embedding(5, 7, -2), (3, 4)),
     "layer norm": (lambda nn: nn.LayerNorm(7), (3, 7)),
     "layer norm over two axes": (lambda nn: nn.LayerNorm([3, 5], 0.1, True, False), (2, 3, 5)),
     "layer norm without weights": (lambda nn: nn.LayerNorm(7, elementwise_affine=False), (3, 7)),
     "batch norm": (lambda nn: nn.BatchNorm2d(3), (4, 3, 2, 5)),
     "batch norm without weights": (lambda nn: nn.BatchNorm2d(3, 0.1, 0.4, False), (4, 3, 2, 5)),
+    "batch norm of plain means": (lambda nn: nn.BatchNorm1d(3, momentum=None), (6, 3)),
+    "batch norm without statistics": (lambda nn: nn.BatchNorm3d(3, track_running_stats=False), (4, 3, 2, 1, 5)),
+    "group norm": (lambda nn: nn.GroupNorm(2, 6), (3, 6, 2, 5)),
+    "rms norm": (lambda nn: nn.RMSNorm([3, 5]), (2, 3, 5)),
+    "unflatten": (lambda nn: nn.Sequential(nn.Identity(3), nn.Unflatten(-2, (2, -1))), (3, 6, 5)),
     "relu": (lambda nn: nn.ReLU(), (3, 7)),
     "gelu": (lambda nn: nn.GELU(), (3, 7)),
     "gelu by tanh": (lambda nn: nn.GELU("tanh"), (3, 7)),
@@ -39,6 +46,7 @@ def assert_close(ours, theirs):
     assert_allclose(ours, theirs.detach(), rtol=2e-5, atol=2e-5)
 
 
+@pytest.mark.filterwarnings("ignore:Using padding")
 @pytest.mark.parametrize("compiled", [False, True], ids=["eager", "jit"])
 @pytest.mark.parametrize("build, shape", LAYERS.values(), ids=LAYERS)
 def test_a_layer_trains_and_evaluates_as_pytorchs(device, rng, build, shape, compiled):
@@ -86,6 +94,8 @@ def test_a_layer_trains_and_evaluates_as_pytorchs(device, rng, build, shape, com
         lambda nn: nn.Linear(50, 4000),
         lambda nn: nn.Conv2d(8, 4000, 3, groups=2),
         lambda nn: nn.Embedding(100, 100),
+        lambda nn: nn.GRUCell(2, 1000),
+        lambda nn: nn.MultiheadAttention(100, 2),
         lambda nn: nn.LayerNorm(9),
         lambda nn: nn.BatchNorm2d(9),
     ],
@@ -128,10 +138,15 @@ def test_layers_keep_the_dtype_that_they_are_given(device, dtype):
         (lambda: nn.LayerNorm(2, dtype=pt.int32), DTypeError, "int32"),
         (lambda: nn.Conv2d(3, 4, 1, groups=2), ArgumentError, "groups"),
         (lambda: nn.Conv2d(3, 4, 1, stride=0), ArgumentError, "stride"),
-        (lambda: nn.Conv2d(3, 4, 1, padding="same"), ArgumentError, "padding"),
-        (lambda: nn.BatchNorm2d(3, momentum=None), ArgumentError, "momentum"),
+        (lambda: nn.Conv2d(3, 4, 1, 2, padding="same"), ArgumentError, "stride of 1"),
+        (lambda: nn.Conv2d(3, 4, 1, padding="full"), ArgumentError, "'full'"),
+        (lambda: nn.ConvTranspose2d(3, 4, 1, padding="same"), ArgumentError, "padding"),
+        (lambda: nn.GroupNorm(2, 3), ArgumentError, "2 groups"),
+        (lambda: nn.GroupNorm(2, 4, affine=False)(pt.ones((1, 3))), ShapeError, "2 groups"),
+        (lambda: nn.RMSNorm(3)(pt.ones(4)), ShapeError, "rms_norm"),
+        (lambda: nn.Embedding(3, 2, 3), ArgumentError, "padding_idx"),
+        (lambda: nn.BatchNorm2d(3, momentum=2), ArgumentError, "momentum"),
         (lambda: nn.Dropout(1.5), ArgumentError, "1.5"),
-        (lambda: nn.ReLU(True), TypeError, "argument"),
         (lambda: nn.Linear(3, 2)(pt.ones((2, 4))), ShapeError, r"\(2, 4\)"),
         (lambda: nn.Linear(3, 2)(np.ones(3)), DTypeError, "float64"),
         (lambda: nn.BatchNorm2d(3)(pt.ones((2, 3))), ShapeError, r"\(2, 3\)"),

@@ -1,9 +1,12 @@
 """`Module` and its containers: names, order, ties, loading, copying, converting and modes."""
 
 import copy
+from collections import OrderedDict
 
 import numpy as np
 import pytest
+import safetensors.numpy
+import safetensors.torch
 import torch
 from numpy.testing import assert_array_equal
 
@@ -21,6 +24,7 @@ def build(nn, ones):
             self.first = nn.Linear(2, 3)
             self.register_buffer("count", ones(1))
             self.register_buffer("absent", None)
+            self.register_buffer("unsaved", ones(2), persistent=False)
             self.scale = nn.Parameter(ones(3))
             self.plain = ones(4)
             self.blocks = nn.ModuleList([nn.BatchNorm2d(3), nn.Linear(2, 3, bias=False)])
@@ -45,6 +49,12 @@ def test_members_have_pytorchs_names_and_order(model):
     assert list(dict(model.named_parameters())) == list(dict(theirs.named_parameters()))
     assert [p.shape for p in model.parameters()] == [p.shape for p in theirs.parameters()]
     assert [type(m).__name__ for m in model.modules()] == [type(m).__name__ for m in theirs.modules()]
+    for method in ("named_modules", "named_children", "named_buffers"):
+        assert list(dict(getattr(model, method)())) == list(dict(getattr(theirs, method)()))
+    visits = [], []
+    for module, visited in zip((model, theirs), visits, strict=True):
+        assert module.apply(lambda m: visited.append(type(m).__name__)) is module
+    assert visits[0] == visits[1]
 
 
 def test_plain_containers_count_and_a_layer_may_refer_to_its_owner():
@@ -179,3 +189,31 @@ def test_a_sequential_runs_layers_that_are_set_by_name(device, rng):
     x = rng.standard_normal((7, 2), np.float32)
     np.testing.assert_allclose(ours(x), theirs(torch.tensor(x)).detach(), atol=1e-6)
     assert ours[1] is ours.head and len(ours.append(nn.ReLU())) == 4
+
+
+def test_loading_a_part_of_the_state_returns_the_names_that_did_not_match(device):
+    layer = nn.Linear(1, 1)
+    assert layer.load_state_dict({"bias": [3], "other": 1}, strict=False) == (["weight"], ["other"])
+    assert float(layer.bias) == 3
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+def test_pytorchs_safetensors_files_load_as_they_are(device, tmp_path, dtype):
+    def named(nn):
+        layers = OrderedDict(norm=nn.BatchNorm1d(3), lstm=nn.LSTM(3, 4, bidirectional=True))
+        return nn.ModuleDict({"body": nn.Sequential(layers), "attention": nn.MultiheadAttention(4, 2)})
+
+    ours, theirs = named(nn), named(torch.nn).to(dtype)
+    safetensors.torch.save_file(theirs.state_dict(), tmp_path / "model.safetensors")
+    ours.load_state_dict(safetensors.numpy.load_file(tmp_path / "model.safetensors"))
+    np.testing.assert_equal(on_host(ours), {name: x.double().numpy() for name, x in theirs.state_dict().items()})
+
+
+def test_a_module_dict_behaves_as_a_dictionary():
+    first, second = nn.ReLU(), nn.Tanh()
+    modules = nn.ModuleDict([("a", first)])
+    modules["b"] = second
+    assert (len(modules), dict(modules), "b" in modules, "c" in modules) == (2, {"a": first, "b": second}, True, False)
+    for name in ("train", "training", "a.b", 3):
+        with pytest.raises(ArgumentError, match="cannot name a module"):
+            modules[name] = first

@@ -9,21 +9,20 @@ import pentad as pt
 from pentad import nn, optim
 from pentad.errors import ArgumentError, IndexingError, ShapeError, TraceError
 from pentad.runtime import cache
+from pentad.targets import get_device
+from support.programs import program
+from support.twins import twins
 
 SETTINGS = [
     ("SGD", {}),
     ("SGD", {"lr": 0.1, "momentum": 0.9, "weight_decay": 0.05}),
+    ("SGD", {"lr": 0.1, "momentum": 0.9, "dampening": 0.3}),
+    ("SGD", {"lr": 0.1, "momentum": 0.5, "nesterov": True}),
+    ("Adam", {"lr": 0.05, "betas": (0.9, 0.5), "weight_decay": 0.3, "amsgrad": True}),
     ("AdamW", {}),
     ("AdamW", {"lr": 0.05, "betas": (0.5, 0.9), "eps": 0.1, "weight_decay": 0.3}),
     ("AdamW", {"betas": (0.0, 0.0), "weight_decay": 0}),
 ]
-
-
-def twins(build, dtype=torch.float64):
-    torch.manual_seed(0)
-    ours, theirs = build(nn), build(torch.nn)
-    ours.load_state_dict(theirs.state_dict())
-    return ours, theirs.to(dtype)
 
 
 def step_both(update, peer, model, gradients):
@@ -128,6 +127,15 @@ def test_bad_gradients_are_named_before_anything_changes(device, bad, error, mes
         (lambda m: optim.SGD(m, lr=float("nan")), ArgumentError, "lr"),
         (lambda m: optim.AdamW(m, betas=(0.9, 1)), ArgumentError, r"betas\[1\]"),
         (lambda m: optim.AdamW(m, betas=0.9), ArgumentError, "pair"),
+        (lambda m: optim.SGD(m, nesterov=True), ArgumentError, "Nesterov"),
+        (lambda m: optim.SGD(m, schedule=0.5), ArgumentError, "function of the step"),
+        (lambda m: optim.SGD(m, param_groups=[m.bias]), ArgumentError, '"params"'),
+        (lambda m: optim.SGD(m, param_groups=[{"params": "bais"}]), ArgumentError, "`bais`"),
+        (lambda m: optim.SGD(m, param_groups=[{"params": m, "eps": 1}]), ArgumentError, "no setting 'eps'"),
+        (lambda m: optim.SGD(m, param_groups=[{"params": m, "lr": -1}]), ArgumentError, "lr"),
+        (lambda m: optim.SGD(m, param_groups=[{"params": nn.Linear(1, 1)}]), ArgumentError, "not this model's"),
+        (lambda m: optim.SGD(m, param_groups=[{"params": m}, {"params": m.bias}]), ArgumentError, "more than one"),
+        (lambda m: pt.jit(lambda opt: opt.steps)(optim.SGD(m)), TraceError, "fixed at tracing"),
         (lambda m: optim.SGD(m).update((1, {})), ArgumentError, "tuple"),
         (lambda m: pt.jit(lambda opt: opt.lr)(optim.SGD(m)), TraceError, "learning rate"),
         (lambda m: pt.jit(lambda opt: setattr(opt, "lr", 1))(optim.SGD(m)), TraceError, "learning rate"),
@@ -136,6 +144,80 @@ def test_bad_gradients_are_named_before_anything_changes(device, bad, error, mes
 def test_misuse_is_named(attempt, error, message):
     with pytest.raises(error, match=message):
         attempt(nn.Linear(1, 1))
+
+
+def two_layers(nn):
+    return nn.Sequential(nn.Linear(5, 3), nn.Linear(3, 2))
+
+
+def test_groups_have_their_own_settings_which_a_compiled_step_follows(device, rng):
+    ours, theirs = twins(two_layers)
+    own = {"lr": 0.3, "betas": (0.5, 0.6)}, {"weight_decay": 0}
+    opt = optim.AdamW(ours, 0.1, param_groups=[{"params": ["1"]} | own[0], {"params": [ours[0].bias]} | own[1]])
+    members = theirs[1].parameters(), theirs[0].bias, theirs[0].weight
+    peer = torch.optim.AdamW([{"params": x} | settings for x, settings in zip(members, [*own, {}], strict=True)], 0.1)
+    update = pt.jit(opt.update)
+    for number in range(6):
+        if number == 2:
+            opt.lr = peer.param_groups[1]["lr"] = peer.param_groups[2]["lr"] = 0.02
+        if number == 4:
+            for group in (*opt.param_groups, *peer.param_groups):
+                group["lr"] *= 0.5
+                group["eps"] = 0.5
+        gradients = random_gradients(rng, ours)
+        if number == 3:
+            del gradients["1.weight"]
+        step_both(update, peer, theirs, gradients)
+        assert_same_state(ours, theirs)
+    assert (opt.steps, opt.lr) == (6, 0.01)
+
+
+@pytest.mark.parametrize("steps_before", [0, 2])
+@pytest.mark.parametrize("name, settings", [SETTINGS[2], SETTINGS[4]])
+def test_a_state_dict_takes_a_compiled_step_back_or_a_new_one_forward(device, rng, name, settings, steps_before):
+    model = two_layers(nn)
+    batches = [{k: pt.asarray(g) for k, g in random_gradients(rng, model).items()} for _ in range(4)]
+    opt, other = (getattr(optim, name)(model, **x, schedule=optim.linear_schedule(5)) for x in (settings, {}))
+    update, ends = pt.jit(opt.update), []
+    for gradients in batches[:steps_before]:
+        update({k: g for k, g in gradients.items() if k != "1.bias"})
+    weights, state = model.state_dict(), opt.state_dict()
+    for loading, step in ((None, update), (opt, update), (other, pt.jit(other.update))):
+        model.load_state_dict(weights)
+        if loading:
+            loading.load_state_dict(state)
+        for gradients in batches[2:]:
+            step(gradients)
+        ends.append(on_host(model))
+    np.testing.assert_equal(ends[1:], ends[:1] * 2)
+
+
+@pytest.mark.parametrize(
+    "spoil, error, message",
+    [
+        (lambda state: state.pop("state.bias.exp_avg"), ArgumentError, "Missing: state.bias.exp_avg"),
+        (lambda state: state.update({"param_groups.1.lr": 1}), ArgumentError, "Unknown: param_groups.1.lr"),
+        (lambda state: state.update({"state.bias.exp_avg": [1, 2]}), ShapeError, "state.bias.exp_avg"),
+        (lambda state: state.update({"state.bias.step": -1}), ArgumentError, "state.bias.step"),
+    ],
+)
+def test_a_state_that_does_not_fit_is_named_and_changes_nothing(rng, spoil, error, message):
+    model = nn.Linear(2, 3)
+    opt = optim.Adam(model)
+    opt.update({name: pt.asarray(g) for name, g in random_gradients(rng, model).items()})
+    before = on_host(opt)
+    spoil(state := {name: x / 2 if "amsgrad" not in name else x for name, x in before.items()})
+    with pytest.raises(error, match=message):
+        opt.load_state_dict(state)
+    np.testing.assert_equal(on_host(opt), before)
+
+
+def test_a_step_takes_one_kernel_for_each_parameter():
+    def launches(layers):
+        model = nn.Sequential(*(nn.Linear(4, 4, device="cpu") for _ in range(layers)))
+        return len(program(get_device("cpu").target, optim.AdamW(model).update, model.state_dict()).schedule.launches)
+
+    assert launches(7) - launches(2) == 10
 
 
 # Whole steps

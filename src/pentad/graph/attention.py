@@ -26,6 +26,16 @@ from pentad.runtime.view import Scalar, View
 NAME = "scaled_dot_product_attention"
 
 
+def attention_weights(q: Node, k: Node, mask: Node | None, scale: float, causal: bool) -> Node:
+    # The exponential turns a score's absolute error into a relative one, so scores never have 16 bits.
+    scores = MatMul(wide=True)(q, matrix_transpose(k)) * scale
+    if causal:
+        scores = where(Iota((q.shape[-2], 1), int32)() >= Iota((k.shape[-2],), int32)(), scores, -math.inf)
+    if mask is not None:
+        scores = where(mask, scores, -math.inf) if mask.dtype is bool_ else scores + astype(mask, scores.dtype)
+    return along(scores, NAME, Softmax(zero_if_masked=mask is not None), -1)
+
+
 @op
 class Attention(Composite):
     """softmax(q kᵀ × scale + mask) v. A bool mask says which keys a query may see.
@@ -39,13 +49,7 @@ class Attention(Composite):
 
     def define(self, q: Node, k: Node, v: Node, *more: Node) -> Node:
         mask = more[0] if len(more) > self.drops else None
-        # The exponential turns a score's absolute error into a relative one, so scores never have 16 bits.
-        scores = MatMul(wide=True)(q, matrix_transpose(k)) * self.scale
-        if self.causal:
-            scores = where(Iota((q.shape[-2], 1), int32)() >= Iota((k.shape[-2],), int32)(), scores, -math.inf)
-        if mask is not None:
-            scores = where(mask, scores, -math.inf) if mask.dtype is bool_ else scores + astype(mask, scores.dtype)
-        weights = along(scores, NAME, Softmax(zero_if_masked=mask is not None), -1)
+        weights = attention_weights(q, k, mask, self.scale, self.causal)
         return matmul(astype(weights * more[-1] if self.drops else weights, v.dtype), v)
 
 

@@ -9,16 +9,24 @@ from typing import Any
 
 from pentad import lang as pl
 from pentad.errors import DTypeError, ShapeError
-from pentad.graph.elementwise import astype, equal, erf, exp, log, not_equal, sqrt, tanh, where
-from pentad.graph.indexing import take, take_along_axis
+from pentad.graph.elementwise import astype, equal, erf, exp, log, maximum, sqrt, tanh, where
+from pentad.graph.indexing import take
 from pentad.graph.node import Composite, Elementwise, Gradients, Node, op
 from pentad.graph.products import matmul
-from pentad.graph.promotion import promote, resolve_axis
+from pentad.graph.promotion import broadcast_shapes, promote, resolve_axes, resolve_axis
 from pentad.graph.reductions import centred_and_variance, max_, mean, sum_, var, widened
-from pentad.graph.sources import Number
-from pentad.graph.views import checked_shape, matrix_transpose, move_axis, reshape, stop_gradient
+from pentad.graph.sources import Number, Operand
+from pentad.graph.views import (
+    broadcast_to,
+    checked_shape,
+    expand_dims,
+    matrix_transpose,
+    move_axis,
+    reshape,
+    stop_gradient,
+)
 from pentad.ir.builder import Value
-from pentad.ir.types import Shape, int64
+from pentad.ir.types import Shape, float64, int64
 
 
 def require_float(name: str, x: Node) -> Node:
@@ -118,15 +126,58 @@ def scale_and_shift(name: str, x: Node, weight: Node | None, bias: Node | None, 
     return x if bias is None else x + reshape(astype(bias, x.dtype), shape)
 
 
+def _as_rows(name: str, x: Node, shape: Shape) -> Node:
+    """Widened, with the last axes, which have `shape`, as one."""
+    if not shape or require_float(name, x).shape[-len(shape) :] != shape:
+        raise ShapeError(f"{name} over {shape} needs a tensor whose shape ends with that, not {x.shape}.")
+    return reshape(widened(x), (*x.shape[: -len(shape)], math.prod(shape)))
+
+
 def layer_norm(x: Node, weight: Node | None, bias: Node | None, shape: Any, eps: float) -> Node:
-    shape = checked_shape("layer_norm", shape)
-    if not shape or require_float("layer_norm", x).shape[-len(shape) :] != shape:
-        raise ShapeError(f"layer_norm over {shape} needs a tensor whose shape ends with that, not {x.shape}.")
-    rows = reshape(widened(x), (*x.shape[: -len(shape)], math.prod(shape)))
+    rows = _as_rows("layer_norm", x, shape := checked_shape("layer_norm", shape))
     result = scale_and_shift(
         "layer_norm", Standardize((rows.ndim - 1,), eps)(rows), weight, bias, shape, rows.shape[-1:]
     )
     return reshape(astype(result, x.dtype), x.shape)
+
+
+def rms_norm(x: Node, weight: Node | None, shape: Any, eps: float | None) -> Node:
+    rows = _as_rows("rms_norm", x, shape := checked_shape("rms_norm", shape))
+    eps = (2.0**-52 if rows.dtype is float64 else 2.0**-23) if eps is None else eps
+    scaled = rows * (1 / sqrt(mean(rows**2, -1, True) + eps))
+    return reshape(astype(scale_and_shift("rms_norm", scaled, weight, None, shape, rows.shape[-1:]), x.dtype), x.shape)
+
+
+def group_norm(x: Node, weight: Node | None, bias: Node | None, groups: int, eps: float) -> Node:
+    if require_float("group_norm", x).ndim < 2 or groups < 1 or x.shape[1] % groups:
+        raise ShapeError(f"group_norm takes (batch, channels, ...) with channels in {groups} groups, not {x.shape}.")
+    rows = reshape(widened(x), (x.shape[0], groups, math.prod(x.shape[1:]) // groups))
+    standard, column = reshape(Standardize((2,), eps)(rows), x.shape), (x.shape[1], *[1] * (x.ndim - 2))
+    return astype(scale_and_shift("group_norm", standard, weight, bias, x.shape[1:2], column), x.dtype)
+
+
+def vector_norm(x: Node, order: float, axis: Any, keepdims: bool = False) -> Node:
+    """Of a widened `x`. At 0, where it has no slope, the gradient is 0."""
+    if order == math.inf:
+        return max_(abs(x), axis, keepdims)
+    total = sum_(x**2 if order == 2 else abs(x) ** order, axis, keepdims)
+    safe = where(equal(total, 0), 1, total)
+    return where(equal(total, 0), 0, sqrt(safe) if order == 2 else safe ** (1 / order))
+
+
+def normalize(x: Node, order: float, axis: Any, eps: float) -> Node:
+    wide = widened(require_float("normalize", x))
+    return astype(
+        wide / maximum(vector_norm(wide, order, resolve_axes("normalize", axis, x.shape), True), eps), x.dtype
+    )
+
+
+def cosine_similarity(x: Node, y: Node, axis: int, eps: float) -> Node:
+    name = "cosine_similarity"
+    shape, dtype = broadcast_shapes(name, [x.shape, y.shape]), promote(*(require_float(name, z).dtype for z in (x, y)))
+    axis = resolve_axis(name, axis, shape)
+    first, second = (normalize(broadcast_to(widened(z), shape), 2, axis, eps) for z in (x, y))
+    return astype(sum_(first * second, axis), dtype)
 
 
 def _beside_channels(x: Node) -> tuple[int, ...]:
@@ -159,7 +210,7 @@ def batch_norm(
     return astype(scale_and_shift("batch_norm", standard, weight, bias, channels, column), x.dtype)
 
 
-def running_statistic(old: Node, x: Node, momentum: Number, variance: bool) -> Node:
+def running_statistic(old: Node, x: Node, momentum: Operand, variance: bool) -> Node:
     axes = _beside_channels(x)
     new = stop_gradient(var(widened(x), axes, correction=1) if variance else mean(widened(x), axes))
     return old + (new - old) * momentum
@@ -169,7 +220,7 @@ def dropout(x: Node, uniform: Node, p: Number, scale: Number) -> Node:
     return where(uniform < p, 0, astype(widened(require_float("dropout", x)) * scale, x.dtype))
 
 
-def _numbers(name: str, x: Node, count: int) -> Node:
+def as_indices(name: str, x: Node, count: int) -> Node:
     """Numbers of `count` things, as indices. A negative one is out of range, and does not count from the end."""
     if not x.dtype.is_integer:
         raise DTypeError(f"{name} takes a tensor of integers, not of {x.dtype}.")
@@ -177,17 +228,13 @@ def _numbers(name: str, x: Node, count: int) -> Node:
     return where(x < 0, count, x)
 
 
-def embedding(numbers: Node, weight: Node) -> Node:
+def embedding(numbers: Node, weight: Node, padding: int | None = None) -> Node:
+    """The row `padding` gets no gradient."""
     if weight.ndim != 2:
         raise ShapeError(f"embedding needs weights with two axes, not the shape {weight.shape}.")
-    return take(weight, _numbers("embedding", numbers, weight.shape[0]), 0)
-
-
-def mse_loss(x: Node, target: Node, reduction: str) -> Node:
-    if x.shape != target.shape:
-        raise ShapeError(f"mse_loss takes tensors of one shape, not {x.shape} and {target.shape}.")
-    dtype = promote(require_float("mse_loss", x).dtype, target.dtype)
-    return astype(reduce_loss((widened(x) - target) ** 2, reduction, x.size), dtype)
+    indices = as_indices("embedding", numbers, weight.shape[0])
+    rows = take(weight, indices, 0)
+    return rows if padding is None else where(equal(expand_dims(indices, -1), padding), stop_gradient(rows), rows)
 
 
 def linear(x: Node, weight: Node, bias: Node | None) -> Node:
@@ -200,23 +247,3 @@ def linear(x: Node, weight: Node, bias: Node | None) -> Node:
     return scale_and_shift(
         "linear", matmul(x, matrix_transpose(weight)), None, bias, weight.shape[:1], weight.shape[:1]
     )
-
-
-def cross_entropy(logits: Node, target: Node, ignore_index: int, reduction: str) -> Node:
-    axis = int(logits.ndim > 1)
-    if not logits.ndim or target.shape != logits.shape[:axis] + logits.shape[axis + 1 :]:
-        raise ShapeError(
-            f"cross_entropy takes logits of (batch, classes, ...) and labels of (batch, ...), "
-            f"not {logits.shape} and {target.shape}."
-        )
-    labels = _numbers("cross_entropy", target, logits.shape[axis])
-    counted = not_equal(astype(target, int64), ignore_index)
-    labels = where(counted, labels, 0)
-    rows = move_axis(widened(require_float("cross_entropy", logits)), axis, logits.ndim - 1)
-    picked = take_along_axis(along(rows, "cross_entropy", LogSoftmax(), -1), reshape(labels, (*labels.shape, 1)), -1)
-    losses = where(counted, -reshape(picked, labels.shape), 0)
-    return astype(reduce_loss(losses, reduction, sum_(astype(counted, losses.dtype))), logits.dtype)
-
-
-def reduce_loss(losses: Node, reduction: str, count: Any) -> Node:
-    return losses if reduction == "none" else sum_(losses) if reduction == "sum" else sum_(losses) / count

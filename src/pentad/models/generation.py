@@ -8,7 +8,7 @@ from pentad.ir.types import int64
 from pentad.models.gpt2 import GPT2, Cache
 from pentad.tensor import random
 from pentad.tensor.creation import asarray
-from pentad.tensor.functions import argmax, log, max
+from pentad.tensor.functions import argmax, max
 from pentad.tensor.handle import Tensor
 from pentad.tensor.jit import jit
 
@@ -32,9 +32,7 @@ def generate(model: GPT2, prompt: Sequence[int], count: int, temperature: float 
     def step(tokens: Tensor) -> Tensor:
         logits = model._next_logits(tokens, cache)
         if temperature > 1e-30:  # Below that, float32 cannot tell a draw from the likeliest token.
-            # The largest logit after adding Gumbel noise is a draw from their softmax.
-            noise = -log(-log(random.uniform(logits.shape, device=device)))
-            logits = (logits - max(logits)) / temperature + noise
+            return random.categorical((logits - max(logits)) / temperature)[:, None]
         return argmax(logits, axis=-1, keepdims=True)
 
     def tokens() -> Iterator[int]:

@@ -10,7 +10,7 @@ from typing import Any
 from pentad import nn
 from pentad.errors import ModelError, ShapeError
 from pentad.ir.types import int64
-from pentad.nn import functional, init
+from pentad.nn import defaults, functional
 from pentad.runtime.device import Device
 from pentad.tensor.arguments import tensors
 from pentad.tensor.creation import arange, zeros
@@ -33,7 +33,7 @@ _ALIASES = {
 }
 
 
-def _checked(name: str, value: Any, default: Any) -> Any:
+def _checked(source: str, name: str, value: Any, default: Any) -> Any:
     """A setting has the kind of its default."""
     if isinstance(default, bool):
         fits, wanted = isinstance(value, bool), "true or false"
@@ -44,13 +44,13 @@ def _checked(name: str, value: Any, default: Any) -> Any:
     else:
         fits, wanted = isinstance(value, str) and value in _ACTIVATIONS, f"one of {', '.join(_ACTIVATIONS)}"
     if not fits:
-        raise ModelError(f"In config.json, {name} must be {wanted}, not {value!r}.")
+        raise ModelError(f"{source}, {name} must be {wanted}, not {value!r}.")
     return value
 
 
 @dataclasses.dataclass(frozen=True)
 class Config:
-    """The settings of config.json that change what the model computes, with their defaults."""
+    """The settings of config.json that make the model, with their defaults."""
 
     vocab_size: int = 50257
     n_positions: int = 1024
@@ -60,6 +60,7 @@ class Config:
     n_inner: int = 0  # Four times n_embd.
     activation_function: str = "gelu_new"
     layer_norm_epsilon: float = 1e-5
+    initializer_range: float = 0.02
     embd_pdrop: float = 0.1
     attn_pdrop: float = 0.1
     resid_pdrop: float = 0.1
@@ -68,15 +69,19 @@ class Config:
     tie_word_embeddings: bool = True
 
     @staticmethod
-    def of(settings: Mapping[str, Any]) -> Config:
+    def names() -> list[str]:
+        return [*(field.name for field in dataclasses.fields(Config)), *_ALIASES.values()]
+
+    @staticmethod
+    def of(settings: Mapping[str, Any], source: str = "In config.json") -> Config:
         given = {}
         for field in dataclasses.fields(Config):
             for name in (field.name, _ALIASES.get(field.name, "")):
                 if name in settings and (name, settings[name]) != ("n_inner", None):
-                    given[field.name] = _checked(name, settings[name], field.default)
+                    given[field.name] = _checked(source, name, settings[name], field.default)
         config = Config(**given)
         if config.n_embd % config.n_head:
-            raise ModelError(f"In config.json, n_head ({config.n_head}) must divide n_embd ({config.n_embd}).")
+            raise ModelError(f"{source}, n_head ({config.n_head}) must divide n_embd ({config.n_embd}).")
         return config
 
 
@@ -98,11 +103,11 @@ class _Projection(nn.Module):
     """A linear layer whose weights are (inputs, outputs), as GPT-2's were published."""
 
     def __init__(self, inputs: int, outputs: int, device: Device) -> None:
-        self.weight = init.uniform((inputs, outputs), inputs, device, None)
-        self.bias = init.constant((outputs,), 0.0, device, None)
+        self.weight = defaults.uniform((inputs, outputs), inputs, device, None)
+        self.bias = defaults.constant((outputs,), 0.0, device, None)
 
     def forward(self, x: Tensor) -> Tensor:
-        return x @ self.weight + self.bias
+        return functional.linear(x, self.weight.T, self.bias)
 
 
 class _Attention(nn.Module):
@@ -191,6 +196,13 @@ class GPT2(nn.Module):
     def _next_logits(self, tokens: Tensor, cache: Cache) -> Tensor:
         """Appends `tokens` to the cache, and gives the logits of the one token after them."""
         return self.lm_head(self.transformer(tokens, cache)[:, -1])
+
+    def _draw_weights(self) -> None:
+        """As GPT-2's were drawn. The projections that add to the residual stream share one layer's variance."""
+        for name, parameter in self.named_parameters():
+            if parameter.ndim == 2:
+                shares = 2 * self._config.n_layer if name.endswith("c_proj.weight") else 1
+                nn.init.normal_(parameter, std=self._config.initializer_range / shares**0.5)
 
     @staticmethod
     def _renamed(weights: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,6 +1,6 @@
-"""Modules that hold others in order, under the names 0, 1, 2 and so on."""
+"""Modules that hold others under names: of your choice, or 0, 1, 2 and so on."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import count
 from typing import Any, Self
 
@@ -8,11 +8,7 @@ from pentad.errors import ArgumentError, IndexingError
 from pentad.nn.module import Module
 
 
-class _Ordered(Module):
-    def __init__(self, modules: Iterable[Module]) -> None:
-        for module in modules:
-            self.append(module)
-
+class _Container(Module):
     def _names(self) -> list[str]:
         """As in PyTorch, a module that is set as an attribute takes the next place."""
         return [name for name, value in vars(self).items() if isinstance(value, Module)]
@@ -20,6 +16,16 @@ class _Ordered(Module):
     def __len__(self) -> int:
         return len(self._names())
 
+    def _put(self, name: str, module: Module) -> None:
+        if not isinstance(module, Module):
+            raise ArgumentError(f"{type(self).__name__} holds modules, not {module!r}.")
+        is_name = isinstance(name, str) and name and "." not in name
+        if not is_name or (hasattr(self, name) and name not in self._names()):
+            raise ArgumentError(f"{name!r} cannot name a module. A name is text without dots, and no method's name.")
+        setattr(self, name, module)
+
+
+class _Ordered(_Container):
     def __iter__(self) -> Iterator[Any]:
         return (getattr(self, name) for name in self._names())
 
@@ -36,15 +42,16 @@ class _Ordered(Module):
         self._put(next(name for name in map(str, count(len(self))) if name not in vars(self)), module)
         return self
 
+    def extend(self, modules: Iterable[Module]) -> Self:
+        """Adds modules at the end."""
+        for module in list(modules):
+            self.append(module)
+        return self
+
     def _name(self, index: int) -> str:
         if not hasattr(index, "__index__") or not -len(self) <= index < len(self):
             raise IndexingError(f"This {type(self).__name__} of {len(self)} modules has no index {index!r}.")
         return self._names()[index]
-
-    def _put(self, name: str, module: Module) -> None:
-        if not isinstance(module, Module):
-            raise ArgumentError(f"{type(self).__name__} holds modules, not {module!r}.")
-        setattr(self, name, module)
 
     def _of(self, modules: list[Module]) -> Module:
         raise NotImplementedError
@@ -54,17 +61,19 @@ class ModuleList(_Ordered):
     """A list of modules."""
 
     def __init__(self, modules: Iterable[Module] | None = None) -> None:
-        super().__init__(() if modules is None else modules)
+        self.extend(() if modules is None else modules)
 
     def _of(self, modules: list[Module]) -> Module:
         return ModuleList(modules)
 
 
 class Sequential(_Ordered):
-    """Applies modules one after another."""
+    """Applies modules one after another. Given one dictionary of them, it takes their names from that."""
 
-    def __init__(self, *modules: Module) -> None:
-        super().__init__(modules)
+    def __init__(self, *modules: Any) -> None:
+        is_named = len(modules) == 1 and isinstance(modules[0], Mapping)
+        for name, module in modules[0].items() if is_named else ((str(i), x) for i, x in enumerate(modules)):
+            self._put(name, module)
 
     def _of(self, modules: list[Module]) -> Module:
         return Sequential(*modules)
@@ -73,3 +82,29 @@ class Sequential(_Ordered):
         for module in self:
             input = module(input)
         return input
+
+
+class ModuleDict(_Container):
+    """A dictionary of modules."""
+
+    def __init__(self, modules: Mapping[str, Module] | Iterable[tuple[str, Module]] | None = None) -> None:
+        for name, module in dict(modules or {}).items():
+            self._put(name, module)
+
+    def __getitem__(self, name: str) -> Any:
+        return dict(self.items())[name]
+
+    def __setitem__(self, name: str, module: Module) -> None:
+        self._put(name, module)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names())
+
+    def keys(self) -> list[str]:
+        return self._names()
+
+    def values(self) -> list[Any]:
+        return [getattr(self, name) for name in self._names()]
+
+    def items(self) -> list[tuple[str, Any]]:
+        return list(zip(self.keys(), self.values(), strict=True))

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextvars import ContextVar
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from pentad.errors import ArgumentError, DTypeError, ShapeError, TraceError
 from pentad.ir.types import DType, as_dtype
@@ -48,6 +48,11 @@ class Parameter(Tensor):
         return Parameter(self, self.requires_grad)
 
 
+class Unmatched(NamedTuple):
+    missing_keys: list[str]
+    unexpected_keys: list[str]
+
+
 class Module(Watched):
     """The base of layers and models. Define `forward`, and keep parameters and layers as attributes.
 
@@ -56,6 +61,7 @@ class Module(Watched):
 
     training: bool
     _buffers: tuple[str, ...] = ()
+    _unsaved: tuple[str, ...] = ()  # The buffers that `state_dict` leaves out.
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         self = super().__new__(cls)
@@ -82,10 +88,11 @@ class Module(Watched):
             raise TraceError(f"Under jit, state is updated in place: write self.{name}[...] = value.")
         super().__setattr__(name, value)
 
-    def register_buffer(self, name: str, tensor: Tensor | None) -> None:
-        """Keeps a tensor that is saved with the parameters but not trained, such as a running mean."""
+    def register_buffer(self, name: str, tensor: Tensor | None, persistent: bool = True) -> None:
+        """Keeps a tensor that is not trained, such as a running mean. If `persistent`, it is part of `state_dict`."""
         setattr(self, name, None if tensor is None else asarray(tensor))
         self._buffers = (*self._buffers, name)
+        self._unsaved = (*(other for other in self._unsaved if other != name), *[name] * (not persistent))
 
     def _members(self) -> Iterator[tuple[str, Any]]:
         def expand(name: str, value: Any) -> Iterator[tuple[str, Any]]:
@@ -98,16 +105,17 @@ class Module(Watched):
         for name, value in list(vars(self).items()):
             yield from expand(name, value)
 
-    def _walk(self, prefix: str = "", above: tuple[int, ...] = ()) -> Iterator[tuple[str, Any]]:
-        """Every tensor and module under each of its names, in PyTorch's order."""
+    def _walk(self, prefix: str = "", above: tuple[int, ...] = (), saved: bool = False) -> Iterator[tuple[str, Any]]:
+        """Every tensor and module under each of its names, in PyTorch's order. With `saved`, not every buffer."""
         members, above = list(self._members()), (*above, id(self))
         for name, member in sorted(
             members, key=lambda pair: (isinstance(pair[1], Module), not isinstance(pair[1], Parameter))
         ):
-            if id(member) not in above:  # A layer may refer back to its owner.
+            # A layer may refer back to its owner.
+            if id(member) not in above and not (saved and name in self._unsaved):
                 yield prefix + name, member
                 if isinstance(member, Module):
-                    yield from member._walk(f"{prefix}{name}.", above)
+                    yield from member._walk(f"{prefix}{name}.", above, saved)
 
     def _distinct(self, kind: type) -> dict[str, Any]:
         found: dict[int, tuple[str, Any]] = {}
@@ -123,6 +131,44 @@ class Module(Watched):
         """This module and every one inside it."""
         return iter([self, *self._distinct(Module).values()])
 
+    def named_modules(self) -> Iterator[tuple[str, Module]]:
+        """The same with their names. This module's own is empty."""
+        return iter([("", self), *self._distinct(Module).items()])
+
+    def named_children(self) -> Iterator[tuple[str, Module]]:
+        """Each module that this one holds itself, once."""
+        found: dict[int, tuple[str, Module]] = {}
+        for name, member in self._members():
+            if isinstance(member, Module):
+                found.setdefault(id(member), (name, member))
+        return iter(found.values())
+
+    def children(self) -> Iterator[Module]:
+        """The same without their names."""
+        return (child for _, child in self.named_children())
+
+    def apply(self, fn: Callable[[Module], Any]) -> Self:
+        """Calls `fn` once on each module inside, and then on the one that holds it."""
+        seen = set()
+
+        def visit(module: Module) -> None:
+            seen.add(id(module))
+            for child in module.children():
+                if id(child) not in seen:
+                    visit(child)
+            fn(module)
+
+        visit(self)
+        return self
+
+    def named_buffers(self) -> Iterator[tuple[str, Tensor]]:
+        """Each buffer once, under the first of its names."""
+        return (pair for pair in self._distinct(Tensor).items() if not isinstance(pair[1], Parameter))
+
+    def buffers(self) -> Iterator[Tensor]:
+        """Each buffer once."""
+        return (buffer for _, buffer in self.named_buffers())
+
     def named_parameters(self) -> Iterator[tuple[str, Parameter]]:
         """Each parameter once, under the first of its names."""
         return iter(self._distinct(Parameter).items())
@@ -131,36 +177,31 @@ class Module(Watched):
         """Each parameter once."""
         return iter(self._distinct(Parameter).values())
 
+    def _saved(self) -> dict[str, Tensor]:
+        return {name: member for name, member in self._walk(saved=True) if isinstance(member, Tensor)}
+
     def state_dict(self) -> dict[str, Tensor]:
         """The parameters and buffers as they are now, by PyTorch's names. Later training does not change it."""
-        return {name: asarray(member) for name, member in self._walk() if isinstance(member, Tensor)}
+        return {name: asarray(member) for name, member in self._saved().items()}
 
-    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+    def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True) -> Unmatched:
         """Copies in tensors or NumPy arrays, keeping this module's dtypes and device. On an error nothing changes.
 
-        A tied parameter may be given under any of its names.
+        A tied parameter may be given under any of its names. Unless `strict`, names that are missing or unknown are
+        only returned.
         """
         if not isinstance(state_dict, Mapping):
             raise ArgumentError(f"load_state_dict takes a dictionary of tensors, not {type(state_dict).__name__}.")
-        own = {name: member for name, member in self._walk() if isinstance(member, Tensor)}
+        own = self._saved()
         given = {id(own[name]) for name in state_dict if name in own}
         missing = [name for name in own if id(own[name]) not in given]
         unknown = [str(name) for name in state_dict if name not in own]
-        if missing or unknown:
-            faults = [
-                f"{what}: {_some(names)}" for what, names in (("Missing", missing), ("Unknown", unknown)) if names
-            ]
-            raise ArgumentError(f"The state does not fit {type(self).__name__}. {'. '.join(faults)}.")
-        new = {}
-        for name, value in state_dict.items():
-            try:
-                new[name] = asarray(value, dtype=own[name].dtype, device=own[name].device)
-            except (ArgumentError, DTypeError) as error:
-                raise type(error)(f"`{name}` cannot be loaded. {error}") from None
-            if new[name].shape != own[name].shape:
-                raise ShapeError(f"`{name}` has the shape {own[name].shape}, but the state's has {new[name].shape}.")
+        if strict:
+            require_names(type(self).__name__, missing, unknown)
+        new = {name: converted(name, value, own[name]) for name, value in state_dict.items() if name in own}
         for name, value in new.items():
             own[name][...] = value
+        return Unmatched(missing, unknown)
 
     def train(self, mode: bool = True) -> Self:
         """Switches dropout and batch statistics on, here and in every module inside."""
@@ -205,6 +246,23 @@ class Module(Watched):
             for name, x in self._walk()
         ]
         return "\n  ".join([type(self).__name__, *lines])
+
+
+def require_names(owner: str, missing: list[str], unknown: list[str]) -> None:
+    faults = [f"{what}: {_some(names)}" for what, names in (("Missing", missing), ("Unknown", unknown)) if names]
+    if faults:
+        raise ArgumentError(f"The state does not fit {owner}. {'. '.join(faults)}.")
+
+
+def converted(name: str, value: Any, like: Tensor, dtype: DType | None = None) -> Tensor:
+    """An entry of a state, with the shape and device of `like`, and by default its dtype."""
+    try:
+        new = asarray(value, dtype=dtype or like.dtype, device=like.device)
+    except (ArgumentError, DTypeError) as error:
+        raise type(error)(f"`{name}` cannot be loaded. {error}") from None
+    if new.shape != like.shape:
+        raise ShapeError(f"`{name}` has the shape {like.shape}, but the state's has {new.shape}.")
+    return new
 
 
 def _some(names: list[str]) -> str:

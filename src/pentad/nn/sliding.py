@@ -3,10 +3,12 @@
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
+from pentad.errors import ArgumentError
 from pentad.graph import convolution
 from pentad.library.precision import method_named
 from pentad.tensor.arguments import integers, tensors
 from pentad.tensor.handle import Tensor, apply
+from pentad.tensor.mixed import narrowing
 
 Sizes = int | Sequence[int]
 Function = TypeVar("Function", bound=Callable[..., Tensor])
@@ -21,22 +23,38 @@ def _named(function: Function, name: str) -> Function:
     return function
 
 
+def named_padding(name: str, padding: str, rank: int, taps: Sizes, stride: Sizes, dilation: Sizes) -> list[int]:
+    """The zeros that "same" or "valid" adds along each axis, at both ends together."""
+    given = {"kernel_size": taps, "stride": stride, "dilation": dilation}
+    sizes, strides, gaps = (convolution.for_each_axis(name, what, value, rank, 1) for what, value in given.items())
+    if padding not in ("same", "valid"):
+        raise ArgumentError(f"{name}: padding is 'same', 'valid' or integers, not {padding!r}.")
+    if padding == "same" and max(strides) > 1:
+        raise ArgumentError(f"{name}: the padding 'same' needs a stride of 1, not {stride}.")
+    return [gap * (size - 1) * (padding == "same") for size, gap in zip(sizes, gaps, strict=True)]
+
+
 def _conv(rank: int) -> Callable[..., Tensor]:
     def conv(
         input: Tensor,
         weight: Tensor,
         bias: Tensor | None = None,
         stride: Sizes = 1,
-        padding: Sizes = 0,
+        padding: Sizes | str = 0,
         dilation: Sizes = 1,
         groups: int = 1,
         *,
         precision: str = "float32",
     ) -> Tensor:
         """Slides weights of (outputs, inputs / groups, *taps) over (batch, inputs, *positions)."""
-        options = _sizes(name, stride=stride, padding=padding, dilation=dilation, groups=groups)
         operands = tensors(name, input, weight, optional=[bias])
-        return apply(convolution.conv, operands, rank, *options, method_named(name, precision))
+        if isinstance(padding, str):
+            totals = named_padding(name, padding, rank, operands[1].shape[-rank:], stride, dilation)
+            # An odd total has its extra zero at the end. So both ends get one, and the first output is dropped.
+            halves, kept = [-(-total // 2) for total in totals], [slice(total % 2, None) for total in totals]
+            return conv(input, weight, bias, stride, halves, dilation, groups, precision=precision)[..., *kept]
+        options = _sizes(name, stride=stride, padding=padding, dilation=dilation, groups=groups)
+        return apply(narrowing(convolution.conv), operands, rank, *options, method_named(name, precision))
 
     return _named(conv, name := f"conv{rank}d")
 
@@ -59,7 +77,7 @@ def _conv_transpose(rank: int) -> Callable[..., Tensor]:
             name, stride=stride, padding=padding, dilation=dilation, groups=groups, output_padding=output_padding
         )
         operands = tensors(name, input, weight, optional=[bias])
-        return apply(convolution.conv_transpose, operands, rank, *options, method_named(name, precision))
+        return apply(narrowing(convolution.conv_transpose), operands, rank, *options, method_named(name, precision))
 
     return _named(conv_transpose, name := f"conv_transpose{rank}d")
 

@@ -7,9 +7,10 @@ from typing import ClassVar
 from pentad.errors import ArgumentError
 from pentad.graph.convolution import for_each_axis
 from pentad.ir.types import DType
-from pentad.nn import functional, init
+from pentad.nn import defaults, functional
 from pentad.nn.functional import Sizes
 from pentad.nn.module import Module
+from pentad.nn.sliding import named_padding
 from pentad.tensor.creation import DeviceLike
 from pentad.tensor.handle import Tensor
 
@@ -30,7 +31,7 @@ class _Conv(_Sliding):
         out_channels: int,
         kernel_size: Sizes,
         stride: Sizes = 1,
-        padding: Sizes = 0,
+        padding: Sizes | str = 0,
         dilation: Sizes = 1,
         groups: int = 1,
         bias: bool = True,
@@ -44,12 +45,14 @@ class _Conv(_Sliding):
         self.in_channels, self.out_channels, self.groups = in_channels, out_channels, groups
         self.kernel_size = for_each_axis(name, "kernel_size", kernel_size, self._rank, 1)
         self.stride = for_each_axis(name, "stride", stride, self._rank, 1)
-        self.padding = for_each_axis(name, "padding", padding, self._rank, 0)
+        if isinstance(padding, str):
+            named_padding(name, padding, self._rank, kernel_size, stride, dilation)
+        self.padding = padding if isinstance(padding, str) else for_each_axis(name, "padding", padding, self._rank, 0)
         self.dilation = for_each_axis(name, "dilation", dilation, self._rank, 1)
         first, second = self._weight_axes(in_channels, out_channels)
         shape = (first, second // groups, *self.kernel_size)
-        self.weight = init.uniform(shape, math.prod(shape[1:]), device, dtype)
-        self.bias = init.uniform((out_channels,), math.prod(shape[1:]), device, dtype) if bias else None
+        self.weight = defaults.uniform(shape, math.prod(shape[1:]), device, dtype)
+        self.bias = defaults.uniform((out_channels,), math.prod(shape[1:]), device, dtype) if bias else None
 
     def _weight_axes(self, inputs: int, outputs: int) -> tuple[int, int]:
         return outputs, inputs
@@ -78,7 +81,7 @@ class _ConvTranspose(_Conv):
         device: DeviceLike = None,
         dtype: DType | None = None,
     ) -> None:
-        sizes = kernel_size, stride, padding, dilation
+        sizes = kernel_size, stride, for_each_axis(type(self).__name__, "padding", padding, self._rank, 0), dilation
         super().__init__(in_channels, out_channels, *sizes, groups, bias, device=device, dtype=dtype)
         self.output_padding = for_each_axis(type(self).__name__, "output_padding", output_padding, self._rank, 0)
 

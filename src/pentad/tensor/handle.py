@@ -27,6 +27,7 @@ from pentad.runtime.array import Array
 from pentad.runtime.device import Device
 from pentad.targets import get_device
 from pentad.tensor import eager, host, kernels
+from pentad.tensor.mixed import narrowing
 from pentad.tensor.trace import Traced, active, different_devices
 from pentad.tensor.tree import flatten
 
@@ -102,7 +103,7 @@ class Tensor(Operators):
     def _operate(self, name: str, *operands: Any) -> Any:
         if name == "pow" and type(exponent := operands[1]) in (int, float) and (type(exponent) is int or exponent == 2):
             return apply(_power, operands[:1], exponent, type(exponent))  # Known, it becomes products.
-        return apply(OPERATORS[name], _given(*operands))
+        return apply(narrowing(OPERATORS[name]) if name == "matmul" else OPERATORS[name], _given(*operands))
 
     def __eq__(self, other: Any) -> Tensor:  # type: ignore[override]
         return self._operate("equal", self, other) if _is_operand(other) else NotImplemented

@@ -18,6 +18,7 @@ from pentad.lang.captures import Captures
 from pentad.targets import get_device
 from pentad.tensor import eager
 from pentad.tensor.handle import Tensor, from_host
+from pentad.tensor.mixed import autocast_dtype
 from pentad.tensor.trace import Trace, Traced, active, tracing
 from pentad.tensor.tree import flatten, unflatten
 from pentad.tensor.watch import Contents, Guard, Snapshot, Watched, methods
@@ -62,7 +63,7 @@ class _Jitted(Generic[Parameters, Result]):
             return self._inline(structure, leaves)
         tensors = list({id(leaf): leaf for leaf in leaves if isinstance(leaf, Tensor)}.values())
         places = {id(tensor): i for i, tensor in enumerate(tensors)}
-        key = (structure, *[_describe(leaf, places) for leaf in leaves])
+        key = (structure, autocast_dtype.get(), *[_describe(leaf, places) for leaf in leaves])
         with self._lock:
             traces = self._traces.get(key, [])
             compiled = next((trace for trace in traces if trace.suits(tensors)), None)

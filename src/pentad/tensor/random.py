@@ -2,21 +2,21 @@
 
 import math
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from pentad.errors import ArgumentError, DTypeError
+from pentad.errors import ArgumentError, DTypeError, ShapeError
 from pentad.graph import random
 from pentad.graph.views import checked_shape
-from pentad.ir.types import DType, as_dtype, float32, uint64
+from pentad.ir.types import DType, as_dtype, float32, int64, uint64
 from pentad.runtime.device import Device
 from pentad.targets import get_device
-from pentad.tensor.arguments import integer, integers
+from pentad.tensor import arguments
 from pentad.tensor.creation import DeviceLike, ShapeLike, asarray
 from pentad.tensor.handle import Tensor, apply
 from pentad.tensor.trace import active, tracing
 
-__all__ = ["normal", "seed", "uniform"]
+__all__ = ["categorical", "integers", "normal", "permutation", "seed", "uniform"]
 
 _first_seed = [secrets.randbits(64)]
 # Each device's seed and its count of numbers drawn. They are tensors, so `jit` reads and advances them.
@@ -36,7 +36,7 @@ def seed(value: int, /) -> None:
 
     Without it, each process starts from a random seed.
     """
-    value = integer("seed", "the value", value)
+    value = arguments.integer("seed", "the value", value)
     if not 0 <= value < 1 << 64:
         raise ArgumentError(f"A seed is an integer from 0 to 2**64 - 1, not {value!r}.")
     if trace := active.trace:
@@ -47,22 +47,54 @@ def seed(value: int, /) -> None:
         key[...], counter[...] = value, 0
 
 
-def _draw(function: Callable[..., Any], shape: ShapeLike, dtype: DType | None, device: DeviceLike) -> Tensor:
-    name = function.__name__
-    sizes, dtype = checked_shape(name, integers(name, "shape", shape)), as_dtype(dtype or float32)
-    if not dtype.is_float:
-        raise DTypeError(f"{name} draws floats, not {dtype}.")
+def _draw(
+    function: Callable[..., Any], operands: Sequence[Any], shape: ShapeLike, device: DeviceLike, *options: Any
+) -> Tensor:
+    sizes = checked_shape(function.__name__, arguments.integers(function.__name__, "shape", shape))
     key, counter = _state(get_device(device))
-    result = apply(function, (key, counter), sizes, dtype)
+    result = apply(function, (key, counter, *operands), sizes, *options)
     counter += math.prod(sizes)
     return result
 
 
+def _float(name: str, dtype: DType | None) -> DType:
+    if not (dtype := as_dtype(dtype or float32)).is_float:
+        raise DTypeError(f"{name} draws floats, not {dtype}.")
+    return dtype
+
+
 def uniform(shape: ShapeLike, *, dtype: DType | None = None, device: DeviceLike = None) -> Tensor:
     """Numbers spread evenly over [0, 1)."""
-    return _draw(random.uniform, shape, dtype, device)
+    return _draw(random.uniform, (), shape, device, _float("uniform", dtype))
 
 
 def normal(shape: ShapeLike, *, dtype: DType | None = None, device: DeviceLike = None) -> Tensor:
     """Numbers from the normal distribution with mean 0 and variance 1."""
-    return _draw(random.normal, shape, dtype, device)
+    return _draw(random.normal, (), shape, device, _float("normal", dtype))
+
+
+def integers(
+    low: int, high: int, /, shape: ShapeLike, *, dtype: DType | None = None, device: DeviceLike = None
+) -> Tensor:
+    """Integers from `low` up to, but without, `high`, each as likely. They are int64 by default."""
+    low, high = arguments.integer("integers", "low", low), arguments.integer("integers", "high", high)
+    if not (dtype := as_dtype(dtype or int64)).is_integer:
+        raise DTypeError(f"integers draws integers, not {dtype}.")
+    if not (dtype.limits[0] <= low < high <= dtype.limits[1] + 1 and high - low < 1 << 64):
+        raise ArgumentError(f"integers cannot draw {dtype} from {low} up to {high}.")
+    return _draw(random.integers, (low, high - low), shape, device, dtype)
+
+
+def permutation(n: int, /, *, device: DeviceLike = None) -> Tensor:
+    """The integers below `n`, in a random order."""
+    return _draw(random.permutation, (), arguments.integer("permutation", "n", n), device)
+
+
+def categorical(logits: Tensor, /) -> Tensor:
+    """For each row along the last axis, an index that is drawn with the probabilities of its softmax."""
+    (logits,) = arguments.tensors("categorical", logits)
+    if not logits.dtype.is_float:
+        raise DTypeError(f"categorical takes logits that are floats, not {logits.dtype}.")
+    if not logits.ndim or not logits.shape[-1]:
+        raise ShapeError(f"categorical needs at least one logit along the last axis, not the shape {logits.shape}.")
+    return _draw(random.categorical, (logits,), logits.shape, logits.device)

@@ -6,6 +6,7 @@ from pentad.ir.types import DType
 from pentad.library.precision import method_named
 from pentad.tensor.arguments import optional_dtype, tensors
 from pentad.tensor.handle import Tensor, apply
+from pentad.tensor.mixed import narrowing
 
 __all__ = ["matmul", "matrix_transpose"]
 
@@ -15,7 +16,7 @@ def matmul(x1: Tensor, x2: Tensor, /, *, precision: str = "float32", out_dtype: 
 
     Narrow types are added up in 32 bits, which `out_dtype` can keep.
     """
-    return apply(OPERATORS["matmul"], (x1, x2), method_named("matmul", precision), optional_dtype(out_dtype))
+    return apply(narrowing(OPERATORS["matmul"]), (x1, x2), method_named("matmul", precision), optional_dtype(out_dtype))
 
 
 def matrix_transpose(x: Tensor, /) -> Tensor:

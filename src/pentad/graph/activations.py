@@ -1,0 +1,113 @@
+"""Activation functions. All but the simplest compute 16-bit floats in float32, and round once.
+
+Where one is chosen from two formulas, the other is given a harmless input. Otherwise its infinite slope, times a
+gradient of 0, would be NaN.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from pentad import lang as pl
+from pentad.errors import ShapeError
+from pentad.graph.elementwise import apply, astype, equal, tanh, where
+from pentad.graph.indexing import get_item
+from pentad.graph.neural import require_float
+from pentad.graph.node import Composite, Elementwise, Gradients, Node, op
+from pentad.graph.promotion import resolve_axis
+from pentad.graph.reductions import widened
+from pentad.graph.sources import Iota, Operand
+from pentad.graph.views import expand_dims, move_axis, reshape
+from pentad.ir.builder import Value
+from pentad.ir.types import int32
+
+
+@op
+class Sigmoid(Elementwise):
+    def emit(self, x: Value) -> Value:
+        return pl.sigmoid(x)
+
+    def derivative(self, x: Node, result: Node) -> Any:
+        return result * (1 - result)
+
+
+@op
+class Softplus(Elementwise):
+    """log(1 + exp(x)), without its overflow."""
+
+    def emit(self, x: Value) -> Value:
+        return pl.maximum(x, 0) + pl.log1p(pl.exp(-abs(x)))
+
+    def derivative(self, x: Node, result: Node) -> Any:
+        return Sigmoid()(x)
+
+
+def _softplus(x: Node, beta: float, threshold: float) -> Node:
+    return where(x * beta > threshold, x, Softplus()(x * beta) / beta)
+
+
+def _leaky_relu(x: Node, slope: Operand) -> Node:
+    return where(x > 0, x, x * slope)
+
+
+def _elu(x: Node, alpha: float) -> Node:
+    return where(x > 0, x, alpha * apply("expm1", where(x > 0, 0, x)))
+
+
+def _hardtanh(x: Node, lowest: float, highest: float) -> Node:
+    return where(x <= lowest, lowest, where(x >= highest, highest, x))
+
+
+_FORMULAS: dict[str, Callable[..., Node]] = {
+    "elu": _elu,
+    "hardsigmoid": lambda x: _hardtanh(x + 3, 0, 6) / 6,
+    "hardswish": lambda x: x * (_hardtanh(x + 3, 0, 6) / 6),
+    "hardtanh": _hardtanh,
+    "leaky_relu": _leaky_relu,
+    "logsigmoid": lambda x: -Softplus()(-x),
+    "mish": lambda x: x * tanh(Softplus()(x)),
+    "relu6": lambda x: _hardtanh(x, 0, 6),
+    "selu": lambda x: 1.0507009873554805 * _elu(x, 1.6732632423543772),
+    "sigmoid": Sigmoid(),
+    "silu": lambda x: x * Sigmoid()(x),
+    "softplus": _softplus,
+    "tanh": tanh,
+}
+
+
+def activation(x: Node, name: str, *settings: float) -> Node:
+    return astype(_FORMULAS[name](widened(require_float(name, x)), *settings), x.dtype)
+
+
+def prelu(x: Node, slopes: Node) -> Node:
+    channels = x.shape[1] if x.ndim > 1 else 1
+    if slopes.ndim > 1 or slopes.size not in (1, channels):
+        raise ShapeError(f"prelu needs one slope, or one for each channel of {x.shape}, not the shape {slopes.shape}.")
+    column = reshape(slopes, (slopes.size, *[1] * (x.ndim - 2)) if x.ndim > 1 else ())
+    return astype(_leaky_relu(widened(require_float("prelu", x)), widened(column)), x.dtype)
+
+
+@op
+class Chunk(Composite):
+    """One of `count` equal parts of the last axis.
+
+    It is a slice, but its gradient is elementwise. So the gradients of all the parts add up in one kernel.
+    """
+
+    position: int
+    count: int
+
+    def define(self, x: Node) -> Node:
+        size = x.shape[-1] // self.count
+        return get_item(x, None, (Ellipsis, (self.position * size, (self.position + 1) * size, None)))
+
+    def backward(self, node: Node, gradient: Node) -> Gradients:
+        is_own = equal(Iota((self.count, 1), int32)(), self.position)
+        return [reshape(where(is_own, expand_dims(gradient, -2), 0), node.inputs[0].shape)]
+
+
+def glu(x: Node, axis: int) -> Node:
+    axis = resolve_axis("glu", axis, require_float("glu", x).shape)
+    if x.shape[axis] % 2:
+        raise ShapeError(f"glu halves axis {axis}, but the shape is {x.shape}.")
+    values, gates = (widened(Chunk(half, 2)(move_axis(x, axis, x.ndim - 1))) for half in (0, 1))
+    return move_axis(astype(values * Sigmoid()(gates), x.dtype), x.ndim - 1, axis)
