@@ -26,6 +26,10 @@ class ShapeError(PentadError, ValueError):
     """Shapes or axes do not fit an operation."""
 
 
+class AxisError(ShapeError, IndexError):
+    """A ShapeError for an axis that does not exist, which the array API also wants to be an IndexError."""
+
+
 class DTypeError(PentadError, TypeError):
     """An operation is not defined for a dtype."""
 

@@ -2,14 +2,17 @@ import numpy as np
 import pytest
 
 import pentad as pt
-from pentad.errors import IndexingError
-from support.comparing import check, normal
+from pentad.errors import IndexingError, TraceError
+from support.comparing import assert_close, check, check_gradients, normal
 
 REPEATED = np.array([2, -1, 0, 2, -3])
+MASK = np.arange(15).reshape(3, 5) % 4 != 1
 KEYS = [
     *(-1, (1, 2, 3), (), ..., (..., None, -2), np.s_[::-1], np.s_[1:, ::-2, 1:100:3], np.s_[2:1], np.s_[-9:9:-1]),
     *(REPEATED, [], np.array(1), np.s_[:, REPEATED], np.s_[::-1, 1:, REPEATED[:4].reshape(2, 2)]),
     *(np.s_[1, REPEATED], np.s_[1, :, REPEATED], np.s_[:, REPEATED, None, 2], np.s_[:, 1, ..., REPEATED]),
+    *(np.s_[REPEATED, REPEATED], np.s_[REPEATED[:, None], ::-2, [1, -7]], np.s_[:, [[0], [4]], (1, 2, 1)]),
+    *(np.s_[[0, 2], None, [1, 1], 3], MASK, np.s_[::-1, MASK[0], 1:], np.s_[MASK[:, 0], ..., [6]], True, (0, False)),
 ]
 
 
@@ -18,13 +21,13 @@ def assigned(x, key, value):
     return x
 
 
-@pytest.mark.parametrize("key", KEYS, ids=str)
+@pytest.mark.parametrize("key", KEYS, ids=lambda key: " ".join(str(key).split()))
 def test_reading_follows_numpy(device, rng, key):
     x = normal(rng, (3, 5, 7))
     check(lambda x: x[key], x[key], x, dtype=pt.float32)
 
 
-@pytest.mark.parametrize("key", KEYS, ids=str)
+@pytest.mark.parametrize("key", KEYS, ids=lambda key: " ".join(str(key).split()))
 def test_assigning_follows_numpy_and_the_last_write_stays(device, rng, key):
     x = normal(rng, (3, 5, 7))
     value = normal(rng, x[key].shape)
@@ -86,3 +89,44 @@ def test_an_index_out_of_range_raises_and_changes_nothing(device, wrap, bad):
 def test_an_empty_axis_has_no_index(device):
     with pytest.raises(IndexingError, match="out of range"):
         pt.asarray(np.zeros((0, 3), np.float32))[[0]].numpy()
+
+
+@pytest.mark.parametrize("bad", [[0, 3], [-4, 0], np.uint64([0, 2**64 - 1])], ids=str)
+def test_each_of_several_index_arrays_is_checked_against_its_own_axis(device, bad):
+    with pytest.raises(IndexingError, match="out of range"):
+        pt.zeros((4, 3))[[1, 1], bad].numpy()
+
+
+@pytest.mark.every_device
+@pytest.mark.parametrize("share", [0, 0.3, 1])
+def test_a_mask_on_the_device(device, rng, share):
+    x, mask = normal(rng, (67, 31, 2)), rng.random((67, 31)) < share
+    new = normal(rng, x[mask].shape)
+    assert_close(pt.asarray(x)[pt.asarray(mask)], x[mask])
+    assert_close(assigned(pt.asarray(x), pt.asarray(mask), pt.asarray(new)), assigned(x.copy(), mask, new))
+
+
+@pytest.mark.parametrize("shape", [(), (7,), (3, 1, 7)], ids=str)
+def test_one_value_for_a_whole_mask_works_under_jit(device, rng, shape):
+    x, mask, value = normal(rng, (3, 5, 7)), rng.random(5) < 0.5, normal(rng, shape)
+    expected = assigned(x.copy(), np.s_[:, mask], value)
+    check(lambda x, mask, value: assigned(x, np.s_[:, mask], value), expected, x, mask, value)
+
+
+@pytest.mark.parametrize("function", [lambda x: x[x > 0], lambda x: assigned(x, x > 0, pt.ones(3))])
+def test_jit_says_that_a_mask_hides_the_shape(function):
+    with pytest.raises(TraceError, match="mask gives a result whose shape depends on the data"):
+        pt.jit(function)(pt.ones(3))
+
+
+def test_gradients_through_masks_and_several_arrays(device, rng):
+    def function(x, y):
+        x = assigned(x * 1, MASK, x[MASK] * y[0, 0])
+        return assigned(x, ([0, 2], [1, 1]), y[1, :2] ** 2)[REPEATED, :, REPEATED] ** 2
+
+    check_gradients(function, function, normal(rng, (3, 5, 7)), normal(rng, (3, 5, 7)), order=2)
+
+
+def test_an_eager_gradient_follows_a_mask_of_its_own_data(device, rng):
+    x = normal(rng, 50)
+    assert_close(pt.grad(lambda x: pt.sum(x[x > 0] ** 2))(pt.asarray(x)), 2 * x * (x > 0))

@@ -89,7 +89,7 @@ def test_python_integers_must_fit_and_lists_must_be_regular(device):
             pt.asarray(data, dtype=dtype)
 
 
-@pytest.mark.parametrize("key", [1.0, "a", True, np.s_[0.5:], np.s_[::0], (0, 0), 3, ([0], [0])], ids=repr)
+@pytest.mark.parametrize("key", [1.0, "a", np.s_[0.5:], np.s_[::0], (0, 0), 3, ([0], [0])], ids=repr)
 def test_a_bad_index_is_named(device, key):
     with pytest.raises(IndexingError):
         pt.ones(3)[key]

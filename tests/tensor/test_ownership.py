@@ -241,8 +241,16 @@ def test_an_export_that_cannot_be_marked_read_only_is_a_copy(device, data):
     x = pt.asarray(data)
     torch.from_dlpack(x.__dlpack__()).zero_()
     assert_array_equal(x, data)
-    with pytest.raises(BufferError):
-        x.__dlpack__(copy=False)
+    assert torch.from_dlpack(x.__dlpack__(copy=False)).data_ptr() == address(x)
+
+
+@pytest.mark.every_device
+def test_an_export_to_the_cpu_is_a_copy_if_need_be(device, data):
+    x = pt.asarray(data)
+    assert_array_equal(torch.from_dlpack(x.__dlpack__(max_version=(1, 0), dl_device=(1, 0))), data)
+    if device == "cuda":
+        with pytest.raises(BufferError):
+            x.__dlpack__(dl_device=(1, 0), copy=False)
 
 
 @pytest.mark.parametrize("key", [np.s_[::-1], np.s_[1:, ::2], np.s_[:, 1], np.s_[1, 2], np.s_[:0], np.s_[:, None]])

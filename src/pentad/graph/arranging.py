@@ -18,6 +18,7 @@ from pentad.graph.views import (
     concatenate,
     counting,
     expand_dims,
+    flatten,
     permute_dims,
     reshape,
 )
@@ -26,7 +27,7 @@ from pentad.ir.types import DType, Shape
 
 def concat(pieces: Sequence[Node], axis: int | None) -> Node:
     dtype = result_dtype(*pieces)
-    return concatenate([astype(x if axis is not None else reshape(x, (x.size,)), dtype) for x in pieces], axis or 0)
+    return concatenate([astype(x if axis is not None else flatten(x), dtype) for x in pieces], axis or 0)
 
 
 def stack(pieces: Sequence[Node], axis: int) -> Node:
@@ -52,7 +53,7 @@ def flip(x: Node, axis: Any) -> Node:
 
 def roll(x: Node, shift: int | Shape, axis: int | Shape | None) -> Node:
     if axis is None:
-        return reshape(roll(reshape(x, (x.size,)), shift, 0), x.shape)
+        return reshape(roll(flatten(x), shift, 0), x.shape)
     shifts, axes = ((each,) if isinstance(each, int) else each for each in (shift, axis))
     shifts, axes = shifts * len(axes) if len(shifts) == 1 else shifts, axes * len(shifts) if len(axes) == 1 else axes
     if len(shifts) != len(axes):

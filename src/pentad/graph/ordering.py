@@ -176,4 +176,4 @@ def argsort(x: Node, name: str, axis: int, descending: bool, kept: int | None = 
 
 
 def sorted_(x: Node, axis: int, descending: bool) -> Node:
-    return take_along_axis(x, argsort(x, "sort", axis, descending), axis)
+    return take_along_axis(x, argsort(x, "sort", axis, descending), axis, distinct=True)

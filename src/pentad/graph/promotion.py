@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from pentad.errors import ShapeError
+from pentad.errors import AxisError, ShapeError
 from pentad.graph.node import Node
 from pentad.graph.sources import LateNumber, Operand
 from pentad.ir.types import DType, Shape, bfloat16, bool_, complex_of, float16, float32, int64, tensor_dtype
@@ -64,7 +64,7 @@ def resolve_axis(name: str, axis: Any, shape: Shape, extra: int = 0) -> int:
     """`extra` counts axes that the result has beyond `shape`."""
     rank = len(shape) + extra
     if not isinstance(axis, int | np.integer) or isinstance(axis, bool) or not -rank <= axis < rank:
-        raise ShapeError(f"{name}: a tensor of shape {shape} has no axis {axis}.")
+        raise AxisError(f"{name}: a tensor of shape {shape} has no axis {axis}.")
     return int(axis) % rank
 
 
@@ -73,5 +73,5 @@ def resolve_axes(name: str, axes: Any, shape: Shape, extra: int = 0) -> tuple[in
         return tuple(range(len(shape)))
     found = tuple(resolve_axis(name, axis, shape, extra) for axis in (axes if isinstance(axes, tuple) else [axes]))
     if len(set(found)) < len(found):
-        raise ShapeError(f"{name}: the axes {axes} name one axis twice.")
+        raise AxisError(f"{name}: the axes {axes} name one axis twice.")
     return found

@@ -133,6 +133,10 @@ def reshape(x: Node, shape: Any) -> Node:
     return x if sizes == x.shape else Reshape(sizes)(x)
 
 
+def flatten(x: Node) -> Node:
+    return reshape(x, (x.size,))
+
+
 def broadcast_to(x: Node, shape: Any) -> Node:
     shape = checked_shape("broadcast_to", shape)
     if x.ndim > len(shape) or any(old not in (1, new) for old, new in zip(x.shape[::-1], shape[::-1], strict=False)):

@@ -5,10 +5,11 @@ written are (batches, count, columns). A negative index counts from the end. One
 no memory, and raises on the host.
 """
 
-from typing import Literal
+from typing import Any, Literal
 
 from pentad import lang as pl
 from pentad.ir.builder import as_value, common_dtype
+from pentad.ir.types import Shape
 from pentad.lang.scalars import check, unravel
 from pentad.lang.specialize import tile_template
 from pentad.library.operands import positions
@@ -19,11 +20,20 @@ from pentad.runtime.view import View
 
 
 def gather(target: Target, table: View, indices: View, out: View) -> list[Launch]:
-    batches, count, columns = out.shape
+    return _each_row(target, table, indices, out, False)
+
+
+def scatter_distinct(target: Target, table: View, indices: View, rows: View) -> list[Launch]:
+    """Overwrites, where no index occurs twice in a batch. So all the rows can be written at once."""
+    return _each_row(target, table, indices, rows, True)
+
+
+def _each_row(target: Target, table: View, indices: View, rows: View, writes: bool) -> list[Launch]:
+    batches, count, columns = rows.shape
     width = dividing(columns, target.tile_elements)
     tile = (covering(count, target.tile_elements // width), width)
     programs = batches * pl.cdiv(count, tile[0]) * pl.cdiv(columns, width)
-    return [gather_rows.bind(target, programs, table, indices, out, tile)]
+    return [(put_rows if writes else gather_rows).bind(target, programs, table, indices, rows, tile)]
 
 
 def scatter(target: Target, table: View, indices: View, rows: View, add: bool) -> list[Launch]:
@@ -52,14 +62,27 @@ def _checked(index: pl.Value, size: pl.Value, counts: pl.Value | Literal[False])
     return pl.where(valid, row, -1).to(size.dtype)
 
 
-@tile_template
-def gather_rows(table: pl.Array, indices: pl.Array, out: pl.Array, TILE: pl.const) -> None:
-    count, width = TILE
-    batch, i, j = unravel(pl.program_id(0), (out.shape[0], pl.cdiv(out.shape[1], count), pl.cdiv(out.shape[2], width)))
+def _tile_of_rows(table: pl.Array, indices: pl.Array, rows: pl.Array, tile: Shape) -> tuple[Any, Any]:
+    """Where this program's tile starts in `rows`, and the indices of its elements in the table."""
+    count, width = tile
+    grid = (rows.shape[0], pl.cdiv(rows.shape[1], count), pl.cdiv(rows.shape[2], width))
+    batch, i, j = unravel(pl.program_id(0), grid)
     i, j = i * count, j * width
     picked = pl.load(indices, (batch, i), (count,))[:, None]
-    rows = _checked(picked, table.shape[1], positions(TILE, 0, i) < out.shape[1])
-    pl.store(out, (batch, i, j), pl.gather(table, (batch, rows, positions(TILE, 1, j))))
+    checked = _checked(picked, table.shape[1], positions(tile, 0, i) < rows.shape[1])
+    return (batch, i, j), (batch, checked, positions(tile, 1, j))
+
+
+@tile_template
+def gather_rows(table: pl.Array, indices: pl.Array, out: pl.Array, TILE: pl.const) -> None:
+    at, places = _tile_of_rows(table, indices, out, TILE)
+    pl.store(out, at, pl.gather(table, places))
+
+
+@tile_template
+def put_rows(table: pl.Array, indices: pl.Array, rows: pl.Array, TILE: pl.const) -> None:
+    at, places = _tile_of_rows(table, indices, rows, TILE)
+    pl.scatter(table, places, pl.load(rows, at, TILE), positions(TILE, 0, at[1]) < rows.shape[1])
 
 
 @tile_template

@@ -1,4 +1,4 @@
-"""The stable order of each row of a matrix.
+"""The stable order of each row of a matrix, and searches in sorted rows.
 
 Elements become integer keys with the same order, so that one comparison serves every dtype. A bitonic network sorts
 runs of a tile's length. Then each launch merges neighbouring runs: an element's new place is its place in its own run,
@@ -6,6 +6,7 @@ plus the number of elements before it in the other, which it finds by bisection.
 """
 
 from pentad import lang as pl
+from pentad.ir.builder import as_value, common_dtype
 from pentad.ir.types import DType, accumulator, signed
 from pentad.lang.scalars import unravel
 from pentad.lang.specialize import tile_template
@@ -35,6 +36,13 @@ def argsort(target: Target, x: View, descending: bool, out: View) -> list[Launch
         numbers = run // 2, min(run // 2, kept).bit_length(), kept
         launches.append(merge_runs.bind(target, programs, *earlier, *(runs := stage()), *numbers))
     return launches
+
+
+def search(target: Target, rows: View, values: View, after_equals: bool, out: View) -> list[Launch]:
+    """For each value, how many elements of its sorted row are smaller or, with `after_equals`, not larger."""
+    width = covering(values.shape[1], _RUN, 8)
+    programs, steps = values.shape[0] * pl.cdiv(values.shape[1], width), rows.shape[1].bit_length()
+    return [bisect.bind(target, programs, rows, values, out, steps, width, after_equals)]
 
 
 def _key_dtype(dtype: DType) -> DType:
@@ -93,3 +101,15 @@ def merge_runs(
     pl.scatter(new_indices, places, pl.load(indices, (row, j * _RUN), (_RUN,)), wanted)
     if new_keys is not None:
         pl.scatter(new_keys, places, key, wanted)
+
+
+@tile_template
+def bisect(rows: pl.Array, values: pl.Array, out: pl.Array, steps: int, WIDTH: pl.const, AFTER_EQUALS: bool) -> None:
+    row, j = unravel(pl.program_id(0), (None, pl.cdiv(values.shape[1], WIDTH)))
+    key, one = _key(pl.load(values, (row, j * WIDTH), (WIDTH,))), as_value(1, common_dtype(rows.shape[1]))
+    before = pl.zeros((WIDTH,), one.dtype)
+    for bit in range(steps - 1, -1, -1):
+        probe = before + (one << bit)
+        theirs = _key(pl.gather(rows, (row, probe - 1)))
+        before = pl.where((probe <= rows.shape[1]) & (theirs <= key if AFTER_EQUALS else theirs < key), probe, before)
+    pl.store(out, (row, j * WIDTH), before)

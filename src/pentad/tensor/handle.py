@@ -7,30 +7,30 @@ another: it reuses the buffer only when nothing else holds it, and otherwise cop
 from __future__ import annotations
 
 import math
-import operator
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from pentad.errors import ArgumentError, DTypeError, IndexingError, ShapeError, TraceError
-from pentad.graph import indexing, views
+from pentad.errors import ArgumentError, DTypeError, ShapeError, TraceError
+from pentad.graph import views
 from pentad.graph.elementwise import astype
 from pentad.graph.node import OPERATORS, Node
 from pentad.graph.operators import Operators
-from pentad.ir.types import DType, Shape, int64
+from pentad.ir.types import DType, Shape
 from pentad.lang.call import Call
 from pentad.lang.specialize import Triple
 from pentad.runtime import dlpack, origin
 from pentad.runtime.array import Array
 from pentad.runtime.device import Device
 from pentad.targets import get_device
-from pentad.tensor import eager, host, kernels
+from pentad.tensor import eager, host, kernels, printing, subscripts
 from pentad.tensor.mixed import narrowing
 from pentad.tensor.trace import Traced, active, different_devices
 from pentad.tensor.tree import flatten
 
+API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
 _NUMBERS = (bool, int, float, complex)
 
 
@@ -121,14 +121,10 @@ class Tensor(Operators):
         return assign(_stored, (self, self**exponent), "pow")
 
     def __getitem__(self, key: Any) -> Tensor:
-        indices, basic = _split_key(key, self.device)
-        return apply(indexing.get_item, (self, indices), basic)
+        return subscripts.read(self, key)
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        indices, basic = _split_key(key, self.device)
-        if not isinstance(value, (Tensor, *_NUMBERS)):
-            value = from_host(value, self.dtype, self.device)
-        assign(indexing.set_item, (self, indices, value), basic)
+        subscripts.write(self, key, value)
 
     def __len__(self) -> int:
         if not self.shape:
@@ -205,23 +201,25 @@ class Tensor(Operators):
         self, *, stream: Any = None, max_version: Any = None, dl_device: Any = None, copy: Any = None
     ) -> Any:
         """Shares the elements, marked read-only. They stay as they are when this tensor is written."""
-        if dl_device not in (None, self.device.dlpack):
-            raise BufferError(f"This tensor is on {self.device}. Move it with to_device first.")
+        if dl_device is not None and tuple(dl_device) != self.device.dlpack:
+            if copy is False or tuple(dl_device) != get_device("cpu").dlpack:
+                raise BufferError(f"This tensor is on {self.device}. Move it with to_device first.")
+            return self.to_device("cpu").__dlpack__(max_version=max_version, copy=True)
         array = self._elements()
         versioned = max_version is not None and max_version[0] >= 1
         # The older protocol cannot say read-only, and some importers cannot take negative strides.
-        private = bool(copy) or not versioned or min(array.form.strides, default=0) < 0
-        if private and copy is False:
-            raise BufferError("This tensor can only be exported as a copy.")
+        private = not versioned or min(array.form.strides, default=0) < 0 if copy is None else bool(copy)
         array = eager.row_major_copy(array) if private else array
         array.synchronize()
-        return dlpack.export(array, versioned, read_only=not private)
+        return dlpack.export(array, versioned, read_only=versioned and not private)
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return self.device.dlpack
 
-    def to_device(self, device: str | Device, /) -> Tensor:
+    def to_device(self, device: str | Device, /, *, stream: Any = None) -> Tensor:
         """The same elements on `device`."""
+        if stream is not None:
+            raise ArgumentError("to_device takes no stream. Call it in a `with` block on a pentad.Queue.")
         destination = get_device(device)
         if destination is self.device:
             return self.__copy__()
@@ -246,12 +244,12 @@ class Tensor(Operators):
         return self.__copy__()
 
     def __repr__(self) -> str:
-        data = self._data
-        if (active.trace and active.trace.compiling) or (isinstance(data, Traced) and data.trace.compiling):
-            return f"Tensor(traced, shape={self.shape}, dtype={self.dtype}, device={self.device})"
-        elements = self.numpy().astype(np.float32) if self.dtype.is_half else self.numpy()
-        text = np.array2string(elements, separator=", ", prefix="Tensor(")
-        return f"Tensor({text}, dtype={self.dtype}, device={self.device})"
+        return printing.text(self)
+
+    def __array_namespace__(self, /, *, api_version: str | None = None) -> Any:
+        if api_version not in (None, *API_VERSIONS):
+            raise ArgumentError(f"Pentad follows the array API up to {API_VERSIONS[-1]}, and not {api_version!r}.")
+        return sys.modules["pentad"]
 
     # Writing
 
@@ -302,37 +300,6 @@ def _given(*operands: Any) -> tuple[Any, ...]:
 
 def _is_operand(x: Any) -> bool:
     return isinstance(x, (Tensor, np.ndarray, np.generic, list, tuple, *_NUMBERS))
-
-
-def _slice_bound(bound: Any) -> int | None:
-    if isinstance(bound, Tensor) and active.trace and active.trace.compiling:
-        raise TraceError("Under jit, a tensor cannot bound a slice. Index with an array: x[start + pentad.arange(n)].")
-    if bound is not None and not hasattr(bound, "__index__"):
-        raise IndexingError(f"A slice takes integers, not {bound!r}.")
-    return None if bound is None else operator.index(bound)
-
-
-def _split_key(key: Any, device: Device) -> tuple[Tensor | None, tuple[Any, ...]]:
-    """The index array, if there is one, and the rest of the key in a form that can be hashed."""
-    arrays, basic = [], list[Any]()
-    for item in key if isinstance(key, tuple) else (key,):
-        if isinstance(item, Tensor | np.ndarray | list):
-            empty = isinstance(item, list) and not item
-            arrays.append(item if isinstance(item, Tensor) else from_host(item, int64 if empty else None, device))
-            basic.append(indexing.ARRAY)
-        elif isinstance(item, slice) and item.step != 0:
-            basic.append(tuple(map(_slice_bound, (item.start, item.stop, item.step))))
-        elif item is None or item is Ellipsis:
-            basic.append(item)
-        elif isinstance(item, int | np.integer) and not isinstance(item, bool):
-            basic.append(int(item))
-        else:
-            raise IndexingError(
-                f"{item!r} cannot index a tensor. Use integers, slices, None, ... and one integer array."
-            )
-    if len(arrays) > 1:
-        raise IndexingError("A tensor takes one index array at a time. For one index a row, use take_along_axis.")
-    return arrays[0] if arrays else None, tuple(basic)
 
 
 def from_host(data: Any, dtype: DType | None, device: Device) -> Tensor:
