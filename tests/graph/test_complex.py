@@ -26,6 +26,10 @@ FUNCTIONS = {
     "sums": lambda xp, y, z: xp.sum(y * z, axis=1) + xp.mean(z) + xp.sum(y, axis=0)[[3, 0, 3, 1]],
     "matmul": lambda xp, y, z: y @ xp.conj(z).T,
     "assignment": assigned,
+    "logarithms": lambda xp, y, z: xp.log(y) + 2 * xp.log1p(z) + xp.sqrt(y) * xp.expm1(z) + xp.log2(z) + y**z,
+    "trigonometry": lambda xp, y, z: xp.sin(y) + 2 * xp.tan(z) + xp.cosh(y) * xp.tanh(z),
+    "arcs": lambda xp, y, z: xp.asin(y) + 2 * xp.atan(z) + 3 * xp.acosh(y) + xp.asinh(z),
+    "products": lambda xp, y, z: xp.prod(y * (abs(y) > 0.4), axis=0) + xp.prod(z),
 }
 
 
@@ -83,7 +87,8 @@ def clear(x):
         pt.max,
         pt.argmax,
         pt.sort,
-        pt.log,
+        pt.erf,
+        pt.floor,
         pt.nn.functional.relu,
         pt.nn.functional.gelu,
         lambda z: pt.astype(z, pt.float32),

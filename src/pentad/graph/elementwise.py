@@ -14,11 +14,11 @@ from pentad.graph.complex import Complex, by_parts, parts
 from pentad.graph.node import OPERATORS, Elementwise, Gradients, Node, Result, op
 from pentad.graph.promotion import broadcast_shapes, floating, result_dtype
 from pentad.graph.sources import Operand, scalar
-from pentad.graph.views import broadcast_to, stop_gradient
+from pentad.graph.views import broadcast_to
 from pentad.ir.builder import Value
 from pentad.ir.math import division
 from pentad.ir.math.power import integer_pow
-from pentad.ir.types import DType, accumulator, bool_, float64, uint64
+from pentad.ir.types import DType, accumulator, bool_, complex128, float64, uint64
 
 
 @op
@@ -151,18 +151,14 @@ class Divide(Elementwise):
         return [share, -share * node]
 
     def of_complex(self, y: Node, z: Node) -> Node:
-        (a, b), (c, d, scale) = parts(y), _scaled(z)
-        square = c * c + d * d
-        quotient = Complex()((a * c + b * d) / square / scale, (b * c - a * d) / square / scale)
-        return where(equal(square, 0), Complex()(a / square, b / square), quotient)
-
-
-def _scaled(z: Node) -> tuple[Node, Node, Node]:
-    """Its parts over the larger of them, so that their squares neither overflow nor vanish; and that divisor."""
-    a, b = parts(z)
-    larger = stop_gradient(maximum(abs(a), abs(b)))
-    scale = where((larger > 0) & (larger < math.inf), larger, 1)
-    return a / scale, b / scale, scale
+        """Smith's way: by the ratio of the divisor's parts, so that no square overflows or vanishes."""
+        (a, b), (c, d) = parts(y), parts(z)
+        steep, zero = abs(c) < abs(d), equal(c, 0) & equal(d, 0)
+        # Both are turned by -i if need be, so that the divisor's real part is the larger.
+        a, b, c, d = (where(steep, *pair) for pair in ((b, a), (-a, b), (d, c), (-c, d)))
+        ratio = d / c
+        divisor = where(zero, 0, c + d * ratio)
+        return Complex()(where(zero, a, a + b * ratio) / divisor, where(zero, b, b - a * ratio) / divisor)
 
 
 def divide(a: Operand, b: Operand, of_floats: Callable[..., Node] = OPERATORS["divide"]) -> Node:
@@ -193,6 +189,13 @@ class Power(Elementwise):
         # The guards give the limits at a zero exponent and at a zero base, where the formulas give NaN.
         return b * a ** where(equal(b, 0), 1, b - 1), result * log(where(equal(a, 0), 1, a))
 
+    def of_complex(self, y: Node, z: Node) -> Node:
+        # In double precision, because the product's absolute error becomes the result's relative one.
+        has_no_log = equal(y, 0) | (equal(z, 0) & ~apply("isfinite", y))
+        base, exponent = astype(where(has_no_log, 1, y), complex128), astype(z, complex128)
+        of_zero = where(equal(z, 1), y, where(real(z) > 0, 0, astype(complex(math.nan, math.nan), y.dtype)))
+        return where(equal(y, 0) & not_equal(z, 0), of_zero, astype(exp(exponent * log(base)), y.dtype))
+
 
 @op
 class WholePower(Elementwise):
@@ -217,7 +220,7 @@ def power(a: Operand, b: Operand, in_general: Callable[..., Node] = OPERATORS["p
     dtype = result_dtype(a, b)
     if not isinstance(b, int | float) or dtype is bool_:
         return in_general(a, b)
-    if dtype.is_complex and float(b).is_integer():
+    if dtype.is_complex and abs(b) < 1 << 16 and float(b).is_integer():
         return WholePower(int(abs(b)))(astype(a, dtype) if b >= 0 else 1 / astype(a, dtype))
     if dtype.is_integer and b < 0:
         raise DTypeError(f"A negative power of {dtype} is no integer. Convert with astype first.")
@@ -250,9 +253,7 @@ class Abs(Elementwise):
         return astype(x > 0, x.dtype) - astype(x < 0, x.dtype)
 
     def of_complex(self, z: Node) -> Node:
-        a, b, scale = _scaled(z)
-        square = where(equal(abs(a), math.inf) | equal(abs(b), math.inf), math.inf, a * a + b * b)
-        return where(equal(square, 0), 0, scale * sqrt(where(equal(square, 0), 1, square)))  # With a slope of 0 at 0.
+        return apply("hypot", *parts(z))
 
 
 class _Extreme(Elementwise):

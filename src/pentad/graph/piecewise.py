@@ -3,11 +3,12 @@
 import math
 from typing import Any
 
-from pentad.graph.complex import by_parts, parts
-from pentad.graph.elementwise import apply, astype, equal, function, not_equal, register, where, widely
+from pentad.graph.complex import Complex, by_parts, parts
+from pentad.graph.elementwise import apply, astype, equal, function, maximum, not_equal, register, where, widely
 from pentad.graph.node import OPERATORS, Elementwise, Node, Result, op
 from pentad.graph.promotion import result_dtype
 from pentad.graph.sources import Operand
+from pentad.graph.views import stop_gradient
 from pentad.ir.builder import Value, elementwise
 from pentad.ir.builder import where as select
 from pentad.ir.math import floats
@@ -38,8 +39,12 @@ class Sign(Elementwise):
         return select(x == x, (x > 0).to(x.dtype) - (x < 0).to(x.dtype), x)
 
     def of_complex(self, z: Node) -> Node:
-        size = where(equal(z, 0), 1, abs(z))
-        return where(equal(z, 0), 0, apply("complex", *(part / size for part in parts(z))))
+        # First by the larger part, because abs(z) could overflow, or lose bits among the subnormals.
+        (a, b), zero = parts(z), equal(z, 0)
+        larger = stop_gradient(where(zero, 1, maximum(abs(a), abs(b))))
+        a, b = a / larger, b / larger
+        size = where(zero, 1, apply("hypot", a, b))
+        return Complex()(where(zero, 0, a / size), where(zero, 0, b / size))
 
 
 @function("signbit", "float")

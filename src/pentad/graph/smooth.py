@@ -9,7 +9,7 @@ from pentad.graph.complex import Complex, parts
 from pentad.graph.elementwise import apply, equal, exp, function, register, sqrt, where, widely
 from pentad.graph.node import Elementwise, Node, op
 from pentad.ir.builder import Value
-from pentad.ir.math import angles, floats, hyperbolic, logarithm, trigonometric
+from pentad.ir.math import angles, complex_plane, floats, hyperbolic, logarithm, trigonometric
 
 
 class _Function(NamedTuple):
@@ -55,12 +55,30 @@ class Smooth(Elementwise):
         return _FUNCTIONS[self.name].derivative(x, result)
 
     def of_complex(self, z: Node) -> Node:
-        if self.name != "exp":
-            return super().of_complex(z)
-        a, b = parts(z)
-        return Complex()(
-            exp(a) * apply("cos", b), where(equal(b, 0) & equal(exp(a), math.inf), b, exp(a) * apply("sin", b))
-        )
+        return _of_parts(self.name, *parts(z)) if self.name in complex_plane.FUNCTIONS else super().of_complex(z)
+
+
+@op
+class SmoothPart(Elementwise):
+    """One part of a function of a + bi. The two fuse into one kernel, which computes what they share only once."""
+
+    name: str
+    imaginary: bool
+
+    def label(self) -> str:
+        return f"{self.name}_{'imag' if self.imaginary else 'real'}"
+
+    def emit(self, a: Value, b: Value) -> Value:
+        return complex_plane.FUNCTIONS[self.name](a, b)[self.imaginary]
+
+    def derivative(self, a: Node, b: Node, result: Node) -> Any:
+        # By the equations of Cauchy and Riemann, the complex derivative holds all four partial ones.
+        p, q = parts(_FUNCTIONS[self.name].derivative(Complex()(a, b), _of_parts(self.name, a, b)))
+        return (q, p) if self.imaginary else (p, -q)
+
+
+def _of_parts(name: str, a: Node, b: Node) -> Node:
+    return Complex()(SmoothPart(name, False)(a, b), SmoothPart(name, True)(a, b))
 
 
 for _name in _FUNCTIONS:

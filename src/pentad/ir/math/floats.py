@@ -23,7 +23,7 @@ def fma(a: Number, b: Number, c: Number) -> Value:
     return elementwise("fma", a, b, c)
 
 
-def copysign(size: Value, sign: Value) -> Value:
+def copysign(size: Number, sign: Value) -> Value:
     return elementwise("copysign", size, sign)
 
 
