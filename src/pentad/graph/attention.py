@@ -16,8 +16,8 @@ from pentad.graph.products import MatMul, matmul
 from pentad.graph.promotion import broadcast_shapes
 from pentad.graph.reductions import sum_, widened
 from pentad.graph.sources import Iota
-from pentad.graph.views import Alias, broadcast_to, matrix_transpose, reshape, stop_gradient
-from pentad.ir.types import accumulator, bool_, int32
+from pentad.graph.views import Alias, broadcast_to, matrix_transpose, move_axis, reshape, stop_gradient
+from pentad.ir.types import Shape, accumulator, bool_, int32
 from pentad.library import attention as library
 from pentad.runtime.launch import Launch
 from pentad.runtime.target import Target
@@ -55,20 +55,43 @@ class Attention(Composite):
 
 @op
 class _Fused(Update):
-    """Takes q, k and v with the same batch axes, perhaps a mask, and then its own inputs."""
+    """Takes q, k and v with the same batch axes, perhaps a mask, and then its own inputs.
+
+    With `heads_inside`, results are stored as (batch, length, heads, width), which a linear layer takes as it is.
+    """
 
     definition: Attention
     has_mask: bool
+    heads_inside: bool = False
     has_parts = True
 
     def updated(self) -> Sequence[int]:
         return ()
+
+    def outcomes(self, *inputs: Any) -> Sequence[Result]:
+        """The shapes and dtypes of its results, with the length as the last axis but one."""
+        raise NotImplementedError
+
+    def created(self, *inputs: Node) -> Sequence[Result]:
+        def stored(shape: Shape) -> Shape:
+            return (shape[0], shape[-2], *shape[1:-2], shape[-1]) if self.heads_inside else shape
+
+        return [(stored(shape), dtype) for shape, dtype in self.outcomes(*inputs)]
+
+    def restored(self, x: Node) -> Node:
+        return move_axis(x, 1, x.ndim - 2) if self.heads_inside else x
+
+    def results(self, *inputs: Node) -> list[Node]:
+        return [self.restored(x) for x in created_by(self, *inputs)]
 
     def sort(self, inputs: Sequence[Any]) -> tuple[Sequence[Any], Sequence[Any]]:
         return inputs[: 3 + self.has_mask], inputs[3 + self.has_mask :]
 
     def launches(self, target: Target, inputs: Sequence[View]) -> list[Launch]:
         (q, k, v, *mask), own = self.sort(inputs)
+        if self.heads_inside:
+            count, order = len(self.outcomes(*inputs)), (0, *range(2, q.ndim - 1), 1, q.ndim - 1)
+            own = [*own[:-count], *(view.permute(order) for view in own[-count:])]
         full = mask[0].broadcast_to((*q.shape[:-1], k.shape[-2])) if mask else None
         scale = Scalar(accumulator(q.dtype), self.definition.scale)
         return self.kernels(target, library.Operands(q, k, v, full, scale, self.definition.causal), *own)
@@ -96,7 +119,7 @@ class _Fused(Update):
 class FusedAttention(_Fused):
     """Gives the result, and each query's largest score with the logarithm of its softmax's denominator."""
 
-    def created(self, q: Node, k: Node, v: Node, *mask: Node) -> Sequence[Result]:
+    def outcomes(self, q: Node, k: Node, v: Node, *mask: Node) -> Sequence[Result]:
         return [((*q.shape[:-1], v.shape[-1]), q.dtype), ((*q.shape[:-1], 2), accumulator(q.dtype))]
 
     def kernels(self, target: Target, operands: library.Operands, *own: View) -> list[Launch]:
@@ -110,7 +133,8 @@ class FusedAttention(_Fused):
 
     def backward(self, node: Node, gradient: Any) -> Gradients:
         count = len(node.inputs)
-        shares = self.shares(node.inputs, Part(count)(node), Part(count + 1)(node), g := gradient[count])
+        out, logs, g = map(self.restored, (Part(count)(node), Part(count + 1)(node), gradient[count]))
+        shares = self.shares(node.inputs, out, logs, g)
         # A mask's gradient has the size of the scores. It is computed only if it is wanted.
         return [*shares, *(self.by_definition(node.inputs, g)[3:] if self.has_mask else ())]
 
@@ -118,8 +142,8 @@ class FusedAttention(_Fused):
         """The gradients of q, k and v, from the op's two results."""
         overlaps = sum_(widened(g) * widened(out), (-1,), True)
         inputs = (*operands, g, stop_gradient(logs), stop_gradient(overlaps))
-        by_queries = created_by(AttentionByQueries(self.definition, self.has_mask), *inputs)
-        return by_queries + created_by(AttentionByKeys(self.definition, self.has_mask), *inputs)
+        options = self.definition, self.has_mask, self.heads_inside
+        return AttentionByQueries(*options).results(*inputs) + AttentionByKeys(*options).results(*inputs)
 
 
 @op
@@ -128,14 +152,15 @@ class _Gradient(_Fused):
 
     positions: ClassVar[tuple[int, ...]]  # Of the operands whose gradients it gives.
 
-    def created(self, *inputs: Node) -> Sequence[Result]:
+    def outcomes(self, *inputs: Node) -> Sequence[Result]:
         return [(inputs[i].shape, inputs[i].dtype) for i in self.positions]
 
     def backward(self, node: Node, gradient: Any) -> Gradients:
         """Through the definition, which needs neither the logarithms nor the overlaps."""
         *operands, g = marked = [Alias()(x) for x in node.inputs[:-2]]
         first = self.by_definition(operands, g)
-        found = [gradients(first[self.positions[i - len(node.inputs)]], seed, marked) for i, seed in gradient.items()]
+        seeds = {self.positions[i - len(node.inputs)]: self.restored(seed) for i, seed in gradient.items()}
+        found = [gradients(first[position], seed, marked) for position, seed in seeds.items()]
         return [
             *(
                 functools.reduce(operator.add, each) if each[0].dtype.is_float else None
@@ -166,6 +191,11 @@ class AttentionByKeys(_Gradient):
 
     def multiply_adds(self, depth: int, width: int) -> int:
         return 2 * (depth + width)
+
+
+def fits_kernels(definition: Attention, q: Node, k: Node, v: Node) -> bool:
+    is_empty = 0 in (q.size, k.size, v.size)
+    return not (definition.drops or is_empty) and max(q.shape[-1], v.shape[-1]) <= library.LARGEST_HEAD
 
 
 def _grouped(q: Node, k: Node, v: Node, mask: Node | None, kept: Node | None, *options: Any) -> Node:
@@ -215,7 +245,7 @@ def attention(
         raise ShapeError(f"{NAME} needs a mask that broadcasts to the scores' shape {scores}, not {mask.shape}.")
     scale = 1 / math.sqrt(max(q.shape[-1], 1)) if scale is None else scale
     definition, more = Attention(scale, causal, kept is not None), [x for x in (mask, kept) if x is not None]
-    if kept is not None or 0 in (*scores, q.size, v.size) or max(q.shape[-1], v.shape[-1]) > library.LARGEST_HEAD:
+    if not fits_kernels(definition, q, k, v):
         return definition(q, k, v, *more)
     operands = (broadcast_to(x, (*scores[:-2], *x.shape[-2:])) for x in (q, k, v))
-    return created_by(FusedAttention(definition, mask is not None), *operands, *more)[0]
+    return FusedAttention(definition, mask is not None).results(*operands, *more)[0]
