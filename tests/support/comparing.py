@@ -29,11 +29,15 @@ def assert_close(found, expected, dtype=None):
     expected = np.asarray(expected.detach() if isinstance(expected, torch.Tensor) else expected)
     assert found.shape == expected.shape
     assert found.dtype is (dtype or found.dtype)
-    if not found.dtype.is_float:
-        return np.testing.assert_array_equal(found.numpy(), expected)
-    sizes, tolerance = np.abs(wide(expected)[np.isfinite(expected)]), _TOLERANCES[found.dtype]
+    assert_elements_close(found.numpy(), expected, found.dtype)
+
+
+def assert_elements_close(found, expected, dtype, note=""):
+    if not dtype.is_float:
+        return np.testing.assert_array_equal(found, expected, note)
+    sizes, tolerance = np.abs(wide(expected)[np.isfinite(expected)]), _TOLERANCES[dtype]
     typical = np.sqrt(np.mean(sizes**2)) if sizes.size else 0
-    return np.testing.assert_allclose(wide(found.numpy()), wide(expected), rtol=tolerance, atol=tolerance * typical)
+    return np.testing.assert_allclose(wide(found), wide(expected), tolerance, tolerance * typical, err_msg=note)
 
 
 def both_ways(function, *arrays):

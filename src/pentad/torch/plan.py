@@ -1,0 +1,200 @@
+"""A piece compiled for arguments of known shapes and strides. Kernels read and write PyTorch's own tensors.
+
+The compiler merges equal values and lays them out as it likes. PyTorch relies on the strides that its own ops would
+have given, and on which tensors share memory. So a result that PyTorch sees is made as eager mode makes it: the
+tensor that owns the memory has its usual layout and shares with nothing else, and the result is a view of that.
+Usually the compiler's choice is just that. Otherwise a copy joins the plan.
+"""
+
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import torch
+from torch import fx
+
+from pentad.compiler.executable import Program
+from pentad.graph.node import Node
+from pentad.graph.sources import Input, NumberInput, encode
+from pentad.ir.types import Shape
+from pentad.lang.borrowed import host_device, lend
+from pentad.library import fused
+from pentad.library.precision import Method
+from pentad.runtime.launch import Launch, Schedule
+from pentad.runtime.origin import Origin
+from pentad.runtime.view import Form, Memory, View, dense_strides
+from pentad.targets import get_device
+from pentad.torch import ops
+from pentad.torch.values import OUR_DTYPES, TORCH_DTYPES, fake, memory_order, owner, viewed, writes
+
+
+class Outline(NamedTuple):
+    """What all the plans of a piece share."""
+
+    device: Any
+    inputs: Sequence[fx.Node]
+    arrays: int  # So many of the first inputs are tensors on the device.
+    calls: Sequence[fx.Node]
+    outputs: Sequence[fx.Node]
+    unseen: Collection[fx.Node]  # Outputs that only our own backward pass reads.
+    method: Method | None  # For products of float32.
+
+
+class _Place(NamedTuple):
+    """A result, as one of a run's tensors or a view of it. The offset counts from that tensor's own."""
+
+    tensor: int
+    view: tuple[Shape, Shape, int] | None
+
+
+def _stand_in(tensor: Any) -> Any:
+    return torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device="meta")
+
+
+def _chain(call: fx.Node, inside: Collection[fx.Node]) -> list[fx.Node]:
+    """The views that lead to `call` within the piece, after the node that they start from."""
+    chain = [call]
+    while chain[-1] in inside and (source := viewed(chain[-1])):
+        chain.append(source)
+    return chain[::-1]
+
+
+class PiecePlan:
+    def __init__(self, outline: Outline, arguments: Sequence[Any]) -> None:
+        self._gpu = outline.device.index
+        self._device = host_device() if self._gpu is None else get_device(f"cuda:{self._gpu}")
+        guards = torch._C._dynamo.guards  # Its allocators skip the dispatcher, which takes longer than they do.
+        self._allocate = guards._empty_strided_cpu if self._gpu is None else guards._empty_strided_cuda
+        arrays, given = outline.inputs[: outline.arrays], arguments[: outline.arrays]
+        forms = [lend(x).form for x in given]
+        values = dict(zip(outline.inputs, arguments, strict=True))
+        values |= {x: Input(form.shape, form.dtype)() for x, form in zip(arrays, forms, strict=True)}
+        for position, x in enumerate(outline.inputs[outline.arrays :]):
+            if isinstance(values[x], torch.Tensor):
+                values[x] = NumberInput(position, OUR_DTYPES[values[x].dtype])()
+        inputs, assigned = [values[x] for x in arrays], dict[int, Node]()
+        for call in outline.calls:
+            values[call] = ops.lower(call, values, outline.method)
+            if writes(call):
+                assigned[arrays.index(call.args[0])] = values[call.args[0]] = values[call]
+
+        inside, places = set(outline.calls), {x: i for i, x in enumerate(arrays)}
+        chains = {call: _chain(call, inside) for call in outline.outputs if isinstance(values[call], Node)}
+        owners = list(dict.fromkeys(c[0] for call, c in chains.items() if call not in outline.unseen))
+        owners = [x for x in owners if x not in places]
+        free = [call for call, chain in chains.items() if chain[0] not in places and chain[0] not in owners]
+        # An input can be overwritten in passing, unless an earlier piece has made a view of it that is read here.
+        read_twice = {owner(x) for x in arrays if viewed(x)}
+        assigns = [(new, old) for new, old in enumerate(assigned) if arrays[old] not in read_twice]
+        wanted = [*assigned.values(), *(values[call] for call in (*owners, *free))]
+        program = Program(self._device.target, inputs, forms, wanted, assigns)
+
+        memory = _Memories(self._device.target, program.memories[: len(arrays)])
+        views = iter(program.outputs[len(assigned) :])
+        stand_ins = {x: _stand_in(given[places[x]]) for x in {chain[0] for chain in chains.values()} & places.keys()}
+        for x in owners:
+            places[x], stand_ins[x] = memory.own(next(views), memory_order(fake(x)))
+        results = {call: memory.share(next(views)) for call in free}
+        for call in chains.keys() - results.keys():
+            start, *links = chains[call]
+            results[call] = _Place(places[start], _replayed(stand_ins[start], links, values) if links else None)
+        memory.write_back({old: (view, forms[old]) for old, view in zip(assigned, program.outputs, strict=False)})
+
+        copies = [replace(launch, origin=Origin(-1, ("copy",), None, 0, None)) for launch in memory.copies]
+        numbers = program.schedule.bindings[len(program.memories) :]
+        schedule = Schedule([*program.schedule.launches, *copies], [*memory.bound, *numbers])
+        self._plan = self._device.plan(schedule) if schedule.launches else None
+        self._new, self._numbers = memory.new, [(number.position, number.dtype) for number in program.numbers]
+        # A run's list holds the arguments, the new tensors, these constants, and then these views.
+        self._constants = [values[call] for call in outline.outputs if call not in results]
+        self._views = [(place.tensor, *place.view) for place in results.values() if place.view]
+        later = [call for call in outline.outputs if call not in results] + [x for x in results if results[x].view]
+        positions = {call: len(memory.bound) + i for i, call in enumerate(later)}
+        self._outputs = [positions[call] if call in positions else results[call].tensor for call in outline.outputs]
+
+    def run(self, arguments: Sequence[Any], addresses: list[int], numbers: Sequence[float]) -> list[Any]:
+        allocate = self._allocate
+        new = [allocate(shape, strides, dtype) for shape, strides, dtype in self._new]
+        if self._plan:
+            addresses += map(torch.Tensor.data_ptr, new)
+            addresses += [encode(numbers[position], dtype) for position, dtype in self._numbers]
+            self._plan.run(addresses, (), (), None if self._gpu is None else self._stream())
+        tensors = [*arguments, *new, *self._constants]
+        for i, shape, strides, offset in self._views:
+            tensors.append(tensors[i].as_strided(shape, strides, tensors[i].storage_offset() + offset))
+        return [tensors[i] for i in self._outputs]
+
+    def _stream(self) -> Any:
+        """PyTorch's current one. Its allocator then knows when the tensors are free, and the host need not wait."""
+        assert self._plan is not None
+        queue = self._device.foreign_queue(torch._C._cuda_getCurrentRawStream(self._gpu))
+        if queue.has_failed():  # PyTorch's waits are not ours, so this may be the only chance to raise it.
+            queue.synchronize()
+        if queue.arena_buffer.nbytes < self._plan.schedule.arena_bytes:
+            self._device.synchronize()  # The pool is about to trade blocks that other streams may still be using.
+        return queue
+
+
+def _replayed(tensor: Any, links: Sequence[fx.Node], values: dict[fx.Node, Any]) -> tuple[Shape, Shape, int]:
+    """PyTorch's own view ops, on a tensor without memory, say where the elements lie."""
+    for link in links:
+        if not writes(link):
+            arguments, named = fx.map_arg((link.args[1:], link.kwargs), values.__getitem__)
+            tensor = link.target(tensor, *arguments, **named)
+    return tuple(tensor.shape), tensor.stride(), tensor.storage_offset()
+
+
+class _Memories:
+    """Decides which of a program's memories become PyTorch's tensors. The others stay in the arena."""
+
+    def __init__(self, target: Any, inputs: Sequence[Memory]) -> None:
+        self._target, self._inputs = target, len(inputs)
+        self.bound: dict[Any, int] = {memory: i for i, memory in enumerate(inputs)}
+        self.new: list[tuple[Shape, Shape, Any]] = []
+        self.copies: list[Launch] = []
+        self._shared: dict[Any, View] = {}
+
+    def _copy(self, view: View, order: Sequence[int] | None = None) -> View:
+        new = View.empty(view.shape, view.dtype, order)
+        self.copies += fused.copy(self._target, view, new)
+        return new
+
+    def _bind(self, view: View, strides: Shape) -> int:
+        self.new.append((view.shape, strides, TORCH_DTYPES[view.dtype]))
+        return self.bound.setdefault(view.source, len(self.bound))
+
+    def own(self, view: View, order: Sequence[int]) -> tuple[int, Any]:
+        """A tensor with its axes in this order, in memory of its own; and a stand-in for it."""
+        if view.source in self.bound or not _fills_memory(view) or view.strides != dense_strides(view.shape, order):
+            view = self._copy(view, order)
+        stand_in = torch.empty_permuted(view.shape, order, dtype=TORCH_DTYPES[view.dtype], device="meta")
+        return self._bind(view, stand_in.stride()), stand_in
+
+    def share(self, view: View) -> _Place:
+        """A tensor of any layout, which may share memory with others that PyTorch never sees or writes."""
+        assert isinstance(view.source, Memory)
+        if (view.source in self.bound and view.source not in self._shared) or min(view.strides, default=0) < 0:
+            view = self._copy(view)
+        if view.source not in self._shared:
+            assert isinstance(view.source, Memory)
+            flat = View(view.source, view.dtype, (view.source.nbytes // view.dtype.itemsize,), (1,))
+            whole = self._shared[view.source] = view if _fills_memory(view) else flat
+            self._bind(whole, whole.strides)
+        is_whole = view == self._shared[view.source]
+        return _Place(self.bound[view.source], None if is_whole else (view.shape, view.strides, view.offset))
+
+    def write_back(self, assigned: dict[int, tuple[View, Form]]) -> None:
+        """Gives inputs their new values. One that is read from an input is set aside first, as in a swap."""
+        memories, pending = list(self.bound), []
+        for position, (view, form) in assigned.items():
+            if view != (old := View(memories[position], *form[:3])):
+                pending.append(
+                    (self._copy(view) if self.bound.get(view.source, self._inputs) < self._inputs else view, old)
+                )
+        for view, old in pending:
+            self.copies += fused.copy(self._target, view, old)
+
+
+def _fills_memory(view: View) -> bool:
+    assert isinstance(view.source, Memory)
+    return view.is_dense and view.offset == 0 and view.size * view.dtype.itemsize == view.source.nbytes

@@ -1,0 +1,91 @@
+"""The four fused attentions. Tracing needs no kernel of PyTorch's, so those of CUDA are tested on the CPU too."""
+
+import math
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+from support.compiling import all_ours, assert_same, check, compiled, kernels
+
+aten = torch.ops.aten
+VARIANTS = {
+    "flash": lambda q, k, v, p, causal: aten._scaled_dot_product_flash_attention(q, k, v, p, causal)[0],
+    "efficient": lambda q, k, v, *more: aten._scaled_dot_product_efficient_attention(q, k, v, None, True, *more)[0],
+    "cudnn": lambda q, k, v, *more: aten._scaled_dot_product_cudnn_attention(q, k, v, None, True, *more)[0],
+}
+
+
+def definition(q, k, v, mask=0, diagonal=None, kept=1):
+    k, v = (x.repeat_interleave(q.shape[1] // k.shape[1], 1) for x in (k, v))
+    scores = q @ k.mT / math.sqrt(q.shape[-1]) + mask
+    if diagonal is not None:
+        scores = scores.masked_fill(torch.ones_like(scores).triu(diagonal + 1) > 0, -math.inf)
+    return (scores.softmax(-1) * kept) @ v
+
+
+def heads(randn, count, length, dtype=None, width=16):
+    """As a linear layer leaves them."""
+    return randn(2, length, count, width, dtype=dtype).transpose(1, 2)
+
+
+def test_groups_of_heads_and_a_row_that_sees_no_key(randn):
+    mask = randn(2, 1, 9, 12) > -0.5
+    mask[0, 0, 3] = False
+    operands = heads(randn, 4, 9), heads(randn, 2, 12), heads(randn, 2, 12)
+    check(lambda q, k, v, mask: F.scaled_dot_product_attention(q, k, v, mask, enable_gqa=True), *operands, mask)
+
+
+@pytest.mark.parametrize(("variant", "diagonal"), [("flash", 3), ("efficient", 0), ("cudnn", 0)])
+def test_each_variant_s_causal_mask(randn, variant, diagonal):
+    operands = heads(randn, 2, 9), heads(randn, 2, 12), heads(randn, 2, 12)
+    fused = VARIANTS[variant]
+    check(lambda *qkv: fused(*qkv, 0.0, True), *operands, oracle=lambda *qkv: definition(*qkv, diagonal=diagonal))
+
+
+def test_a_bias_gets_its_gradient(randn):
+    def f(q, k, v, bias):
+        return aten._scaled_dot_product_efficient_attention(q, k, v, bias.expand(2, 2, 9, 9), True)[0]
+
+    check(f, *(heads(randn, 2, 9) for _ in range(3)), randn(2, 9, 9), oracle=definition)
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_dropout_has_one_mask_in_both_directions(randn, device, variant):
+    """With the identity as its values, attention shows its weights."""
+    q, k, v = heads(randn, 2, 16), heads(randn, 2, 16), torch.eye(16, device=device).repeat(2, 2, 1, 1)
+    ours, wide = ([x.to(dtype).requires_grad_() for x in (q, k, v)] for dtype in (torch.float32, torch.float64))
+    fused, gradient = VARIANTS[variant], randn(2, 2, 16, 16)
+    with all_ours():
+        found = compiled(lambda *qkv: fused(*qkv, 0.25, False))(*ours)
+    assert 0.2 < (found == 0).float().mean() < 0.3
+    expected = definition(*wide, kept=(found != 0) / 0.75)
+    assert_same(found, expected)
+    assert_same(torch.autograd.grad(found, ours, gradient), torch.autograd.grad(expected, wide, gradient.double()))
+
+
+def test_it_runs_as_fused_kernels_with_no_copy_around_them(randn):
+    def f(x, w):
+        q, k, v = (y.view(2, 9, 2, 16).transpose(1, 2) for y in (x, x.sin(), x.cos()))
+        return F.scaled_dot_product_attention(q, k, v, is_causal=True).transpose(1, 2).reshape(2, 9, 32) @ w
+
+    x, w, gradient = randn(2, 9, 32).requires_grad_(), randn(32, 32), randn(2, 9, 32)
+    with kernels() as launched:
+        compiled(f)(x, w).backward(gradient)
+    ops = [name for each in launched for name in each]
+    assert [name for name in ops if "attention" in name] == ["attention", "attention_by_queries", "attention_by_keys"]
+    assert "copy" not in ops
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+@pytest.mark.parametrize("backend", ["FLASH_ATTENTION", "EFFICIENT_ATTENTION", "CUDNN_ATTENTION"])
+def test_whichever_pytorch_picks(backend, dtype):
+    operands = [torch.randn(2, 200, 3, 64, dtype=dtype, device="cuda").transpose(1, 2) for _ in range(3)]
+    with sdpa_kernel(getattr(SDPBackend, backend)):
+        check(
+            lambda *qkv: F.scaled_dot_product_attention(*qkv, is_causal=True),
+            *operands,
+            oracle=lambda *qkv: definition(*qkv, diagonal=0),
+        )
