@@ -67,7 +67,7 @@ def test_accurate_over_the_whole_plane(name, dtype, device, rng):
         np.testing.assert_array_equal(abs(ours[~finite]), abs(rounded[~finite]))
         assert (abs(ours - theirs) <= 6 * info.eps * size + 2 * info.smallest_subnormal)[finite].all()
         signed = ~np.isnan(z) & ~np.isnan(theirs) & np.isfinite(ANGLES.get(name, np.zeros_like)(z))
-        signed &= (theirs != 0) | ((name not in ("expm1", "log1p")) & (np.isfinite(z) | (name not in ("tan", "tanh"))))
+        signed &= (rounded != 0) | ((name not in ("expm1", "log1p")) & (np.isfinite(z) | (name not in ("tan", "tanh"))))
         np.testing.assert_array_equal(np.signbit(ours[signed]), np.signbit(theirs[signed]))
 
 
