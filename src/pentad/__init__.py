@@ -28,6 +28,7 @@ from pentad.ir.types import (
 )
 from pentad.ir.types import bool_ as bool
 from pentad.profiler import profile
+from pentad.saving import load_checkpoint, save_checkpoint
 from pentad.tensor import fft, random
 from pentad.tensor import functions as _functions
 from pentad.tensor.creation import (
@@ -93,6 +94,7 @@ __all__ = [
     "jit",
     "lang",
     "linspace",
+    "load_checkpoint",
     "nan",
     "newaxis",
     "nn",
@@ -103,6 +105,7 @@ __all__ = [
     "pinned",
     "profile",
     "random",
+    "save_checkpoint",
     "uint8",
     "uint16",
     "uint32",

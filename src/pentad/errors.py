@@ -2,6 +2,7 @@
 
 __all__ = [
     "ArgumentError",
+    "CheckpointError",
     "DTypeError",
     "DeviceError",
     "IndexingError",
@@ -56,6 +57,10 @@ class TraceError(PentadError, RuntimeError):
 
 class ModelError(PentadError, ValueError):
     """A model cannot be found or its files cannot be used."""
+
+
+class CheckpointError(PentadError, ValueError):
+    """A checkpoint cannot be written or read, or does not match what it is loaded into."""
 
 
 class IRError(PentadError, ValueError):

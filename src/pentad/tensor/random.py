@@ -21,12 +21,17 @@ __all__ = ["categorical", "integers", "normal", "permutation", "seed", "uniform"
 _first_seed = [secrets.randbits(64)]
 # Each device's seed and its count of numbers drawn. They are tensors, so `jit` reads and advances them.
 _states: dict[Device, tuple[Tensor, Tensor]] = {}
+_resumed: dict[str, list[int]] = {}  # The same from a checkpoint, by name, since a device may not be open yet.
+
+
+def _start(device: Device) -> list[int]:
+    return _resumed.get(device.name, [_first_seed[0], 0])
 
 
 def _state(device: Device) -> tuple[Tensor, Tensor]:
     if device not in _states:
         with tracing(None):
-            key, counter = (asarray(start, dtype=uint64, device=device) for start in (_first_seed[0], 0))
+            key, counter = (asarray(start, dtype=uint64, device=device) for start in _start(device))
         _states[device] = key, counter
     return _states[device]
 
@@ -40,11 +45,23 @@ def seed(value: int, /) -> None:
     if not 0 <= value < 1 << 64:
         raise ArgumentError(f"A seed is an integer from 0 to 2**64 - 1, not {value!r}.")
     if trace := active.trace:
-        states = [_state(trace.device or get_device())]
-    else:
-        _first_seed[0], states = value, list(_states.values())
-    for key, counter in states:
+        key, counter = _state(trace.device or get_device())
         key[...], counter[...] = value, 0
+    else:
+        _restore({"seed": value, "devices": {}})
+
+
+def _snapshot() -> dict[str, Any]:
+    live = {device.name: [int(x) for x in state] for device, state in _states.items()}
+    return {"seed": _first_seed[0], "devices": _resumed | live}
+
+
+def _restore(snapshot: dict[str, Any]) -> None:
+    _first_seed[0] = snapshot["seed"]
+    _resumed.clear()
+    _resumed.update(snapshot["devices"])
+    for device, (key, counter) in _states.items():
+        key[...], counter[...] = _start(device)
 
 
 def _draw(
