@@ -1,23 +1,18 @@
-"""Reading and writing at tensors of indices. Everything comes down to the rows of one matrix."""
+"""Reading and writing at tensors of indices."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from pentad.graph.elementwise import astype, equal, where
-from pentad.graph.indexing import Scatter, take, take_along_axis
+from pentad.graph.indexing import Picks, Scatter, get_item, joint_positions, select, set_item, take, take_along_axis
+from pentad.graph.neural import as_indices
 from pentad.graph.node import Node
-from pentad.graph.promotion import broadcast_shapes
-from pentad.graph.views import broadcast_to, expand_dims, full, move_axis, permute_dims, reshape
+from pentad.graph.views import broadcast_to, expand_dims, full, move_axis, reshape
 from pentad.ir.types import Shape, int64, uint8
 from pentad.torch.ops.pointwise import working
 from pentad.torch.ops.table import Unsupported, lowers
 from pentad.torch.ops.views import at_least_1d, axis_of, slice_scatter, sliced
-
-
-def from_start(indices: Node, size: int) -> Node:
-    """For ops in which a negative index is out of range, and does not count from the end."""
-    return where(indices < 0, size, astype(indices, int64))
 
 
 def _written(table: Node, indices: Node, rows: Node, add: bool) -> Node:
@@ -29,10 +24,10 @@ def _written(table: Node, indices: Node, rows: Node, add: bool) -> Node:
 
 @lowers("index_select")
 def index_select(x: Node, dim: int, indices: Node) -> Node:
-    return take(x, from_start(at_least_1d(indices), x.shape[dim]), dim) if x.ndim else x
+    return take(x, as_indices("An index", at_least_1d(indices), x.shape[dim]), dim) if x.ndim else x
 
 
-lowers("embedding")(lambda weight, indices, *_: take(weight, from_start(indices, weight.shape[0]), 0))
+lowers("embedding")(lambda weight, indices, *_: take(weight, as_indices("An index", indices, weight.shape[0]), 0))
 
 
 @lowers("embedding_dense_backward")
@@ -54,7 +49,7 @@ def _cropped(x: Node, shape: Shape, but: int | None = None) -> Node:
 @lowers("gather")
 def gather(x: Node, dim: int, indices: Node, *, sparse_grad: bool) -> Node:
     x, places, axis = at_least_1d(x), at_least_1d(indices), axis_of(x, dim)
-    picked = take_along_axis(_cropped(x, places.shape, axis), from_start(places, x.shape[axis]), axis)
+    picked = take_along_axis(_cropped(x, places.shape, axis), as_indices("An index", places, x.shape[axis]), axis)
     return reshape(picked, indices.shape)
 
 
@@ -63,7 +58,7 @@ def _scattered(x: Node, dim: int, indices: Node, source: Any, add: bool) -> Node
     if not places.size:
         return x
     source = _cropped(at_least_1d(source), places.shape) if isinstance(source, Node) else astype(source, x.dtype)
-    operands = _cropped(whole, places.shape, axis), from_start(places, whole.shape[axis]), source
+    operands = _cropped(whole, places.shape, axis), as_indices("An index", places, whole.shape[axis]), source
     part, places, source = (
         move_axis(y if y.ndim else broadcast_to(y, places.shape), axis, whole.ndim - 1) for y in operands
     )
@@ -95,38 +90,16 @@ def _is_mask(index: Node | None) -> bool:
     return index is not None and (index.dtype.kind == "bool" or index.dtype is uint8)
 
 
-def _as_rows(x: Node, indices: Sequence[Node | None]) -> tuple[Node, Node, int, Callable[[Node], Node]]:
-    """`x` with its indexed axes as one, in front; the indices along it; where their axes belong; and the way back."""
-    given = {axis: index for axis, index in enumerate(indices) if index is not None}
-    if any(map(_is_mask, indices)):
+def _subscript(x: Node, indices: Sequence[Node | None]) -> tuple[Node, tuple[Any, ...]]:
+    """All the index tensors as one, and the key that says where they stood."""
+    if any(map(_is_mask, indices)):  # The result's size depends on the data.
         raise Unsupported
-    order = (*given, *(axis for axis in range(x.ndim) if axis not in given))
-    moved, count = permute_dims(x, order), math.prod(x.shape[axis] for axis in given)
-    rows = broadcast_to(next(iter(given.values())), broadcast_shapes("index", [y.shape for y in given.values()]))
-    if len(given) > 1:
-        rows, is_valid = full((), 0, int64), full((), 1, int64) > 0
-        for axis, index in given.items():
-            size = x.shape[axis]
-            is_valid = is_valid & (index >= -size) & (index < size)
-            rows = rows * size + where(index < 0, index + size, index)
-        rows = where(is_valid, rows, count)
-
-    def restored(table: Node) -> Node:
-        return permute_dims(reshape(table, moved.shape), tuple(map(order.index, range(x.ndim))))
-
-    are_neighbours = max(given) - min(given) < len(given)
-    return reshape(moved, (count, *moved.shape[len(given) :])), rows, min(given) * are_neighbours, restored
+    arrays = [index for index in indices if index is not None]
+    key = tuple((None, None, None) if index is None else Picks() for index in indices)
+    return arrays[0] if len(arrays) == 1 else joint_positions(*arrays, x.shape, key), key
 
 
-def _exchanged(x: Node, start: int, stop: int) -> Node:
-    """With the axes from `start` to `stop` in front of those before them."""
-    return permute_dims(x, (*range(start, stop), *range(start), *range(stop, x.ndim)))
-
-
-@lowers("index.Tensor _unsafe_index.Tensor")
-def index(x: Node, indices: Sequence[Node | None]) -> Node:
-    table, rows, place, _ = _as_rows(x, indices)
-    return _exchanged(take(table, rows, 0), rows.ndim, rows.ndim + place)
+lowers("index.Tensor _unsafe_index.Tensor")(lambda x, indices: get_item(x, *_subscript(x, indices)))
 
 
 @lowers("index_put _unsafe_index_put")
@@ -134,8 +107,12 @@ def index_put(x: Node, indices: Sequence[Any], values: Node, accumulate: bool) -
     if len(indices) == 1 and _is_mask(indices[0]) and values.size == 1:
         mask, value = reshape(indices[0], (*indices[0].shape, *[1] * (x.ndim - indices[0].ndim))), reshape(values, ())
         return where(mask, x + value if accumulate else value, x)
-    table, rows, place, restored = _as_rows(x, indices)
-    shape = (*table.shape[1 : 1 + place], *rows.shape, *table.shape[1 + place :])
-    values = broadcast_to(reshape(values, values.shape[max(values.ndim - len(shape), 0) :]), shape)
-    matrix = reshape(table, (1, table.shape[0], math.prod(table.shape[1:])))
-    return restored(_written(matrix, rows, _exchanged(values, place, place + rows.ndim), accumulate))
+    positions, key = _subscript(x, indices)
+    if not accumulate:
+        return set_item(x, positions, values, key)
+    selection, picked = select(x.shape, key), get_item(x, positions, key)
+    rows = set_item(picked, None, values, ())  # Broadcast as in an assignment.
+    shape, axis = selection.joined, selection.axis
+    table = reshape(selection.read(x), (math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :])))
+    positions = broadcast_to(reshape(positions, (positions.size,)), (table.shape[0], positions.size))
+    return selection.write(x, astype(_written(table, positions, rows, add=True), x.dtype))

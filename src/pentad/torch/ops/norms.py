@@ -8,12 +8,11 @@ from torch import fx
 
 from pentad.graph.elementwise import astype, equal, exp, not_equal, sqrt, where
 from pentad.graph.indexing import take, take_along_axis
-from pentad.graph.neural import LogSoftmax, Softmax, along
+from pentad.graph.neural import LogSoftmax, Softmax, along, as_indices
 from pentad.graph.node import Node
 from pentad.graph.reductions import centred_and_variance, mean, sum_, widened
 from pentad.graph.views import counting, expand_dims, full, move_axis, reshape
 from pentad.ir.types import DType, Shape
-from pentad.torch.ops.indexing import from_start
 from pentad.torch.ops.table import lowers
 from pentad.torch.ops.views import at_least_1d, axis_of
 from pentad.torch.values import example_shape, fake
@@ -147,7 +146,7 @@ def batch_norm_gradients(gradient: Node, x: Node, weight: Node | None, *more: An
 def _labels(x: Node, target: Node, weight: Node | None, ignored: int) -> tuple[int, Node, Node, Node]:
     """The axis of classes, which targets count, their labels, and their weights."""
     axis, counted = axis_of(x, int(x.ndim > 1)), not_equal(target, ignored)
-    labels = where(counted, from_start(target, x.shape[axis]), 0)
+    labels = where(counted, as_indices("An index", target, x.shape[axis]), 0)
     weights = astype(counted, widened(x).dtype) if weight is None else where(counted, take(weight, labels, 0), 0)
     return axis, counted, labels, widened(weights)
 

@@ -6,7 +6,8 @@ from typing import Any
 
 import torch
 
-from pentad.graph.elementwise import apply, astype, exp, maximum, not_equal, sqrt, where
+from pentad.graph.activations import Sigmoid
+from pentad.graph.elementwise import apply, astype, maximum, not_equal, sqrt, where
 from pentad.graph.neural import Gelu, Relu
 from pentad.graph.node import Node
 from pentad.graph.piecewise import isinf, isnan
@@ -62,7 +63,7 @@ for _theirs, _ours in ({name: name for name in _SAME_NAME.split()} | _RENAMED).i
 arithmetic("reciprocal")(lambda x: 1 / x)
 arithmetic("rsqrt")(lambda x: 1 / sqrt(x))
 arithmetic("exp2")(lambda x: 2.0**x)
-arithmetic("sigmoid")(lambda x: 1 / (1 + exp(-x)))
+arithmetic("sigmoid")(Sigmoid())
 arithmetic("sign")(lambda x: x if x.dtype is bool_ else astype(x > 0, x.dtype) - astype(x < 0, x.dtype))
 lowers("nextafter")(lambda a, b, *, dtype: apply("nextafter", *_in(dtype, (a, b))))
 lowers("relu")(Relu())
