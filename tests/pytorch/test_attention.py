@@ -54,15 +54,20 @@ def test_a_bias_gets_its_gradient(randn):
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_dropout_has_one_mask_in_both_directions(randn, device, variant):
     """With the identity as its values, attention shows its weights."""
-    q, k, v = heads(randn, 2, 16), heads(randn, 2, 16), torch.eye(16, device=device).repeat(2, 2, 1, 1)
+    q, k = (heads(randn, 2, length, width=144) for length in (130, 144))
+    v = torch.eye(144, device=device).repeat(2, 2, 1, 1)
     ours, wide = ([x.to(dtype).requires_grad_() for x in (q, k, v)] for dtype in (torch.float32, torch.float64))
-    fused, gradient = VARIANTS[variant], randn(2, 2, 16, 16)
+    fused, gradient = VARIANTS[variant], randn(2, 2, 130, 144)
     with all_ours():
         found = compiled(lambda *qkv: fused(*qkv, 0.25, False))(*ours)
     assert 0.2 < (found == 0).float().mean() < 0.3
     expected = definition(*wide, kept=(found != 0) / 0.75)
     assert_same(found, expected)
     assert_same(torch.autograd.grad(found, ours, gradient), torch.autograd.grad(expected, wide, gradient.double()))
+
+
+def test_heads_too_wide_for_the_kernels(randn):
+    check(F.scaled_dot_product_attention, *(heads(randn, 1, 5, width=272) for _ in range(3)))
 
 
 def test_it_runs_as_fused_kernels_with_no_copy_around_them(randn):
@@ -81,11 +86,19 @@ def test_it_runs_as_fused_kernels_with_no_copy_around_them(randn):
 @pytest.mark.gpu
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
 @pytest.mark.parametrize("backend", ["FLASH_ATTENTION", "EFFICIENT_ATTENTION", "CUDNN_ATTENTION"])
-def test_whichever_pytorch_picks(backend, dtype):
-    operands = [torch.randn(2, 200, 3, 64, dtype=dtype, device="cuda").transpose(1, 2) for _ in range(3)]
-    with sdpa_kernel(getattr(SDPBackend, backend)):
-        check(
-            lambda *qkv: F.scaled_dot_product_attention(*qkv, is_causal=True),
-            *operands,
-            oracle=lambda *qkv: definition(*qkv, diagonal=0),
-        )
+def test_whichever_pytorch_picks_ours_is_as_exact(backend, dtype):
+    *operands, gradient = (torch.randn(2, 200, 3, 64, dtype=dtype, device="cuda").transpose(1, 2) for _ in range(4))
+
+    def outcome(function, dtype):
+        inputs = [x.detach().to(dtype).requires_grad_() for x in operands]
+        result = function(*inputs)
+        return result, *torch.autograd.grad(result, inputs, gradient.to(dtype))
+
+    def fused(q, k, v):
+        return F.scaled_dot_product_attention(q, k, v, is_causal=True)
+
+    exact = outcome(lambda *qkv: definition(*qkv, diagonal=0), torch.float64)
+    with sdpa_kernel(getattr(SDPBackend, backend)), all_ours():
+        for ours, theirs, right in zip(outcome(compiled(fused), dtype), outcome(fused, dtype), exact, strict=True):
+            assert (ours - right).norm() < 1.25 * (theirs - right).norm()
+            assert ours.dtype == dtype

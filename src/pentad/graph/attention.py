@@ -40,22 +40,23 @@ def attention_weights(q: Node, k: Node, mask: Node | None, scale: float, causal:
 class Attention(Composite):
     """softmax(q kᵀ × scale + mask) v. A bool mask says which keys a query may see.
 
-    With `drops`, the last input multiplies the softmax's result, which is how dropout comes in.
+    With `drops`, the last input and `boost` multiply the softmax's result, which is how dropout comes in.
     """
 
     scale: float
     causal: bool
     drops: bool
+    boost: float = 1.0
 
     def define(self, q: Node, k: Node, v: Node, *more: Node) -> Node:
         mask = more[0] if len(more) > self.drops else None
         weights = attention_weights(q, k, mask, self.scale, self.causal)
-        return matmul(astype(weights * more[-1] if self.drops else weights, v.dtype), v)
+        return matmul(astype(weights * more[-1] * self.boost if self.drops else weights, v.dtype), v)
 
 
 @op
 class _Fused(Update):
-    """Takes q, k and v with the same batch axes, perhaps a mask, and then its own inputs.
+    """Takes q, k and v with the same batch axes, perhaps a mask and dropout's bools, and then its own inputs.
 
     With `heads_inside`, results are stored as (batch, length, heads, width), which a linear layer takes as it is.
     """
@@ -85,16 +86,19 @@ class _Fused(Update):
         return [self.restored(x) for x in created_by(self, *inputs)]
 
     def sort(self, inputs: Sequence[Any]) -> tuple[Sequence[Any], Sequence[Any]]:
-        return inputs[: 3 + self.has_mask], inputs[3 + self.has_mask :]
+        count = 3 + self.has_mask + self.definition.drops
+        return inputs[:count], inputs[count:]
 
     def launches(self, target: Target, inputs: Sequence[View]) -> list[Launch]:
-        (q, k, v, *mask), own = self.sort(inputs)
+        (q, k, v, *masks), own = self.sort(inputs)
         if self.heads_inside:
             count, order = len(self.outcomes(*inputs)), (0, *range(2, q.ndim - 1), 1, q.ndim - 1)
             own = [*own[:-count], *(view.permute(order) for view in own[-count:])]
-        full = mask[0].broadcast_to((*q.shape[:-1], k.shape[-2])) if mask else None
-        scale = Scalar(accumulator(q.dtype), self.definition.scale)
-        return self.kernels(target, library.Operands(q, k, v, full, scale, self.definition.causal), *own)
+        full, definition = [x.broadcast_to((*q.shape[:-1], k.shape[-2])) for x in masks], self.definition
+        scale, boost = (Scalar(accumulator(q.dtype), x) for x in (definition.scale, definition.boost))
+        dropout = (full[-1], boost) if definition.drops else (None, None)
+        operands = library.Operands(q, k, v, full[0] if self.has_mask else None, scale, definition.causal, *dropout)
+        return self.kernels(target, operands, *own)
 
     def kernels(self, target: Target, operands: library.Operands, *own: View) -> list[Launch]:
         raise NotImplementedError
@@ -136,7 +140,7 @@ class FusedAttention(_Fused):
         out, logs, g = map(self.restored, (Part(count)(node), Part(count + 1)(node), gradient[count]))
         shares = self.shares(node.inputs, out, logs, g)
         # A mask's gradient has the size of the scores. It is computed only if it is wanted.
-        return [*shares, *(self.by_definition(node.inputs, g)[3:] if self.has_mask else ())]
+        return [*shares, *(self.by_definition(node.inputs, g)[3:] if count > 3 else ())]
 
     def shares(self, operands: Sequence[Node], out: Node, logs: Node, g: Node) -> list[Node]:
         """The gradients of q, k and v, from the op's two results."""
@@ -193,9 +197,9 @@ class AttentionByKeys(_Gradient):
         return 2 * (depth + width)
 
 
-def fits_kernels(definition: Attention, q: Node, k: Node, v: Node) -> bool:
-    is_empty = 0 in (q.size, k.size, v.size)
-    return not (definition.drops or is_empty) and max(q.shape[-1], v.shape[-1]) <= library.LARGEST_HEAD
+def fits_kernels(q: Node, k: Node, v: Node, kept: Node | None) -> bool:
+    is_plain = 0 not in (q.size, k.size, v.size) and (kept is None or kept.dtype is bool_)
+    return is_plain and max(q.shape[-1], v.shape[-1]) <= library.LARGEST_HEAD
 
 
 def _grouped(q: Node, k: Node, v: Node, mask: Node | None, kept: Node | None, *options: Any) -> Node:
@@ -245,7 +249,7 @@ def attention(
         raise ShapeError(f"{NAME} needs a mask that broadcasts to the scores' shape {scores}, not {mask.shape}.")
     scale = 1 / math.sqrt(max(q.shape[-1], 1)) if scale is None else scale
     definition, more = Attention(scale, causal, kept is not None), [x for x in (mask, kept) if x is not None]
-    if not fits_kernels(definition, q, k, v):
+    if not fits_kernels(q, k, v, kept):
         return definition(q, k, v, *more)
     operands = (broadcast_to(x, (*scores[:-2], *x.shape[-2:])) for x in (q, k, v))
     return FusedAttention(definition, mask is not None).results(*operands, *more)[0]

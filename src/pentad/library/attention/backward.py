@@ -52,7 +52,8 @@ def attention_by_queries(
         keys = pl.load(x.k, (*batch, j, 0), (TILE.step, TILE.depth))
         values = pl.load(x.v, (*batch, j, 0), (TILE.step, TILE.width))
         weights = x.weights(x.scores(pl.dot(queries, keys.T), batch, i, j, at_edge), largest, log)
-        return pl.dot((weights * (pl.dot(gradient, values.T) - overlap)).to(dtype), keys, total)
+        of_weights = x.dropped(pl.dot(gradient, values.T), batch, i, j)
+        return pl.dot((weights * (of_weights - overlap)).to(dtype), keys, total)
 
     total, (whole, end) = pl.zeros((TILE.own, TILE.depth), accumulator(dtype)), x.keys_seen(i, TILE.own, TILE.step)
     for j in range(0, whole, TILE.step):
@@ -80,8 +81,9 @@ def attention_by_keys(
         )
         weights = x.weights(x.scores(pl.dot(keys, queries.T), batch, i, j, at_edge, by_keys=True), largest, log)
         if_query = pl.where(positions(weights.shape, 1, i) < x.queries, weights, 0) if at_edge else weights
-        by_values = pl.dot(if_query.to(dtype), gradient, by_values)
-        return pl.dot((if_query * (pl.dot(values, gradient.T) - overlap)).to(dtype), queries, by_keys), by_values
+        by_values = pl.dot(x.dropped(if_query, batch, i, j, by_keys=True).to(dtype), gradient, by_values)
+        of_weights = x.dropped(pl.dot(values, gradient.T), batch, i, j, by_keys=True)
+        return pl.dot((if_query * (of_weights - overlap)).to(dtype), queries, by_keys), by_values
 
     sums = tuple(pl.zeros((TILE.own, size), accumulator(dtype)) for size in (TILE.depth, TILE.width))
     # The tiles of queries on the diagonal, and a last one that is not whole, are the edge.

@@ -70,7 +70,7 @@ def attention(x: Operands, out: pl.Array, logs: pl.Array, share: int, TILE: pl.c
         new = pl.maximum(largest, pl.max(scores, axis=1, keepdims=True))
         weights, rescale = (weight(y - _finite(new), x.q.dtype) for y in (scores, largest))
         values = pl.load(x.v, (*batch, j, 0), (TILE.step, TILE.width))
-        weighted = pl.dot(weights.to(values.dtype), values, weighted * rescale)
+        weighted = pl.dot(x.dropped(weights, batch, i, j).to(values.dtype), values, weighted * rescale)
         return new, total * rescale + pl.sum(weights, axis=1, keepdims=True), weighted
 
     state = (

@@ -38,7 +38,7 @@ Values = Sequence[pl.Value]
 
 def suits(target: Target, x: Operands) -> bool:
     by_rows = all(view.strides[-1] == 1 and view.strides[-2] != 1 for view in (x.q, x.k, x.v))
-    is_plain = x.q.dtype.is_half and x.mask is None and x.scale.value > 0 and len(x.batch) <= 3
+    is_plain = x.q.dtype.is_half and x.mask is None and x.kept is None and x.scale.value > 0 and len(x.batch) <= 3
     return target.has("wgmma") and by_rows and is_plain and x.queries > WGMMA_ROWS
 
 

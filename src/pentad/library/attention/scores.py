@@ -5,12 +5,12 @@ from typing import Any, NamedTuple
 
 from pentad import lang as pl
 from pentad.ir.builder import Number, emit
-from pentad.ir.types import DType
+from pentad.ir.types import DType, Shape
 from pentad.library.operands import positions, read_tile
 
 
 class Operands(NamedTuple):
-    """Views with the same batch axes, or in a kernel arrays. The mask is (*batch, queries, keys), or None."""
+    """Views with the same batch axes, or in a kernel arrays. The masks are (*batch, queries, keys), or None."""
 
     q: Any
     k: Any
@@ -18,6 +18,8 @@ class Operands(NamedTuple):
     mask: Any
     scale: Any
     causal: bool
+    kept: Any = None  # Bools that say which weights dropout keeps,
+    boost: Any = None  # and what it multiplies those by.
 
     @property
     def batch(self) -> Any:
@@ -40,8 +42,7 @@ class Operands(NamedTuple):
         """
         shape, scores = products.shape, products * self.scale
         if self.mask is not None:
-            mask, at = (self.mask.mT, (j, i)) if by_keys else (self.mask, (i, j))
-            tile = read_tile(mask, (*batch, *at), shape, True)
+            tile = _mask_tile(self.mask, batch, i, j, shape, by_keys)
             scores = pl.where(tile, scores, -math.inf) if tile.dtype is pl.bool else scores + tile.to(scores.dtype)
         if at_edge:
             query, key = positions(shape, int(by_keys), i), positions(shape, int(not by_keys), j)
@@ -49,6 +50,12 @@ class Operands(NamedTuple):
                 key <= (pl.minimum(query, self.keys - 1) if self.causal else self.keys - 1), scores, -math.inf
             )
         return scores
+
+    def dropped(self, tile: pl.Value, batch: Any, i: Number, j: Number, by_keys: bool = False) -> pl.Value:
+        """A tile of weights, or of their gradients, after dropout."""
+        if self.kept is None:
+            return tile
+        return pl.where(_mask_tile(self.kept, batch, i, j, tile.shape, by_keys), tile * self.boost, 0)
 
     def keys_seen(self, i: Number, rows: int, step: int) -> tuple[Any, Any]:
         """The ends of the tiles of keys that all the queries from `i` see, and of those that any of them sees."""
@@ -63,6 +70,10 @@ class Operands(NamedTuple):
         if self.q.dtype.is_half and (self.mask is None or self.mask.dtype is pl.bool):
             return weight(scores - (largest + log), self.q.dtype)
         return weight(scores - largest - log, self.q.dtype)
+
+
+def _mask_tile(mask: pl.Array, batch: Any, i: Number, j: Number, shape: Shape, by_keys: bool) -> pl.Value:
+    return read_tile(mask.mT, (*batch, j, i), shape, True) if by_keys else read_tile(mask, (*batch, i, j), shape, True)
 
 
 def weight(excess: pl.Value, dtype: DType) -> pl.Value:

@@ -11,7 +11,6 @@ from typing import Any
 import torch
 
 from pentad.graph.attention import Attention, FusedAttention, fits_kernels
-from pentad.graph.elementwise import astype
 from pentad.graph.node import Node
 from pentad.graph.products import sum_to
 from pentad.graph.views import broadcast_to, full, reshape
@@ -50,8 +49,11 @@ torch.library.register_fake("pentad::attention", _fake_forward)
 torch.library.register_fake("pentad::attention_backward", _fake_backward)
 
 
-def _prepared(*arguments: Any) -> tuple[FusedAttention, list[Node]]:
-    """The op and its operands. Where a head of keys serves a group of queries' heads, the group is one more axis."""
+def _prepared(*arguments: Any) -> tuple[FusedAttention, list[Node], bool]:
+    """The op, its operands, and whether its kernels take them.
+
+    Where a head of keys serves a group of queries' heads, the group is one more axis.
+    """
     q, k, v, mask, kept, p, causal, scale, order = arguments
     heads, groups = q.shape[1], k.shape[1]
 
@@ -62,16 +64,20 @@ def _prepared(*arguments: Any) -> tuple[FusedAttention, list[Node]]:
         return reshape(x, (*x.shape[:-3], *pair, *x.shape[-2:]))
 
     operands = [broadcast_to(grouped(x), (*grouped(q).shape[:-2], *x.shape[-2:])) for x in (q, k, v)]
-    operands += [] if mask is None else [grouped(mask)]
-    operands += [] if kept is None else [astype(grouped(kept), accumulator(q.dtype)) * (1 / (1 - p) if p < 1 else 0)]
-    definition = Attention(1 / math.sqrt(q.shape[-1]) if scale is None else scale, causal, kept is not None)
-    return FusedAttention(definition, mask is not None, tuple(order) == _HEADS_INSIDE), operands
+    operands += [grouped(x) for x in (mask, kept) if x is not None]
+    scale = 1 / math.sqrt(q.shape[-1]) if scale is None else scale
+    definition = Attention(scale, causal, kept is not None, 1 / (1 - p) if p < 1 else 0)
+    return (
+        FusedAttention(definition, mask is not None, tuple(order) == _HEADS_INSIDE),
+        operands,
+        fits_kernels(q, k, v, kept),
+    )
 
 
 @lowers("pentad.attention")
 def attention(q: Node, *more: Any) -> list[Node]:
-    fused, operands = _prepared(q, *more)
-    if fits_kernels(fused.definition, *operands[:3]):
+    fused, operands, fits = _prepared(q, *more)
+    if fits:
         results = fused.results(*operands)
     else:
         results = [fused.definition(*operands), full((*q.shape[:-1], 2), 0, accumulator(q.dtype))]
@@ -80,10 +86,10 @@ def attention(q: Node, *more: Any) -> list[Node]:
 
 @lowers("pentad.attention_backward")
 def attention_gradients(out: Node, logs: Node, gradient: Node, *arguments: Any) -> list[Node | None]:
-    fused, operands = _prepared(*arguments)
+    fused, operands, fits = _prepared(*arguments)
     out, logs, gradient = (reshape(x, (*operands[0].shape[:-1], x.shape[-1])) for x in (out, logs, gradient))
     shares = fused.by_definition(operands, gradient)  # Of these, what nothing uses is pruned.
-    if fits_kernels(fused.definition, *operands[:3]):
+    if fits:
         shares[:3] = fused.shares(operands, out, logs, gradient)
     for i in (1, 2) if operands[0].ndim > 4 else ():
         shares[i] = sum_to(shares[i], reshape(arguments[i], (*arguments[i].shape[:2], 1, *arguments[i].shape[2:])))
