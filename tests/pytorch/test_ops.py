@@ -76,7 +76,7 @@ def test_indexing(randn, device):
         rows, corner = i[0] - 2, x[:2, :3, 0]
         reads = x[:, rows], x[rows, :, i[:, :1]], x[:, rows, i], x[0].gather(1, i), F.embedding(i, x[0], padding_idx=1)
         sums = x[0].scatter_add(0, i, corner), x.index_put((i, rows), x[0, 0], accumulate=True)
-        return reads, sums, x[0].scatter(1, i, 2.5), x.index_add(1, i[0], x[:, :3])
+        return reads, sums, x[0].scatter(1, i, 2.5), x.index_add(1, i[0], x[:, :3]), x[0].masked_scatter(x[1] > 0, x[2])
 
     check(f, randn(4, 6, 5), torch.tensor([[1, 3, 1], [0, 3, 2]], device=device))
 
@@ -100,7 +100,7 @@ def test_pooling(randn):
     def f(x):
         largest = F.max_pool2d(x, (3, 2), 2, 1, (1, 2), ceil_mode=True, return_indices=True)
         means = F.avg_pool2d(x, 3, 2, 1, True, False), F.avg_pool2d(x, 3, 2, 1, True), F.adaptive_avg_pool2d(x, (3, 2))
-        return largest, means
+        return largest, means, F.adaptive_max_pool2d(x, (2, 1))
 
     check(f, randn(2, 3, 8, 5))
 

@@ -13,7 +13,7 @@ from pentad.torch.ops.table import DECOMPOSITIONS, LOWERINGS
 _FURTHER = """
     _addmm_activation _batch_norm_no_update _batch_norm_with_update _batch_norm_with_update_functional
     _upsample_nearest_exact1d _upsample_nearest_exact2d _upsample_nearest_exact3d addmv batch_norm_backward bucketize
-    dist elu fmax fmin grid_sampler_2d hardtanh leaky_relu linalg_vector_norm narrow_copy
+    dist elu grid_sampler_2d hardtanh leaky_relu linalg_vector_norm narrow_copy
     native_group_norm new_empty_strided permute_copy unbind_copy upsample_bicubic2d upsample_nearest1d
     upsample_nearest2d upsample_nearest3d view_copy
 """

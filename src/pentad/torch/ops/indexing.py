@@ -8,7 +8,9 @@ from pentad.graph.elementwise import astype, equal, where
 from pentad.graph.indexing import Picks, Scatter, get_item, joint_positions, select, set_item, take, take_along_axis
 from pentad.graph.neural import as_indices
 from pentad.graph.node import Node
-from pentad.graph.views import broadcast_to, expand_dims, full, move_axis, reshape
+from pentad.graph.ordering import cumulative
+from pentad.graph.promotion import broadcast_shapes
+from pentad.graph.views import broadcast_to, expand_dims, flatten, full, move_axis, reshape
 from pentad.ir.types import Shape, int64, uint8
 from pentad.torch.ops.pointwise import working
 from pentad.torch.ops.table import Unsupported, lowers
@@ -53,7 +55,7 @@ def gather(x: Node, dim: int, indices: Node, *, sparse_grad: bool) -> Node:
     return reshape(picked, indices.shape)
 
 
-def _scattered(x: Node, dim: int, indices: Node, source: Any, add: bool) -> Node:
+def scattered(x: Node, dim: int, indices: Node, source: Any, add: bool) -> Node:
     whole, places, axis = at_least_1d(x), at_least_1d(indices), axis_of(x, dim)
     if not places.size:
         return x
@@ -70,20 +72,42 @@ def _scattered(x: Node, dim: int, indices: Node, source: Any, add: bool) -> Node
     return reshape(result, x.shape)
 
 
-lowers("scatter.src scatter.value")(lambda x, dim, indices, source: _scattered(x, dim, indices, source, add=False))
-lowers("scatter_add")(lambda x, dim, indices, source: _scattered(x, dim, indices, source, add=True))
+lowers("scatter.src scatter.value")(lambda x, dim, indices, source: scattered(x, dim, indices, source, add=False))
+lowers("scatter_add")(lambda x, dim, indices, source: scattered(x, dim, indices, source, add=True))
 
 
 @lowers("scatter_reduce.two")
 def scatter_reduce(x: Node, dim: int, indices: Node, source: Node, reduce: str, *, include_self: bool) -> Node:
     if reduce not in ("sum", "mean"):
         raise Unsupported
-    sums = _scattered(x if include_self else _scattered(x, dim, indices, 0, False), dim, indices, source, True)
+    sums = scattered(x if include_self else scattered(x, dim, indices, 0, False), dim, indices, source, True)
     if reduce == "sum":
         return sums
-    counts = _scattered(full(x.shape, int(include_self), int64), dim, indices, 1, True)
+    counts = scattered(full(x.shape, int(include_self), int64), dim, indices, 1, True)
     counts = astype(where(equal(counts, 0), 1, counts), working(x.dtype))
     return sums / counts if x.dtype.is_float else sums // counts
+
+
+def _turns(mask: Node, shape: Shape) -> tuple[Node, Node]:
+    """The flattened mask, and for each true element how many come before it."""
+    line = flatten(broadcast_to(mask, shape))
+    return line, where(line, cumulative(line, "cumulative_sum", 0, int64, False) - 1, 0)
+
+
+@lowers("masked_scatter")
+def masked_scatter(x: Node, mask: Node, source: Node) -> Node:
+    shape = broadcast_shapes("masked_scatter", [x.shape, mask.shape])
+    line, turns = _turns(mask, shape)
+    return where(reshape(line, shape), reshape(take(flatten(source), turns, 0), shape), x) if source.size else x
+
+
+@lowers("masked_scatter_backward")
+def masked_scatter_gradient(gradient: Node, mask: Node, shape: Sequence[int]) -> Node:
+    line, turns = _turns(mask, gradient.shape)
+    zeros = full((1, math.prod(shape), 1), 0, gradient.dtype)
+    if not zeros.size:
+        raise Unsupported
+    return reshape(_written(zeros, turns, where(line, flatten(gradient), 0), add=True), tuple(shape))
 
 
 def _is_mask(index: Node | None) -> bool:

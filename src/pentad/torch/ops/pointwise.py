@@ -65,6 +65,8 @@ arithmetic("rsqrt")(lambda x: 1 / sqrt(x))
 arithmetic("exp2")(lambda x: 2.0**x)
 arithmetic("sigmoid")(Sigmoid())
 arithmetic("sign")(lambda x: x if x.dtype is bool_ else astype(x > 0, x.dtype) - astype(x < 0, x.dtype))
+for _name, _extreme in (("fmax", "maximum"), ("fmin", "minimum")):
+    arithmetic(_name)(lambda a, b, name=_extreme: where(isnan(a), b, where(isnan(b), a, apply(name, a, b))))
 lowers("nextafter")(lambda a, b, *, dtype: apply("nextafter", *_in(dtype, (a, b))))
 lowers("relu")(Relu())
 lowers("gelu")(lambda x, *, approximate: Gelu(approximate == "tanh")(x))

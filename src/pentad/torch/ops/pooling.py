@@ -1,19 +1,23 @@
 """Pooling, in both directions."""
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
+
+import torch
 
 from pentad.graph.autodiff import gradients
 from pentad.graph.convolution import MaxPool, SpreadPool, SumPool, adaptive_pool
 from pentad.graph.elementwise import apply, astype, maximum
 from pentad.graph.node import Node
 from pentad.graph.reductions import widened
-from pentad.graph.views import Alias, counting, reshape
+from pentad.graph.views import Alias, counting, reshape, zeros_like
 from pentad.ir.types import Shape, int32, int64
 from pentad.library.conv import Windows
+from pentad.torch.ops.indexing import scattered
 from pentad.torch.ops.products import for_each_axis
-from pentad.torch.ops.table import Unsupported, lowers
+from pentad.torch.ops.table import Unsupported, decomposes, lowers
 
 
 class _RoundedUp(Windows):
@@ -87,6 +91,21 @@ def adaptive_average_pool(rank: int, x: Node, sizes: Sequence[int]) -> Node:
     return adaptive_pool(x, "avg", rank, tuple(sizes))
 
 
+def adaptive_max_pool(x: Any, sizes: Sequence[int]) -> Any:
+    """Windows that tile the image are those of a plain pooling."""
+    pairs = list(zip(x.shape[-len(sizes) :], sizes, strict=True))
+    if x.numel() == 0 or any(count == 0 or size % count for size, count in pairs):
+        return NotImplemented
+    return getattr(torch.ops.aten, f"max_pool{len(sizes)}d_with_indices")(x, [size // count for size, count in pairs])
+
+
+def adaptive_max_pool_gradient(rank: int, gradient: Node, x: Node, indices: Node) -> Node:
+    zeros, indices, gradient = (
+        reshape(y, (*y.shape[:-rank], math.prod(y.shape[-rank:]))) for y in (zeros_like(x), indices, gradient)
+    )
+    return reshape(scattered(zeros, -1, indices, gradient, add=True), x.shape)
+
+
 def _gradient(pool: Callable[..., Node], rank: int, gradient: Node, x: Node, *options: Any) -> Node:
     """By our own derivative rules. The adaptive ops' only option is the result's size."""
     x = Alias()(x)
@@ -96,6 +115,8 @@ def _gradient(pool: Callable[..., Node], rank: int, gradient: Node, x: Node, *op
 for _rank in (2, 3):
     lowers(f"max_pool{_rank}d_with_indices")(functools.partial(max_pool, _rank))
     lowers(f"max_pool{_rank}d_with_indices_backward")(functools.partial(max_pool_gradient, _rank))
+    decomposes(f"adaptive_max_pool{_rank}d")(adaptive_max_pool)
+    lowers(f"adaptive_max_pool{_rank}d_backward")(functools.partial(adaptive_max_pool_gradient, _rank))
     for _name, _pool in ((f"avg_pool{_rank}d", average_pool), (f"_adaptive_avg_pool{_rank}d", adaptive_average_pool)):
         lowers(_name)(functools.partial(_pool, _rank))
         lowers(f"{_name}_backward")(functools.partial(_gradient, _pool, _rank))
