@@ -31,6 +31,8 @@ from pentad.profiler import profile
 from pentad.saving import load_checkpoint, save_checkpoint
 from pentad.tensor import fft, random
 from pentad.tensor import functions as _functions
+from pentad.tensor.check import check_grads
+from pentad.tensor.control import cond, scan, while_loop
 from pentad.tensor.creation import (
     arange,
     asarray,
@@ -50,10 +52,11 @@ from pentad.tensor.creation import (
 from pentad.tensor.custom import custom_vjp
 from pentad.tensor.devices import Queue, device, devices, pinned
 from pentad.tensor.functions import *  # noqa: F403
-from pentad.tensor.grad import grad, value_and_grad
+from pentad.tensor.grad import grad, jvp, value_and_grad, vjp
 from pentad.tensor.handle import Tensor
 from pentad.tensor.jit import jit
 from pentad.tensor.mixed import autocast
+from pentad.tensor.transforms import checkpoint, vmap
 
 newaxis = None
 __version__ = "0.1.0"
@@ -67,8 +70,11 @@ __all__ = [
     "bfloat16",
     "blas",
     "bool",
+    "check_grads",
+    "checkpoint",
     "complex64",
     "complex128",
+    "cond",
     "custom_vjp",
     "device",
     "devices",
@@ -92,6 +98,7 @@ __all__ = [
     "int32",
     "int64",
     "jit",
+    "jvp",
     "lang",
     "linspace",
     "load_checkpoint",
@@ -106,11 +113,15 @@ __all__ = [
     "profile",
     "random",
     "save_checkpoint",
+    "scan",
     "uint8",
     "uint16",
     "uint32",
     "uint64",
     "value_and_grad",
+    "vjp",
+    "vmap",
+    "while_loop",
     "zeros",
     "zeros_like",
 ]

@@ -5,6 +5,7 @@ __all__ = [
     "CheckpointError",
     "DTypeError",
     "DeviceError",
+    "GradientError",
     "IndexingError",
     "KernelError",
     "ModelError",
@@ -53,6 +54,10 @@ class KernelError(PentadError, RuntimeError):
 
 class TraceError(PentadError, RuntimeError):
     """A function did something that `jit` or `grad` cannot follow."""
+
+
+class GradientError(PentadError, AssertionError):
+    """A derivative does not agree with finite differences."""
 
 
 class ModelError(PentadError, ValueError):

@@ -37,7 +37,7 @@ def test_each_target_shows_its_own_code(target, layer, text):
         pytest.skip("needs NVIDIA's nvdisasm")
     explanation = pt.explain(dense, *operands(), target=target)
     assert text in explanation.layers[layer] and text in str(explanation)
-    assert list(explanation.layers)[:2] == ["graph", "fused"]
+    assert list(explanation.layers)[:4] == ["graph", "pruned", "placed", "optimized"]
 
 
 def test_the_graph_has_the_users_lines_and_fuses_into_one_kernel():

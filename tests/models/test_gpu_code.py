@@ -5,7 +5,7 @@ from unittest import mock
 
 import pytest
 
-from pentad.compiler.executable import Executable, Program
+from pentad.compiler import Passes, compile_graph
 from pentad.demo import Digits
 from pentad.ir.text import to_text
 from pentad.models.generation import generate
@@ -31,17 +31,17 @@ def gpt2():
 
 @functools.cache
 def graphs(program):
-    """What each `jit` function of `program` gives the compiler, apart from the device."""
-    with mock.patch("pentad.tensor.jit.Executable", wraps=Executable) as spy:
+    """What each `jit` function of `program` gives the compiler."""
+    with mock.patch("pentad.tensor.jit.compile_graph", wraps=compile_graph) as spy:
         program()
-    return [call.args[1:] for call in spy.call_args_list]
+    return [call.args[0] for call in spy.call_args_list]
 
 
 @pytest.mark.parametrize("architecture", ["sm_75", "sm_80", "sm_90a"])
 @pytest.mark.parametrize("program, plans", [(demo, 2), (gpt2, 3)])
 def test_every_kernel_assembles(program, plans, architecture):
     target = cuda_target(architecture)
-    schedules = [Program(target, *graph).schedule for graph in graphs(program)]
+    schedules = [Passes(graph, target).partitioned().schedule for graph in graphs(program)]
     kernels = {to_text(x.kernel, locations=False): x.kernel for schedule in schedules for x in schedule.launches}
     assert len(schedules) == plans and len(kernels) > 10
     for kernel in kernels.values():

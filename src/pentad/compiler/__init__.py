@@ -1,6 +1,14 @@
 """The graph compiler. Internal.
 
-    simplify   prunes, spells out named ops, and computes equal nodes once
+Four passes make a traced graph ready to run. `passes` strings them together.
+
+    prune      keeps what the outputs need, also inside loops and branches
+    place      gives every node a device, by a cost model where the user has left the choice
+    optimize   spells out named ops, folds constants, applies `algebra`, and computes equal nodes once
+    partition  cuts the graph into straight stretches on one device, joined by the primitives of `dataflow`
+
+`executor` runs those. Most graphs are one stretch, and need neither. A stretch becomes launches:
+
     fuse       groups nodes into steps, each of which is one op of the library
     lower      lays out each step's results, updates in place where it can, and collects the launches
     describe   gives each launch the user's line, its ops' names and their FLOPs
@@ -10,5 +18,6 @@ It stays small. Speed is written in the library.
 """
 
 from pentad.compiler.executable import Executable
+from pentad.compiler.passes import Graph, Passes, Runnable, compile_graph
 
-__all__ = ["Executable"]
+__all__ = ["Executable", "Graph", "Passes", "Runnable", "compile_graph"]

@@ -1,4 +1,4 @@
-"""A graph compiled for one device and for inputs of known forms."""
+"""An optimized graph without control flow, compiled for one device and for inputs of known forms."""
 
 from __future__ import annotations
 
@@ -6,7 +6,6 @@ from collections.abc import Sequence
 
 from pentad.compiler.fuse import fuse
 from pentad.compiler.lower import Lowering
-from pentad.compiler.simplify import simplify
 from pentad.graph.node import Node, ancestors
 from pentad.graph.sources import encode
 from pentad.runtime.array import Array
@@ -19,7 +18,8 @@ from pentad.runtime.view import Form, Memory, View
 class Program:
     """The launches of a graph, and where its outputs lie. It needs a target, and no live device.
 
-    `assigns` pairs an output's position with that of the input whose new value it is.
+    `assigns` pairs an output's position with that of the input whose new value it is. Those inputs may be
+    overwritten, and with `donates` so may any other.
     """
 
     def __init__(
@@ -29,14 +29,14 @@ class Program:
         forms: Sequence[Form],
         outputs: Sequence[Node],
         assigns: Sequence[tuple[int, int]] = (),
+        donates: bool = False,
     ) -> None:
-        outputs = simplify(outputs)
         nodes, given = ancestors(outputs), [form.view() for form in forms]
         replaces = [(outputs[new], inputs[old]) for new, old in assigns]
         steps = fuse(target, nodes, set(outputs), {new for new, _ in replaces})
-        lowering = Lowering(target, nodes, steps, dict(zip(inputs, given, strict=True)), outputs, replaces)
+        lowering = Lowering(target, nodes, steps, dict(zip(inputs, given, strict=True)), outputs, replaces, donates)
 
-        self.nodes, self.steps = nodes, steps
+        self.inputs, self.nodes, self.steps = inputs, nodes, steps
         self.outputs = [lowering.in_memory(node) for node in outputs]
         for new, old in assigns:  # State keeps its form, so that the next call finds the same plan.
             view = self.outputs[new]
@@ -46,6 +46,7 @@ class Program:
         self.overwritten = [i for i, view in enumerate(given) if view.source in lowering.overwritten]
         self.numbers = list(lowering.numbers)
         self.schedule = Schedule(lowering.launches, [*self.memories, *lowering.numbers.values()])
+        self.forms = [Form(v.dtype, v.shape, v.strides, v.starts_aligned) for v in self.outputs]
 
 
 def _memory(view: View) -> Memory:
@@ -54,29 +55,17 @@ def _memory(view: View) -> Memory:
 
 
 class Executable:
-    def __init__(
-        self,
-        device: Device,
-        inputs: Sequence[Node],
-        forms: Sequence[Form],
-        outputs: Sequence[Node],
-        assigns: Sequence[tuple[int, int]] = (),
-    ) -> None:
-        program = Program(device.target, inputs, forms, outputs, assigns)
-        self.device, self.schedule = device, program.schedule
+    def __init__(self, device: Device, program: Program) -> None:
+        self.device, self.schedule, given = device, program.schedule, len(program.inputs)
         self.overwritten = program.overwritten  # The caller must be the only holder of these inputs.
         self._plan = device.plan(program.schedule) if program.schedule.launches else None
-        self._sizes = [memory.nbytes for memory in program.memories[len(inputs) :]]
-        self._written = [*program.overwritten, *range(len(inputs), len(program.memories))]
+        self._sizes = [memory.nbytes for memory in program.memories[given:]]
+        self._written = [*program.overwritten, *range(given, len(program.memories))]
         self._numbers = [(number.position, number.dtype, number.imaginary) for number in program.numbers]
         places = {memory: i for i, memory in enumerate(program.memories)}
         self._outputs = [
-            (
-                places[_memory(v)],
-                v.offset * v.dtype.itemsize,
-                Form(v.dtype, v.shape, v.strides, v.starts_aligned),
-            )
-            for v in program.outputs
+            (places[_memory(view)], view.offset * view.dtype.itemsize, form)
+            for view, form in zip(program.outputs, program.forms, strict=True)
         ]
 
     def run(self, arrays: Sequence[Array], numbers: Sequence[complex] = ()) -> list[Array]:

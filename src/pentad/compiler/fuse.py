@@ -43,6 +43,11 @@ class Step:
     def is_plain(self) -> bool:
         return self.head is None and self.reduction is None and not self.by_rows
 
+    @property
+    def is_one_reduction(self) -> bool:
+        """Whether it ends in a reduction, has no other, and stores nothing else."""
+        return self.outputs == [node for node in self.nodes if isinstance(node.op, Reduce)] == self.nodes[-1:]
+
     def inputs(self) -> list[Node]:
         """What the step reads from outside, apart from its head's operands."""
         inside = set(self.nodes)

@@ -24,7 +24,8 @@ from pentad.runtime.view import Memory, Scalar, View
 
 class Lowering:
     """`inputs` gives the views of the graph's inputs. `replaces` maps each output that is the new value of
-    some state to the input that held the old one, whose memory may then be overwritten.
+    some state to the input that held the old one, whose memory may then be overwritten. If the caller `donates`
+    the inputs, an update may overwrite any of them.
     """
 
     def __init__(
@@ -35,13 +36,15 @@ class Lowering:
         inputs: Mapping[Node, View],
         outputs: Sequence[Node],
         replaces: Sequence[tuple[Node, Node]],
+        donates: bool,
     ) -> None:
         self.launches: list[Launch] = []
         self.numbers: dict[NumberInput, Scalar] = {}
         self._target, self._views, self._parts = target, dict(inputs), dict[Node, list[View]]()
         self._old_state = dict(replaces)
         self.overwritten: set[object] = set()  # The memories that took a second value.
-        self._read_only = {view.source for node, view in inputs.items()} - {inputs[old].source for _, old in replaces}
+        self._read_only = {view.source for view in inputs.values() if not donates}
+        self._read_only -= {inputs[old].source for _, old in replaces}
         # A node that becomes state, or that a reshape would have to copy otherwise, is stored row-major.
         self._row_major = {*self._old_state, *(node.inputs[0] for node in nodes if _merges_axes(node))}
         self._row_major |= {node for node in outputs if isinstance(node.op, RowMajorCopy | Complex)}
@@ -121,6 +124,8 @@ class Lowering:
     def _compute(self, step: Step) -> None:
         nodes = step.inputs()
         inputs = [self.view(x).broadcast_to(step.shape) for x in nodes]
+        if step.is_one_reduction and fused.lies_across(inputs):  # Then it need not keep a row in one program.
+            step = replace(step, by_rows=False, reduction=step.nodes[-1])
         head = step.head.op if step.head else None
         order = head.order(len(step.shape)) if isinstance(head, LibraryOp) else _leading_order(inputs, len(step.shape))
         # What is returned is row-major too, unless it is images that the next convolution wants as they are.

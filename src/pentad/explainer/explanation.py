@@ -1,15 +1,19 @@
 """Traces a call as `jit` would, compiles it for a target, and keeps each layer's text in place of running it."""
 
+import contextlib
 import importlib
+import inspect
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from types import ModuleType
-from typing import Any, NamedTuple
+from typing import Any
 
+from pentad.compiler import Graph, Passes
 from pentad.compiler.executable import Program
 from pentad.errors import ArgumentError, DeviceError
-from pentad.explainer.graphs import fused_text, graph_text
+from pentad.explainer.formulas import formulas_text
+from pentad.explainer.graphs import dataflow_text, fused_text, graph_text
 from pentad.graph.node import Node
 from pentad.ir.program import Kernel
 from pentad.profiler.units import place, scaled
@@ -20,9 +24,9 @@ from pentad.targets import BACK_ENDS, get_device
 from pentad.tensor.handle import Tensor
 from pentad.tensor.jit import uploaded
 from pentad.tensor.trace import Trace, active, tracing
-from pentad.tensor.tree import flatten, unflatten
+from pentad.tensor.tree import flatten, leaves_of, unflatten
 
-_GRAPH_LAYERS = ("graph", "fused")
+_GRAPH_LAYERS = ("graph", "pruned", "placed", "optimized", "formulas", "partitioned", "fused")
 
 
 @dataclass(frozen=True)
@@ -50,28 +54,28 @@ class Explanation:
         return "\n\n".join(f"{titles[name]:=<72}\n{text.rstrip()}" for name, text in self.layers.items())
 
 
-class Compiled(NamedTuple):
-    program: Program
-    inputs: list[Node]
-    results: list[Node]
-    assigned: dict[Node, Node]
-
-
-def compile_call(target: Target, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Compiled:
-    """What the function captures and assigns counts as state, as under `jit`, but is never written back."""
-    with tracing(trace := Trace(compiling=True, target=target)):
-        flatten((args, kwargs), given := list[Any]())
-        for tensor in (x for x in given if isinstance(x, Tensor)):
+def _traced(target: Target, call: Callable[[], Any], arguments: Sequence[Any]) -> tuple[Graph, list[Node]]:
+    """The graph, and every op's node. What the call assigns counts as state, as under `jit`, but is never written."""
+    trace = Trace(compiling=True, target=target)
+    trace.log = []
+    with tracing(trace), trace.placing(()):
+        for tensor in (x for x in arguments if isinstance(x, Tensor)):
             trace.read(tensor)
-        flatten(function(*args, **kwargs), leaves := list[Any]())
-        results = [trace.read(x) for x in leaves if isinstance(x, Tensor)]
-    entries = list(trace.captured.values())
+        graph = trace.graph([x for x in leaves_of(call()) if isinstance(x, Tensor)])
     trace.captured.clear()
-    inputs, forms = [entry.first for entry in entries], [entry.handle._settled().form for entry in entries]
-    written = [i for i, entry in enumerate(entries) if entry.latest is not entry.first]
-    assigned = {entries[i].first: entries[i].latest for i in written}
-    program = Program(target, inputs, forms, [*assigned.values(), *results, *trace.effects], list(enumerate(written)))
-    return Compiled(program, inputs, results, assigned)
+    return graph, trace.log
+
+
+def _argument_names(fn: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> list[str]:
+    """One for each distinct tensor."""
+    named = {f"x{i}": x for i, x in enumerate(args)} | kwargs
+    with contextlib.suppress(TypeError, ValueError):  # A function written in C has no signature.
+        named = inspect.signature(fn).bind(*args, **kwargs).arguments
+    names: dict[int, str] = {}
+    for name, tree in named.items():
+        for i, x in enumerate(tensors := [x for x in leaves_of(tree) if isinstance(x, Tensor)]):
+            names.setdefault(id(x), f"{name}[{i}]" if len(tensors) > 1 else name)
+    return [names[key] for key in dict.fromkeys(id(x) for x in leaves_of((args, kwargs)) if isinstance(x, Tensor))]
 
 
 def explain(
@@ -94,21 +98,36 @@ def explain(
     structure = flatten((args, kwargs), given := list[Any]())
     leaves = uploaded(given)
     back_end, chosen = _find(target or next((x.device for x in leaves if isinstance(x, Tensor)), None))
-    wanted = _wanted(layers, [*_GRAPH_LAYERS, *back_end.LAYERS], chosen)
     args, kwargs = unflatten(structure, iter(leaves))
-    program, *graph = compile_call(chosen, lambda *_: fn(*args, **kwargs), *leaves)
+    graph, log = _traced(chosen, lambda: fn(*args, **kwargs), leaves)
+    passes = Passes(graph, chosen)
+    dataflow = passes.partitioned()
+    plans = [(graph.home, dataflow)] if isinstance(dataflow, Program) else dataflow.plans()
+    back_ends = {device: back_end if device is graph.home else _find(device)[0] for device, _ in plans}
+    known = [*_GRAPH_LAYERS, *(name for each in (back_end, *back_ends.values()) for name in each.LAYERS)]
+    wanted = _wanted(layers, list(dict.fromkeys(known)), chosen)
 
-    works = list(describe(program.schedule.launches))
-    headings = [_heading(number, work) for number, work in enumerate(works, 1)]
-    texts = {"graph": graph_text(*graph), "fused": fused_text(program, headings)}  # type: ignore[arg-type]
-    made: dict[Kernel, dict[str, Any]] = {}
-    for number, work in enumerate(works, 1):
-        if (kernel := work.launch.kernel) not in made:  # A kernel that is launched again is shown once.
-            stages = back_end.stages(kernel, chosen)
-            made[kernel] = {name: stages[name]() for name in wanted if name in stages}
-            for name, layer in made[kernel].items():
-                texts[name] = f"{texts.get(name, '')}---- kernel {number}: {work.name}\n{_text(layer).rstrip()}\n\n"
-    kernels = [_explained(work, made[work.launch.kernel]) for work in works]
+    makers = {
+        "graph": lambda: graph_text(graph, graph.outputs, log),
+        "pruned": lambda: graph_text(graph, passes.pruned),
+        "placed": lambda: graph_text(graph, passes.placed, devices=True),
+        "optimized": lambda: graph_text(graph, passes.optimized),
+        "formulas": lambda: formulas_text(graph, passes.optimized, _argument_names(fn, args, kwargs)),
+        "partitioned": lambda: dataflow_text(dataflow, graph.home),
+    }
+    texts = {name: makers[name]() for name in wanted if name in makers} | {"fused": ""}
+    made, kernels = dict[tuple[Device, Kernel], dict[str, Any]](), list[ExplainedKernel]()
+    for place_in_order, (device, program) in enumerate(plans, 1):
+        works = dict(enumerate(describe(program.schedule.launches), len(kernels) + 1))
+        texts["fused"] += "" if program is dataflow else f"---- plan {place_in_order}, on {device}\n"
+        texts["fused"] += fused_text(program, [_heading(*pair) for pair in works.items()])
+        for number, work in works.items():
+            if (key := (device, work.launch.kernel)) not in made:  # A kernel that is launched again is shown once.
+                stages = back_ends[device].stages(work.launch.kernel, passes.target_of(device))
+                made[key] = {name: stages[name]() for name in wanted if name in stages}
+                for name, layer in made[key].items():
+                    texts[name] = f"{texts.get(name, '')}---- kernel {number}: {work.name}\n{_text(layer).rstrip()}\n\n"
+            kernels.append(_explained(work, made[key]))
     return Explanation(chosen.instruction_set, {name: texts[name] for name in wanted if name in texts}, kernels)
 
 

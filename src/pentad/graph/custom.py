@@ -9,6 +9,7 @@ A gradient that reaches a result turns to the `Rule`, which gets those of all th
 from __future__ import annotations
 
 import weakref
+from collections.abc import Iterable
 from dataclasses import field
 from typing import Any, Protocol
 
@@ -54,10 +55,13 @@ class Attach(Alias):
     def view(self, x: View, *_: Any) -> View:
         return x
 
-    def backward(self, node: Node, gradient: Node) -> Any:
+    def flows(self, node: Node) -> Iterable[int]:
         rule = node.inputs[1].op
         assert isinstance(rule, Rule)
-        return [gradient, None] if rule.derivative.is_spent else [None, Gathered({self.position: gradient})]
+        return [0 if rule.derivative.is_spent else 1]
+
+    def backward(self, node: Node, gradient: Node) -> Any:
+        return [gradient, Gathered({self.position: gradient})]
 
 
 @op

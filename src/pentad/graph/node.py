@@ -28,18 +28,29 @@ _serials = itertools.count()
 class Node(Operators):
     """An op applied to other nodes. It never changes, and `==` compares identity."""
 
-    __slots__ = ("dtype", "inputs", "location", "op", "serial", "shape", "value")
+    __slots__ = ("device", "dtype", "inputs", "location", "op", "serial", "shape", "value")
 
     def __init__(self, op: Op, inputs: tuple[Node, ...], shape: Shape, dtype: DType) -> None:
         self.op, self.inputs, self.shape, self.dtype = op, inputs, shape, dtype
         self.serial = next(_serials)  # A node is younger than its inputs, so this orders any graph.
         self.location = origin.current.location  # The user's line.
+        self.device = origin.current.device  # Where it runs. None leaves that to the compiler.
         self.value: Any = None  # Outside `jit`, where `grad` keeps the node's elements once it has them.
 
     @staticmethod
     def next_serial() -> int:
         """Above that of every node so far, and below that of every later one."""
         return next(_serials)
+
+    def context(self) -> origin.at:
+        """Gives the nodes that are made inside this one's line and device."""
+        return origin.at(self.location, self.device)
+
+    def with_inputs(self, inputs: Iterable[Node], op: Op | None = None) -> Node:
+        """A copy, on inputs of the same shapes and dtypes."""
+        new = Node(op or self.op, tuple(inputs), self.shape, self.dtype)
+        new.location, new.device = self.location, self.device
+        return new
 
     @property
     def ndim(self) -> int:
@@ -87,6 +98,10 @@ class Op:
     def backward(self, node: Node, gradient: Node) -> Gradients:
         """Each input's share of the result's gradient, or None for zero. Written in ops, so it nests."""
         raise NotImplementedError(self)
+
+    def flows(self, node: Node) -> Iterable[int]:
+        """The positions of the inputs through which a derivative can pass."""
+        return range(len(node.inputs))
 
     def label(self) -> str:
         """A short name, for people."""

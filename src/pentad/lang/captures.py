@@ -133,6 +133,10 @@ class Captures:
             return
         self._namespaces.append((attributes, set(attributes)))
 
+    def __bool__(self) -> bool:
+        """Whether it watches anything."""
+        return bool(self._items or self._cells or self._summaries)
+
     def current(self) -> bool:
         """Whether every watched name still has its object, or an equal number."""
         try:

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import ctypes
+
 import numpy as np
 
+from pentad.ir.types import tensor_dtype
 from pentad.runtime import observer
 from pentad.runtime.device import Device
 from pentad.runtime.memory import Buffer
@@ -27,6 +30,17 @@ class Array:
             if not wait:
                 queue.hold(host)
         return Array(device, buffer, buffer.address, form)
+
+    @staticmethod
+    def of(device: Device, host: HostArray) -> Array:
+        """A copy of a row-major array."""
+        return Array.upload(device, host, Form.dense(host.shape, tensor_dtype(host.dtype)))
+
+    def truth(self) -> bool:
+        """Of one bool."""
+        if self.device.shares_host_memory:
+            return ctypes.c_bool.from_address(self.address).value
+        return bool(self.download())
 
     def download(self) -> HostArray:
         """A copy of a row-major array."""

@@ -114,6 +114,17 @@ class Device(ABC):
     def instruction_set(self) -> str:
         return self.target.instruction_set
 
+    @property
+    def rough_speed(self) -> tuple[float, float, float]:
+        """For choosing between devices: the seconds that an op costs at least, and FLOPs and bytes a second."""
+        if self.is_simulated:
+            return 1e-2, 1e7, 1e7
+        if self.shares_host_memory:
+            return 1e-6, self.units * self.target.lanes * 6e9, self.units * 8e9
+        if self.peak_flops[0]:
+            return 2e-6, self.peak_flops[0], self.units * 2e10
+        return 3e-5, self.units * 1.5e10, self.units * 4e9
+
     # Memory
 
     def allocate(self, nbytes: int) -> Buffer:

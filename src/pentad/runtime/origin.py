@@ -8,8 +8,12 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from types import FrameType
+from typing import TYPE_CHECKING
 
 from pentad.ir.program import Location
+
+if TYPE_CHECKING:
+    from pentad.runtime.device import Device
 
 _PACKAGE = Path(__file__).parent.parent
 # These folders use Pentad as a user's program does, so their lines are worth naming.
@@ -29,22 +33,24 @@ class Origin:
 
 class _Current(threading.local):
     location: Location | None = None
+    device: "Device | None" = None
 
 
 current = _Current()
 
 
 class at:
-    """Credits the nodes that are made inside, and the plans that are run, to `location`."""
+    """Credits the nodes that are made inside, and the plans that are run, to `location`. The nodes are for `device`."""
 
-    def __init__(self, location: Location | None) -> None:
-        self._location = location
+    def __init__(self, location: Location | None, device: "Device | None" = None) -> None:
+        self._inner = location, device
 
     def __enter__(self) -> None:
-        self._outer, current.location = current.location, self._location
+        self._outer = current.location, current.device
+        current.location, current.device = self._inner
 
     def __exit__(self, *error: object) -> None:
-        current.location = self._outer
+        current.location, current.device = self._outer
 
 
 @cache

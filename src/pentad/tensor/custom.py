@@ -5,15 +5,19 @@ from __future__ import annotations
 import functools
 import inspect
 import types
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 from weakref import ref
 
 from pentad.errors import ArgumentError, ShapeError, TraceError
+from pentad.graph.autodiff import or_zeros
+from pentad.graph.control import Custom
 from pentad.graph.custom import Attach, Rule, Unlisted
 from pentad.graph.elementwise import astype
+from pentad.graph.function import staged
 from pentad.graph.node import Node, ancestors
-from pentad.graph.parts import Gathered
+from pentad.graph.parts import Gathered, results_of
 from pentad.graph.views import Alias, stops_gradient, zeros_like
 from pentad.tensor.handle import Tensor, type_name
 from pentad.tensor.trace import Trace, Traced, active
@@ -69,37 +73,53 @@ class _Application:
         self._args = [x if i in fixed else _map(self._stand_in, x) for i, x in enumerate(args)]
         self._varying = [x for i, x in enumerate(self._args) if i not in fixed]
 
-    def _tensor(self, node: Node) -> Tensor:
-        assert self._trace.device
-        return Tensor(Traced(self._trace, node, self._trace.device))
+    def _tensor(self, node: Node, like: Tensor) -> Tensor:
+        return Tensor(Traced(self._trace, node, like.device))
 
     def _stand_in(self, x: Tensor) -> Tensor:
-        handle = self._tensor(mark := Alias()(self._trace.read(x)))
+        handle = self._tensor(mark := Alias()(self._trace.read(x)), x)
         self._marks[id(handle)] = handle, mark
         return handle
 
+    @contextmanager
+    def _outside(self) -> Iterator[None]:
+        """Only a `grad` further out looks inside the user's two functions."""
+        self._trace.differentiating -= 1
+        try:
+            yield
+        finally:
+            self._trace.differentiating += 1
+
     def forward(self, fwd: Callable[..., Any], bwd: Callable[..., Any]) -> Any:
         trace = self._trace
-        trace.differentiating -= 1  # Only a `grad` further out looks inside.
-        try:
+        with self._outside():
             pair = fwd(*self._args)
-        finally:
-            trace.differentiating += 1
         if not (isinstance(pair, tuple | list) and len(pair) == 2):
             raise ArgumentError(f"The forward function of {self._name} must return a pair: (result, saved).")
         if any(trace.read(handle) is not mark for handle, mark in self._marks.values()):
             raise TraceError(f"Under grad, {self._name} cannot write to its arguments. Write to pentad.asarray(x).")
         self._bwd, self._saved = bwd, _snapshot(pair[1])
         self._structure = flatten(pair[0], leaves := list[Any]())
+        self._leaves = leaves
         self._results = [trace.read(x) if isinstance(x, Tensor) else None for x in leaves]
         marks = [mark for _, mark in self._marks.values()]
         self._unlisted = [Unlisted(name=self._name)(x) for x in self._also_read(set(marks))]
-        trace.rules.append(self)
-        rule = Rule(ref(self))(*marks, *self._unlisted)
-        attached = (node and self._tensor(Attach(position=i)(node, rule)) for i, node in enumerate(self._results))
+        attach = self._as_graph if trace.stages else self._as_python
+        attached = iter(attach(list(filter(None, self._results)), [*marks, *self._unlisted]))
         return unflatten(
-            self._structure, (old if new is None else new for old, new in zip(leaves, attached, strict=True))
+            self._structure, (self._tensor(next(attached), x) if isinstance(x, Tensor) else x for x in leaves)
         )
+
+    def _as_python(self, results: list[Node], operands: list[Node]) -> list[Node]:
+        """The backward function runs when a gradient arrives, so outside `jit` it may look at its values."""
+        self._trace.rules.append(self)
+        rule = Rule(ref(self))(*operands)
+        return [Attach(position=i)(node, rule) for i, node in enumerate(results)]
+
+    def _as_graph(self, results: list[Node], operands: list[Node]) -> list[Node]:
+        with self._outside():
+            rule, read = staged(lambda *given: or_zeros(self(Gathered(enumerate(given))), operands), results)
+        return results_of(Custom(rule, len(results)), *results, *operands, *read)
 
     def _also_read(self, marks: set[Node]) -> list[Node]:
         """The nodes from before the call on which its results depend, other than through its arguments."""
@@ -111,7 +131,9 @@ class _Application:
 
     def __call__(self, gathered: Gathered) -> list[Node | None]:
         self.is_spent = True
-        given = (node and self._tensor(gathered.get(i) or zeros_like(node)) for i, node in enumerate(self._results))
+        results = list(filter(None, self._results))
+        seeds = iter(or_zeros(map(gathered.get, range(len(results))), results))
+        given = (self._tensor(next(seeds), x) if isinstance(x, Tensor) else None for x in self._leaves)
         found = self._bwd(*self._fixed, _snapshot(self._saved), unflatten(self._structure, given))
         if not isinstance(found, tuple | list) or len(found) != len(self._varying):
             what = f"{len(found)} items" if isinstance(found, tuple | list) else f"a {type_name(found)}"
@@ -134,7 +156,7 @@ class _Application:
                 raise ArgumentError(f"{wrong} a gradient whose structure is not that of its argument.")
             for key in keys:
                 self._match(argument[key], gradient[key], shares)
-        elif isinstance(argument, Tensor) and argument.dtype.is_float:
+        elif isinstance(argument, Tensor) and argument.dtype.part.is_float:
             if not isinstance(gradient, Tensor):
                 raise ArgumentError(f"{wrong} a {type_name(gradient)} as the gradient of a tensor.")
             if gradient.shape != argument.shape:

@@ -4,8 +4,9 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from pentad.compiler import Executable
-from pentad.graph.elementwise import RowMajorCopy
+from pentad.compiler import Graph, Runnable, compile_graph
+from pentad.compiler.copies import exact_copy, moved, row_major_copy
+from pentad.graph.markers import Move
 from pentad.graph.node import Node, ViewOp, ancestors
 from pentad.graph.parts import Part
 from pentad.graph.sources import Constant, Input, LateNumber, NumberInput
@@ -14,11 +15,13 @@ from pentad.runtime.array import Array
 from pentad.runtime.device import Device
 from pentad.runtime.view import Form
 
+__all__ = ["compiled", "evaluate", "exact_copy", "owned", "row_major_copy"]
+
 _MOST_CACHED = 8192
-_cache: dict[tuple[Any, ...], Executable] = {}
+_cache: dict[tuple[Any, ...], Runnable] = {}
 
 
-def _remember(key: tuple[Any, ...], executable: Executable) -> Executable:
+def _remember(key: tuple[Any, ...], executable: Runnable) -> Runnable:
     if len(_cache) >= _MOST_CACHED:
         for old in list(_cache)[: _MOST_CACHED // 2]:
             _cache.pop(old, None)
@@ -32,7 +35,7 @@ def compiled(
     operands: tuple[Any, ...],
     options: tuple[Any, ...],
     assigns: bool = False,
-) -> Executable:
+) -> Runnable:
     """`function(*operands, *options)`, where an operand is an array's `Form`, a number's type, or None.
 
     So a function checks and promotes once for each kind of operands. With `assigns`, its result replaces the first.
@@ -41,21 +44,15 @@ def compiled(
     if (executable := _cache.get(key)) is not None:
         return executable
     nodes: list[Any] = []
-    for operand in operands:
-        if isinstance(operand, Form):
-            nodes.append(Input(operand.shape, operand.dtype)())
-        else:
-            nodes.append(operand and LateNumber(operand, sum(isinstance(x, LateNumber) for x in nodes)))
+    with origin.at(None, device):
+        for operand in operands:
+            if isinstance(operand, Form):
+                nodes.append(Input(operand.shape, operand.dtype)())
+            else:
+                nodes.append(operand and LateNumber(operand, sum(isinstance(x, LateNumber) for x in nodes)))
+        result = function(*nodes, *options)
     inputs, forms = [x for x in nodes if isinstance(x, Node)], [x for x in operands if isinstance(x, Form)]
-    return _remember(key, Executable(device, inputs, forms, [function(*nodes, *options)], [(0, 0)] * assigns))
-
-
-def _copy(x: Node) -> Node:
-    return RowMajorCopy()(x)
-
-
-def row_major_copy(array: Array) -> Array:
-    return compiled(_copy, array.device, (array.form,), ()).run([array])[0]
+    return _remember(key, compile_graph(Graph(device, inputs, forms, [result], [(0, 0)] * assigns)))
 
 
 def owned(array: Array) -> Array:
@@ -63,19 +60,15 @@ def owned(array: Array) -> Array:
     return array if array.buffer.pool is not None else row_major_copy(array)
 
 
-def exact_copy(array: Array) -> Array:
-    """A dense array in new memory, with the same strides."""
-    flat = Form.dense((array.form.view().size,), array.form.dtype)._replace(aligned=array.form.aligned)
-    copy = row_major_copy(Array(array.device, array.buffer, array.address, flat))
-    return Array(copy.device, copy.buffer, copy.address, array.form._replace(aligned=True))
+def evaluate(outputs: Sequence[Node], homes: Sequence[Device], keep: bool) -> list[Array]:
+    """Computes nodes of a trace without `jit`, one op at a time, and brings each to its device among `homes`.
 
-
-def evaluate(device: Device, outputs: Sequence[Node], keep: bool) -> list[Array]:
-    """Computes nodes of a trace without `jit`, one op at a time. Unless `keep`, it frees values as it goes."""
+    Unless `keep`, it frees the values that it has computed as it goes.
+    """
     nodes = [node for node in ancestors(outputs, stop=lambda node: node.value is not None) if node.value is None]
     wanted = set(outputs)
     # Views and constants cost nothing, so they are folded into the ops that use them.
-    steps = [node for node in nodes if node in wanted or not (isinstance(node.op, ViewOp) or node.op.has_parts)]
+    steps = [node for node in nodes if node in wanted or not _is_folded(node)]
     own = set(steps)
     together: dict[Node, list[Node]] = {}  # The parts of one op are computed at once.
     for node in steps:
@@ -86,24 +79,29 @@ def evaluate(device: Device, outputs: Sequence[Node], keep: bool) -> list[Array]
     ]
     readers = Counter(x for piece, results in pieces for x in piece if x not in results)
     for piece, results in pieces:
-        for node, value in zip(results, _run_piece(device, piece, results), strict=True):
+        for node, value in zip(results, _run_piece(results[0].device or homes[0], piece, results), strict=True):
             node.value = value
         for x in (x for x in piece if x not in results):
             readers[x] -= 1
-            if not (keep or readers[x] or x in wanted or isinstance(x.op, Input)):
+            if x in own and not (keep or readers[x] or x in wanted):
                 x.value = None
-    return [node.value for node in outputs]
+    return [moved(node.value, home) for node, home in zip(outputs, homes, strict=True)]
+
+
+def _is_folded(node: Node) -> bool:
+    return node.op.has_parts or (isinstance(node.op, ViewOp) and not isinstance(node.op, Move))
 
 
 def _run_piece(device: Device, piece: Sequence[Node], results: Sequence[Node]) -> list[Array]:
     """The values of `results`. Constants are passed at run time, so that a new one finds the same executable."""
     places = {node: i for i, node in enumerate(piece)}
     known = [node for node in piece if node.value is not None]
+    arrays = {node: moved(node.value, device) for node in known}
     constants = [node for node in piece if node.value is None and isinstance(node.op, Constant)]
 
     def describe(node: Node) -> Any:
         if node.value is not None:
-            return node.value.form
+            return arrays[node].form
         if isinstance(node.op, Constant):
             return NumberInput(constants.index(node), node.dtype), ()
         return node.op, tuple(places[x] for x in node.inputs)
@@ -112,12 +110,12 @@ def _run_piece(device: Device, piece: Sequence[Node], results: Sequence[Node]) -
     key = (device.name, *described, *map(places.get, results))
     if (executable := _cache.get(key)) is None:
         nodes: list[Node] = []
-        for item in described:
-            nodes.append(
-                Input(item.shape, item.dtype)() if isinstance(item, Form) else item[0](*(nodes[i] for i in item[1]))
-            )
-        inputs, forms = [nodes[places[node]] for node in known], [node.value.form for node in known]
-        executable = _remember(key, Executable(device, inputs, forms, [nodes[places[node]] for node in results]))
+        with origin.at(None, device):
+            for item in described:
+                op, inputs = (Input(item.shape, item.dtype), ()) if isinstance(item, Form) else item
+                nodes.append(op(*(nodes[i] for i in inputs)))
+        given, outputs = ([nodes[places[node]] for node in some] for some in (known, results))
+        executable = _remember(key, compile_graph(Graph(device, given, [x.form for x in arrays.values()], outputs)))
     numbers = [node.op.value for node in constants if isinstance(node.op, Constant)]
     with origin.at(piece[-1].location):
-        return executable.run([node.value for node in known], numbers)
+        return executable.run(list(arrays.values()), numbers)

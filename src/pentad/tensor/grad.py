@@ -1,22 +1,22 @@
-"""`grad` and `value_and_grad`, with JAX's signatures."""
+"""`grad`, `value_and_grad`, `vjp` and `jvp`, with JAX's signatures."""
 
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
-
 from pentad.errors import ArgumentError, DTypeError, ShapeError
-from pentad.graph.autodiff import gradients
+from pentad.graph.autodiff import gradients, or_zeros, pull_back, push_forward
+from pentad.graph.elementwise import astype
+from pentad.graph.function import staged
+from pentad.graph.markers import After
 from pentad.graph.node import Node
-from pentad.graph.views import Alias, full
-from pentad.runtime.device import Device
-from pentad.tensor import eager
-from pentad.tensor.creation import asarray
+from pentad.graph.views import full
+from pentad.tensor.control import require_functions
 from pentad.tensor.handle import Tensor, type_name
-from pentad.tensor.trace import Trace, Traced, active, tracing
-from pentad.tensor.tree import flatten, unflatten
-from pentad.tensor.watch import Watched
+from pentad.tensor.marks import call_marked
+from pentad.tensor.staging import Flat, State, device_among, in_trace, op_at_caller
+from pentad.tensor.trace import Trace, Traced
+from pentad.tensor.tree import arranged, flatten, outline
 
 
 def value_and_grad(
@@ -37,12 +37,7 @@ def value_and_grad(
 
     @functools.wraps(fun, updated=())
     def differentiated(*args: Any, **kwargs: Any) -> tuple[Any, Any]:
-        if active.trace:
-            return _differentiate(active.trace, fun, argnums, has_aux, list(args), kwargs)
-        with tracing(trace := Trace(compiling=False)):
-            result = _differentiate(trace, fun, argnums, has_aux, list(args), kwargs)
-        _settle(trace, result)
-        return result
+        return in_trace(lambda trace: _differentiate(trace, fun, argnums, has_aux, args, kwargs))
 
     return differentiated
 
@@ -59,71 +54,12 @@ def grad(fun: Callable[..., Any], argnums: int | Sequence[int] = 0, has_aux: boo
     return gradient
 
 
-def _settle(trace: Trace, result: Any) -> None:
-    """Computes the results and the assignments of a finished trace."""
-    leaves: list[Any] = []
-    flatten(result, leaves)
-    pending = [(x, x._data.node) for x in leaves if isinstance(x, Tensor) and isinstance(x._data, Traced)]
-    pending += [(entry.handle, entry.latest) for entry in trace.assigned()]
-    trace.captured.clear()
-    if trace.device:
-        arrays = eager.evaluate(trace.device, [node for _, node in pending], keep=False)
-        for (tensor, _), array in zip(pending, arrays, strict=True):
-            tensor._data = eager.owned(array)
-
-
-class _Marks:
-    """Gives each tensor that is differentiated by a node of its own, so that only uses of that node count."""
-
-    def __init__(self, trace: Trace) -> None:
-        self._trace = trace
-        self._by_handle: dict[int, tuple[Tensor, Node, Node]] = {}  # A parameter, its node before, and its mark.
-        self._stand_ins: list[tuple[Tensor, Tensor, Node]] = []
-
-    def mark(self, leaf: Any, device: Device | None) -> tuple[Any, Any]:
-        """What the function is given for a leaf of an argument, and its mark or dictionary of marks."""
-        if isinstance(leaf, Watched) and (parameters := leaf._trainable()) is not None:
-            return leaf, {name: self._in_place(parameter) for name, parameter in parameters.items()}
-        if isinstance(leaf, Tensor) and leaf._tracked_by_handle:  # The function reaches it through its module.
-            return leaf, self._in_place(leaf)
-        if leaf is None:
-            return None, None
-        if not isinstance(leaf, Tensor | np.ndarray | np.generic | int | float):
-            raise DTypeError(f"grad differentiates by tensors and modules, not by {type_name(leaf)}.")
-        tensor = leaf if isinstance(leaf, Tensor) else asarray(leaf, device=device or self._trace.device)
-        mark = self._new(tensor)
-        self._stand_ins.append((tensor, stand_in := Tensor(Traced(self._trace, mark, tensor.device)), mark))
-        return stand_in, mark
-
-    def _new(self, tensor: Tensor) -> Node:
-        if not tensor.dtype.part.is_float:
-            raise DTypeError(f"grad differentiates by floats, not by {tensor.dtype}. Choose arguments with argnums.")
-        return Alias()(self._trace.read(tensor))
-
-    def _in_place(self, parameter: Tensor) -> Node:
-        if id(parameter) not in self._by_handle:
-            before, mark = self._trace.read(parameter), self._new(parameter)
-            self._by_handle[id(parameter)] = parameter, before, mark
-            self._trace.write(parameter, mark)
-        return self._by_handle[id(parameter)][2]
-
-    def remove(self) -> None:
-        """Leaves each tensor as it was, or as the function assigned it."""
-        trace = self._trace
-        for parameter, before, mark in self._by_handle.values():
-            if trace.read(parameter) is mark:
-                trace.write(parameter, before)
-        for tensor, stand_in, mark in self._stand_ins:
-            if trace.read(stand_in) is not mark:
-                trace.write(tensor, trace.read(stand_in))
-
-
 def _differentiate(
     trace: Trace,
     fun: Callable[..., Any],
     argnums: int | Sequence[int],
     has_aux: bool,
-    args: list[Any],
+    args: Sequence[Any],
     kwargs: Any,
 ) -> tuple[Any, Any]:
     positions = [argnums] if isinstance(argnums, int) else list(argnums)
@@ -131,35 +67,27 @@ def _differentiate(
         raise ArgumentError(f"argnums is {argnums}, but the function was given {len(args)} positional arguments.")
     if len({i % len(args) for i in positions}) < len(positions):
         raise ArgumentError(f"argnums is {argnums}, which names one argument twice.")
-    flatten((args, kwargs), given := list[Any]())
-    device = trace.device or next((leaf.device for leaf in given if isinstance(leaf, Tensor)), None)
-    marks, wanted = _Marks(trace), []
-    trace.differentiating += 1
-    try:
-        for i in positions:
-            leaves: list[Any] = []
-            structure = flatten(args[i], leaves)
-            pairs = [marks.mark(leaf, device) for leaf in leaves]
-            args[i] = unflatten(structure, (leaf for leaf, _ in pairs))
-            wanted.append(unflatten(structure, (mark for _, mark in pairs)))
-        value = fun(*args, **kwargs)
-        output = trace.read(_loss(value, has_aux))
-    finally:
-        trace.differentiating -= 1
-        marks.remove()
-    nodes: list[Any] = []
-    structure = flatten(wanted[0] if isinstance(argnums, int) else tuple(wanted), nodes)
-    found = iter(gradients(output, full((), 1, output.dtype), [node for node in nodes if node is not None]))
+    value, marked = call_marked(trace, fun, positions, args, kwargs)
+    output = trace.read(loss := _loss(_main(value, has_aux)))
+    marks = Flat.of(trace, marked[0] if isinstance(argnums, int) else marked, loss.device)
+    with output.context():
+        found = gradients(output, full((), 1, output.dtype), marks.nodes)
+    _forget_rules(trace)
+    return value, marks.tree(trace, found)
+
+
+def _forget_rules(trace: Trace) -> None:
     if not trace.differentiating:
         trace.rules.clear()
-    assert trace.device
-    return value, unflatten(structure, (node and Tensor(Traced(trace, next(found), trace.device)) for node in nodes))
 
 
-def _loss(value: Any, has_aux: bool) -> Tensor:
+def _main(value: Any, has_aux: bool) -> Any:
     if has_aux and not (isinstance(value, tuple | list) and len(value) == 2):
-        raise ArgumentError("With has_aux, the function must return a pair: the loss, and anything else.")
-    loss = value[0] if has_aux else value
+        raise ArgumentError("With has_aux, the function must return a pair: what is differentiated, and anything else.")
+    return value[0] if has_aux else value
+
+
+def _loss(loss: Any) -> Tensor:
     if not isinstance(loss, Tensor) or not loss.dtype.is_float:
         what = loss.dtype if isinstance(loss, Tensor) else type(loss).__name__
         hint = " To return more than the loss, pass has_aux=True." * isinstance(loss, tuple)
@@ -167,3 +95,85 @@ def _loss(value: Any, has_aux: bool) -> Tensor:
     if loss.shape:
         raise ShapeError(f"grad needs a function that returns one number, not the shape {loss.shape}. Sum it.")
     return loss
+
+
+def _fitted(trace: Trace, like: Flat, tree: Any, what: str, of: str) -> list[Node]:
+    """A node of `tree` for each of `like`, in its dtype."""
+    leaves = arranged(like.structure, tree)
+    if leaves is None:
+        found = outline(flatten(tree, []))
+        raise ArgumentError(f"{what} must have the structure of {of}, {outline(like.structure)}, and not {found}.")
+    nodes = []
+    given = [(x, device) for x, device, kept in zip(leaves, like.leaves, like.kept, strict=True) if kept is Tensor]
+    for (leaf, device), x in zip(given, like.nodes, strict=True):
+        if leaf is None or not x.dtype.part.is_float:
+            nodes.append(full(x.shape, 0, x.dtype))
+            continue
+        flat = Flat.of(trace, leaf, device)
+        if flat.structure is not None or not flat.nodes:
+            raise DTypeError(f"{what} must have a tensor where {of} have one, not {type_name(leaf)}.")
+        if flat.nodes[0].shape != x.shape:
+            raise ShapeError(f"{what} must have the shapes of {of}: {flat.nodes[0].shape} is not {x.shape}.")
+        nodes.append(astype(flat.nodes[0] if flat.numbers[0] is None else leaf, x.dtype))
+    return nodes
+
+
+def jvp(fun: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any], has_aux: bool = False) -> Any:
+    """`fun(*primals)`, and how fast it changes while the primals change at the rates `tangents`: forward mode.
+
+    A tangent has the structure of a gradient. With `has_aux`, the second item of the function's result comes third.
+    """
+    require_functions("jvp", fun)
+    if not (isinstance(primals, tuple | list) and isinstance(tangents, tuple | list)):
+        raise ArgumentError("jvp takes its primals and its tangents as two tuples, such as (x,) and (v,).")
+
+    def build(trace: Trace) -> Any:
+        value, marked = call_marked(trace, fun, range(len(primals)), primals, {})
+        with op_at_caller(trace, device := device_among(trace, marked)):
+            marks, outputs = Flat.of(trace, marked, device), Flat.of(trace, _main(value, has_aux), device)
+            given = _fitted(trace, marks, tangents, "jvp: the tangents", "the primals")
+            found = or_zeros(push_forward(outputs.nodes, dict(zip(marks.nodes, given, strict=True))), outputs.nodes)
+        _forget_rules(trace)
+        pushed = outputs.tree(trace, found)
+        return (value[0], pushed, value[1]) if has_aux else (value, pushed)
+
+    return in_trace(build)
+
+
+def vjp(fun: Callable[..., Any], *primals: Any, has_aux: bool = False) -> Any:
+    """`fun(*primals)`, and a function from a gradient of that to a tuple with the gradient of each primal.
+
+    With `has_aux`, the second item of the function's result comes third.
+    """
+    require_functions("vjp", fun)
+
+    def build(trace: Trace) -> Any:
+        value, marked = call_marked(trace, fun, range(len(primals)), primals, {})
+        device = device_among(trace, marked)
+        marks, outputs = Flat.of(trace, marked, device), Flat.of(trace, _main(value, has_aux), device)
+
+        def pull(*seeds: Node) -> list[Node]:
+            with State(trace, device).body() as left:
+                found = or_zeros(pull_back(list(zip(outputs.nodes, seeds, strict=True)), marks.nodes), marks.nodes)
+            return [After()(x, *left.values()) for x in found] if left else found  # A rule's kernel may assert.
+
+        # As a graph of its own, it can be called any number of times, and under any other transformation.
+        function, read = staged(pull, outputs.nodes)
+        _forget_rules(trace)
+        saved = [Tensor(Traced(trace, x, x.device or device)) for x in read]
+        # Their nodes would keep every value of the forward pass alive.
+        count = len(outputs.nodes)
+        outputs, marks = outputs._replace(nodes=list(function.parameters[:count])), marks._replace(nodes=[])
+
+        def pullback(gradient: Any) -> Any:
+            def call(trace: Trace) -> Any:
+                with op_at_caller(trace, device):
+                    seeds = _fitted(trace, outputs, gradient, "vjp: the gradient", "the results")
+                    return marks.tree(trace, function(*seeds, *map(trace.read, saved)))
+
+            return in_trace(call)
+
+        return value, pullback, saved
+
+    value, pullback, _ = in_trace(build)
+    return (value[0], pullback, value[1]) if has_aux else (value, pullback)

@@ -13,9 +13,11 @@ from typing import Any
 
 import numpy as np
 
+from pentad.compiler.copies import moved
 from pentad.errors import ArgumentError, DTypeError, ShapeError, TraceError
 from pentad.graph import views
 from pentad.graph.elementwise import astype
+from pentad.graph.markers import Move
 from pentad.graph.node import OPERATORS, Node
 from pentad.graph.operators import Operators
 from pentad.ir.types import DType, Shape
@@ -27,7 +29,7 @@ from pentad.runtime.device import Device
 from pentad.targets import get_device
 from pentad.tensor import eager, host, kernels, printing, subscripts
 from pentad.tensor.mixed import narrowing
-from pentad.tensor.trace import Traced, active, different_devices
+from pentad.tensor.trace import Traced, active, different_devices, unknown_elements
 from pentad.tensor.tree import flatten
 
 API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
@@ -144,7 +146,7 @@ class Tensor(Operators):
                     "This tensor was made while `jit` traced a function, and has no elements. "
                     "Return it from that function, or assign it there to an existing tensor: old[...] = new."
                 )
-            data = self._data = eager.evaluate(data.device, [data.node], keep=True)[0]
+            data = self._data = eager.evaluate([data.node], [data.device], keep=True)[0]
         return data
 
     def _elements(self) -> Array:
@@ -152,11 +154,8 @@ class Tensor(Operators):
         if trace is None:
             return self._settled()
         if trace.compiling:
-            raise TraceError(
-                "Python asked for a tensor's elements inside `jit`, where they are not known yet. "
-                "Choose with pentad.where in place of `if`, or return the tensor and look at it outside."
-            )
-        return eager.evaluate(self.device, [trace.read(self)], keep=True)[0]
+            raise unknown_elements(trace)
+        return eager.evaluate([trace.read(self)], [self.device], keep=True)[0]
 
     def numpy(self) -> np.ndarray[Any, Any]:
         """A copy of the elements, on the host."""
@@ -223,9 +222,10 @@ class Tensor(Operators):
         destination = get_device(device)
         if destination is self.device:
             return self.__copy__()
-        if active.trace:
-            raise TraceError("A function under `jit` or `grad` runs on one device. Move the tensor before the call.")
-        return from_host(self.numpy(), self.dtype, destination)
+        if trace := active.trace:
+            with origin.at(origin.caller(), trace.use(destination)):
+                return Tensor(Traced(trace, Move()(trace.read(self)), destination))
+        return Tensor(moved(self._settled(), destination))
 
     @staticmethod
     def _plain(array: Array) -> Tensor:
@@ -346,12 +346,13 @@ def apply(
     """
     if trace := active.trace:
         operands = _normalized(operands, device)
-        with origin.at(origin.caller()):
-            node = function(*[trace.read(x) if isinstance(x, Tensor) else x for x in operands], *options)
-        on_device = any(isinstance(x, Tensor) for x in operands)
-        return Tensor(
-            Traced(trace, node, trace.device if on_device and trace.device else trace.use(device or get_device()))
-        )
+        nodes = [trace.read(x) if isinstance(x, Tensor) else x for x in operands]
+        device, placed = trace.locate([x for x in operands if isinstance(x, Tensor)], device)
+        with origin.at(origin.caller(), placed):
+            node = function(*nodes, *options)
+        if trace.log is not None and not trace.stages:
+            trace.log.append(node)
+        return Tensor(Traced(trace, node, device))
     arrays, numbers, kinds = [], [], list[Any]()
     for x in operands:
         if isinstance(x, Tensor):

@@ -7,14 +7,14 @@ import functools
 import threading
 import types
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Generic, ParamSpec, TypeVar
+from typing import Any, Generic, ParamSpec, TypeVar, overload
 
 import numpy as np
 
-from pentad.compiler import Executable
+from pentad.compiler import Graph, compile_graph
 from pentad.errors import ArgumentError, TraceError
-from pentad.graph.node import Node
 from pentad.lang.captures import Captures
+from pentad.runtime.device import Device, chosen_devices
 from pentad.targets import get_device
 from pentad.tensor import eager
 from pentad.tensor.handle import Tensor, from_host
@@ -26,26 +26,40 @@ from pentad.tensor.watch import Contents, Guard, Snapshot, Watched, methods
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
 _MOST_KEYS, _MOST_TRACES_A_KEY = 256, 8
+_PLAIN = frozenset((Tensor, int, float, bool, str, type(None)))
 _TENSOR: Any = object()  # Holds a tensor's place among a function's results.
 
 
-def jit(function: Callable[Parameters, Result], /) -> Callable[Parameters, Result]:
+Devices = Sequence[str | Device] | None
+
+
+@overload
+def jit(function: Callable[Parameters, Result], /, *, devices: Devices = None) -> Callable[Parameters, Result]: ...
+@overload
+def jit(*, devices: Devices = None) -> Callable[[Callable[Parameters, Result]], Callable[Parameters, Result]]: ...
+def jit(function: Any = None, /, *, devices: Devices = None) -> Any:
     """Compiles `function`, fusing its ops and leaving no Python between its kernels.
 
     Tensors that it captures, such as a model's parameters, are read afresh at each call, and those that it assigns
     are written back. It is traced again for new shapes, dtypes or devices, for new values of arguments that are
     not tensors, and when a module or optimizer that it uses has changed. Other Python values that it captures are
     fixed at tracing, and its Python side effects happen only then.
+
+    Given `devices`, a cost model shares out among them the ops that no `with pentad.device(...)` block has placed.
     """
+    if devices is not None and not (isinstance(devices, list | tuple) and devices):
+        raise ArgumentError(f"jit takes a list of at least one device, not {devices!r}.")
+    if function is None and devices:
+        return functools.partial(jit, devices=devices)
     if not callable(function):
         raise ArgumentError(f"jit takes a function, not {type(function).__name__}.")
-    return _Jitted(function)
+    return _Jitted(function, list(map(get_device, devices or ())))
 
 
 class _Jitted(Generic[Parameters, Result]):
-    def __init__(self, function: Callable[Parameters, Result]) -> None:
+    def __init__(self, function: Callable[Parameters, Result], devices: Sequence[Device]) -> None:
         functools.update_wrapper(self, function, updated=())
-        self._function = function
+        self._function, self._devices = function, devices
         self._traces: dict[Any, list[_Compiled]] = {}
         self._lock = threading.RLock()  # A call reads state and writes it back as one step.
 
@@ -53,26 +67,36 @@ class _Jitted(Generic[Parameters, Result]):
         return self if instance is None else types.MethodType(self, instance)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> _Jitted[Parameters, Result]:
-        return _Jitted(copy.deepcopy(self._function, memo))  # A copied module's method acts on the copy.
+        return _Jitted(copy.deepcopy(self._function, memo), self._devices)  # A copied module's method acts on the copy.
 
     def __call__(self, *args: Parameters.args, **kwargs: Parameters.kwargs) -> Result:
-        given: list[Any] = []
-        structure = flatten((args, kwargs), given)
-        leaves = uploaded(given) if any(map(_is_foreign, given)) else given
+        # A call of a small function is mostly this method, so it has plain loops, and a short way for plain arguments.
+        given: Sequence[Any]
+        leaves: Sequence[Any]
+        if not kwargs and _PLAIN.issuperset(map(type, args)):
+            structure, given, leaves = _positional(len(args)), args, args
+        else:
+            structure = flatten((args, kwargs), given := list[Any]())
+            leaves = uploaded(given) if any(map(_is_foreign, given)) else given
         if active.trace:
             return self._inline(structure, leaves)
-        tensors = list({id(leaf): leaf for leaf in leaves if isinstance(leaf, Tensor)}.values())
-        places = {id(tensor): i for i, tensor in enumerate(tensors)}
-        key = (structure, autocast_dtype.get(), *[_describe(leaf, places) for leaf in leaves])
+        described = [structure, autocast_dtype.get(), chosen_devices.get()]
+        tensors: list[Tensor] = []
+        places: dict[int, int] = {}
+        for leaf in leaves:
+            if isinstance(leaf, Tensor):
+                if (place := places.setdefault(id(leaf), len(tensors))) == len(tensors):
+                    tensors.append(leaf)
+                array = leaf._settled()
+                described += place, array.form, array.device.name, leaf._tracked_by_handle
+            else:
+                described.append(_static(leaf))
         with self._lock:
-            traces = self._traces.get(key, [])
-            compiled = next((trace for trace in traces if trace.suits(tensors)), None)
-            if compiled is None:
-                compiled = self._trace(structure, leaves, tensors)
-                if compiled.guard.holds():  # If the function changed a module, it has to run again to do so again.
-                    if len(self._traces) >= _MOST_KEYS:
-                        del self._traces[next(iter(self._traces))]
-                    self._traces[key] = [compiled, *traces][:_MOST_TRACES_A_KEY]
+            for compiled in self._traces.get(key := tuple(described), ()):
+                if compiled.suits(tensors):
+                    break
+            else:
+                self._remember(key, compiled := self._trace(structure, leaves, tensors))
             if leaves is not given:
                 assigned = {id(tensors[i]) for i in compiled.assigned if i < len(tensors)}
                 if any(new is not old and id(new) in assigned for new, old in zip(leaves, given, strict=True)):
@@ -82,11 +106,19 @@ class _Jitted(Generic[Parameters, Result]):
                     )
             return compiled.run(tensors)
 
+    def _remember(self, key: Any, compiled: _Compiled) -> None:
+        if compiled.guard.holds():  # If the function changed a module, it has to run again to do so again.
+            if len(self._traces) >= _MOST_KEYS:
+                del self._traces[next(iter(self._traces))]
+            self._traces[key] = [compiled, *self._traces.get(key, ())][:_MOST_TRACES_A_KEY]
+
     def _call(self, structure: Any, leaves: Iterator[Any]) -> tuple[Any, list[Any]]:
         """The structure and the leaves of the function's result."""
         args, kwargs = unflatten(structure, leaves)
         given = Contents([*args, *kwargs.values()])
-        result = self._function(*args, **kwargs)
+        assert active.trace
+        with active.trace.placing(self._devices):
+            result = self._function(*args, **kwargs)
         returned = {id(x) for x, _ in Contents([result]).containers}
         if lost := [x for x in given.changed() if id(x) not in returned]:
             raise TraceError(
@@ -108,12 +140,17 @@ class _Jitted(Generic[Parameters, Result]):
             # The function gets stand-ins, since it may also capture an argument, and be given another next time.
             stand_ins = {id(tensor): trace.stand_in(tensor) for tensor in tensors}
             shape, results = self._call(structure, (stand_ins.get(id(leaf), leaf) for leaf in leaves))
-            outputs = [trace.read(x) for x in results if isinstance(x, Tensor)]
+            graph = trace.graph([x for x in results if isinstance(x, Tensor)])
         # A module that the function made is followed from here on, in case it was kept.
         trace.watched |= {key: Snapshot(made) for key, made in trace.made.items()}
         reached.append(Captures(methods(trace.watched.values()), _is_state))
         template = [_TENSOR if isinstance(x, Tensor) else x for x in results]
-        return _Compiled(trace, len(tensors), outputs, (shape, template), reached)
+        return _Compiled(trace, len(tensors), graph, (shape, template), reached)
+
+
+@functools.cache
+def _positional(count: int) -> Any:
+    return flatten(((None,) * count, {}), [])
 
 
 def _is_state(x: Any) -> bool:
@@ -132,10 +169,7 @@ def uploaded(leaves: Sequence[Any]) -> list[Any]:
     return [from_host(leaf, None, device) if _is_foreign(leaf) else leaf for leaf in leaves]
 
 
-def _describe(leaf: Any, places: dict[int, int]) -> Any:
-    if isinstance(leaf, Tensor):
-        array = leaf._settled()
-        return places[id(leaf)], array.form, array.device.name, leaf._tracked_by_handle
+def _static(leaf: Any) -> Any:
     try:
         return hash(leaf), type(leaf), repr(leaf) if isinstance(leaf, float | np.floating) else leaf
     except TypeError:
@@ -152,47 +186,45 @@ class _Compiled:
         self,
         trace: Trace,
         arguments: int,
-        outputs: list[Node],
+        graph: Graph,
         result: tuple[Any, list[Any]],
         reached: Sequence[Captures],
     ) -> None:
-        entries = list({id(entry): entry for entry in trace.captured.values()}.values())
-        self.guard, self._reached, self._result = Guard(trace.watched.values()), reached, result
+        entries = trace.entries()
+        self.guard, self._reached, self._result = Guard(trace.watched.values()), list(filter(None, reached)), result
         self._captured = [entry.handle for entry in entries[arguments:]]
         self._captured_ids = set(map(id, self._captured))
         # Where an argument was also captured, the trace holds only while that argument is the same tensor.
         self._pinned = {i: entry.also for i, entry in enumerate(entries[:arguments]) if entry.also is not None}
-        self.assigned = [i for i, entry in enumerate(entries) if entry.latest is not entry.first]
-        forms = [entry.handle._settled().form for entry in entries]
-        self._forms, self._device = forms[arguments:], trace.device or get_device()
-        self._executable = Executable(
-            self._device,
-            [entry.first for entry in entries],
-            forms,
-            [*(entries[i].latest for i in self.assigned), *outputs, *trace.effects],
-            list(enumerate(self.assigned)),
-        )
+        self.assigned = [old for _, old in graph.assigns]
+        self._expected = [(x, form, x.device) for x, form in zip(self._captured, graph.forms[arguments:], strict=True)]
+        self._executable = compile_graph(graph)
         # What the trace held would count as a second holder of the arguments, and make every write copy.
         trace.captured.clear()
         for entry in entries[:arguments]:
-            entry.handle._data = Traced(trace, entry.first, self._device)
+            entry.handle._data = Traced(trace, entry.first, entry.handle.device)
 
     def suits(self, arguments: Sequence[Tensor]) -> bool:
-        return (
-            self.guard.holds()
-            and all(captures.current() for captures in self._reached)
-            and [tensor._data.form for tensor in self._captured] == self._forms
-            and all(tensor._data.device is self._device for tensor in self._captured)
-            and all(arguments[i] is tensor for i, tensor in self._pinned.items())
-            and not any(id(x) in self._captured_ids for x in arguments if self.assigned or x._tracked_by_handle)
-        )
+        if not self.guard.holds():
+            return False
+        for captures in self._reached:
+            if not captures.current():
+                return False
+        for tensor, form, device in self._expected:
+            if tensor._data.form != form or tensor._data.device is not device:
+                return False
+        for x in arguments:
+            if id(x) in self._captured_ids and (self.assigned or x._tracked_by_handle):
+                return False
+        return not self._pinned or all(arguments[i] is tensor for i, tensor in self._pinned.items())
 
     def run(self, arguments: Sequence[Tensor]) -> Any:
-        tensors = [*arguments, *self._captured]
+        tensors, (shape, template) = [*arguments, *self._captured], self._result
         for i in self._executable.overwritten:
             tensors[i]._make_only_holder()
         arrays = iter(self._executable.run([tensor._settled() for tensor in tensors]))
         for i in self.assigned:
             tensors[i]._data = eager.owned(next(arrays))
-        shape, template = self._result
+        if shape is None and template[0] is _TENSOR:
+            return Tensor(next(arrays))
         return unflatten(shape, (Tensor(next(arrays)) if x is _TENSOR else x for x in template))

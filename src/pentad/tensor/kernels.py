@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from pentad.compiler import Executable
+import numpy as np
+
+from pentad.compiler import compile_graph
 from pentad.graph.kernels import KernelCall
 from pentad.graph.parts import Part
 from pentad.lang.call import Call, written_views
@@ -49,17 +51,18 @@ def _run_now(call: Call, grid: Triple, tensors: Sequence[Tensor], numbers: Seque
 def _record(trace: Trace, call: Call, grid: Triple, tensors: Sequence[Tensor], numbers: Sequence[float]) -> None:
     distinct = list({id(x): x for x in tensors}.values())
     places = tuple(list(map(id, distinct)).index(id(x)) for x in tensors)
-    inputs, device = list(map(trace.read, distinct)), tensors[0].device
+    inputs, (device, _) = list(map(trace.read, distinct)), trace.locate(tensors)
     views = [Form.dense(x.shape, x.dtype).view() for x in tensors]
     launch, _ = call.bind(trace.target or device.target, grid, views, numbers, False)
     written = tuple(sorted({places[i] for i in written_views(launch, views)}))
-    with origin.at(origin.caller()):
-        node = KernelCall(call, grid, tuple(numbers), places, written)(*inputs)
-    if any(instruction.op in ("print", "check") for instruction in launch.kernel.body.walk()):
-        trace.effects.append(node)
-    parts = {position: Part(position)(node) for position in written}
+    has_effect = trace.compiling and any(each.op in ("print", "check") for each in launch.kernel.body.walk())
+    with origin.at(origin.caller(), device):
+        first = trace.after_effects(inputs[0]) if has_effect else inputs[0]
+        node = KernelCall(call, grid, tuple(numbers), places, written)(first, *inputs[1:])
+        parts = {position: Part(position)(node) for position in written}
+        trace.effects += [Part(0)(node)] * has_effect
     if not trace.compiling:  # Left to `grad`'s lazy evaluation, it would run once for each result that is needed.
-        handles = [tensors[0]._plain(array) for array in eager.evaluate(device, inputs, keep=True)]
+        handles = [tensors[0]._plain(array) for array in eager.evaluate(inputs, [device] * len(inputs), keep=True)]
         _run_now(call, grid, [handles[place] for place in places], numbers)
         for position, part in parts.items():
             part.value = handles[position]._data
@@ -73,11 +76,14 @@ def for_trial(tensors: Sequence[Tensor]) -> list[Array]:
     if trace is None:
         arrays = [x._settled() for x in distinct]
     elif not trace.compiling:
-        arrays = eager.evaluate(device, list(map(trace.read, distinct)), keep=True)
+        arrays = eager.evaluate(list(map(trace.read, distinct)), [device] * len(distinct), keep=True)
+    elif trace.stages:  # A body's tensors have no values until it runs.
+        arrays = [Array.of(device, np.zeros(x.shape, x.dtype.numpy)) for x in distinct]
     else:
-        nodes = list(map(trace.read, distinct))
-        given = {entry.first: entry.handle._settled() for entry in trace.captured.values()}
-        arrays = Executable(device, list(given), [x.form for x in given.values()], nodes).run(list(given.values()))
+        graph = trace.graph(distinct)
+        wanted = graph.outputs[len(graph.assigns) :][: len(distinct)]
+        given = [entry.handle._settled() for entry in trace.entries()]
+        arrays = compile_graph(graph._replace(outputs=wanted, assigns=())).run(given)
     # Distinct tensors may share a buffer, but a kernel's write to one never shows in another.
     buffers = [array.buffer for array in arrays]
     own = [x if buffers.count(x.buffer) == 1 and x.form.view().is_dense else eager.row_major_copy(x) for x in arrays]

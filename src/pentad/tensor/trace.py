@@ -7,18 +7,22 @@ node that it has been assigned, and its owner writes assignments back afterwards
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from pentad.errors import DeviceError
+from pentad.compiler import Graph
+from pentad.errors import DeviceError, TraceError
+from pentad.graph.markers import After, Move
 from pentad.graph.node import Node
 from pentad.graph.sources import Input
 from pentad.lang import borrowed
-from pentad.runtime.device import Device
+from pentad.runtime import origin
+from pentad.runtime.device import Device, chosen_devices
 from pentad.runtime.target import Target
 from pentad.runtime.view import Form
+from pentad.targets import get_device
 
 if TYPE_CHECKING:
     from pentad.tensor.handle import Tensor
@@ -46,11 +50,12 @@ def tracing(trace: Trace | None) -> Iterator[None]:
 class Traced:
     """What a tensor holds in place of an array when it was made inside a trace."""
 
-    __slots__ = ("device", "form", "node", "trace")
+    __slots__ = ("born", "device", "form", "node", "trace")
 
     def __init__(self, trace: Trace, node: Node, device: Device) -> None:
         self.trace, self.node, self.device = trace, node, device
         self.form = Form(node.dtype, node.shape, ())
+        self.born = Node.next_serial()  # When the tensor was made.
 
 
 @dataclass
@@ -61,17 +66,43 @@ class Captured:
     also: Tensor | None = None  # The tensor that `handle` stands in for, if the function reached that too.
 
 
+@dataclass
+class Stage:
+    """The tracing of a body: a branch, a loop's step, or a function under `vmap` or `checkpoint`."""
+
+    first: int = field(default_factory=Node.next_serial)
+    before: dict[int, tuple[Tensor, Node]] = field(default_factory=dict)  # Of the older tensors that it assigns.
+
+
 def different_devices(a: Device, b: Device) -> DeviceError:
     return DeviceError(f"The tensors are on different devices, {a} and {b}. Move one with to_device.")
 
 
+def unknown_elements(trace: Trace) -> TraceError:
+    inside = "a function given to cond, while_loop, scan, vmap or checkpoint" if trace.stages else "`jit`"
+    return TraceError(
+        f"Python asked for a tensor's elements inside {inside}, where they are not known yet.\n"
+        f"  {origin.caller()}\n"
+        "In place of `if`, use pentad.cond or pentad.where, and in place of `while`, pentad.while_loop. "
+        "To look at the tensor, return it."
+    )
+
+
 class Trace:
-    """Under `jit` it is `compiling`, and nodes have no values. Under `grad` alone, they get them on demand."""
+    """Under `jit`, nodes have no values. Under `grad` alone the trace is lazy, and they get them on demand.
+
+    It is `compiling` where Python cannot have a value: under `jit`, and in a body.
+    """
 
     def __init__(self, compiling: bool, target: Target | None = None) -> None:
-        self.compiling = compiling
+        self.compiling, self.is_lazy = compiling, not compiling
         self.target = target  # What to compile for, if not the tensors' own device.
-        self.device: Device | None = None
+        self.device: Device | None = None  # The first that it met.
+        self.choices: list[Device] = []  # Those that `jit` was given.
+        self.stages: list[Stage] = []
+        self.log: list[Node] | None = None  # For `explain`: the result of every op, needed or not.
+        self._outer_blocks: int | None = None  # Under `jit`, how many `with` blocks on a device were open at its call.
+        self._is_free = self._mixes = self._has_several = False
         self.differentiating = 0  # How many calls of `grad` are running the function now.
         self.rules: list[Any] = []  # The calls of `custom_vjp` functions, which their nodes do not keep alive.
         self.effects: list[Node] = []  # Kernels that print or assert, which run even if nothing uses their results.
@@ -82,9 +113,31 @@ class Trace:
 
     def use(self, device: Device) -> Device:
         self.device = self.device or device
-        if device is not self.device:
-            raise different_devices(self.device, device)
+        self._has_several |= device is not self.device
         return device
+
+    @contextmanager
+    def placing(self, choices: Sequence[Device]) -> Iterator[None]:
+        """Surrounds a function under `jit`. There a `with` block on a device places ops, and others may be free."""
+        outer = self._outer_blocks, self._is_free
+        self._outer_blocks = len(chosen_devices.get()) if outer[0] is None else outer[0]
+        self.choices += [self.use(device) for device in choices if device not in self.choices]
+        self._is_free |= bool(choices)
+        self._mixes |= bool(choices)
+        try:
+            yield
+        finally:
+            self._outer_blocks, self._is_free = outer
+
+    def locate(self, tensors: Sequence[Tensor], asked: Device | None = None) -> tuple[Device, Device | None]:
+        """The device of an op's result, and the one that must compute it, if one must."""
+        blocks = () if self._outer_blocks is None else chosen_devices.get()[self._outer_blocks :]
+        self._mixes |= bool(blocks)
+        device = (asked or get_device()) if not tensors else blocks[-1] if blocks else tensors[0]._data.device
+        for x in () if self._mixes else tensors:
+            if x._data.device is not device:
+                raise different_devices(device, x._data.device)
+        return self.use(device), None if self._is_free and not blocks else device
 
     def read(self, tensor: Tensor) -> Node:
         data = tensor._data
@@ -97,7 +150,7 @@ class Trace:
             array = tensor._settled()
             self.use(array.device)
             node = Input(array.form.shape, array.form.dtype)()
-            node.value = None if self.compiling else array
+            node.value, node.device = array if self.is_lazy else None, array.device
             self.captured[id(tensor)] = Captured(tensor, node, node)
         return self.captured[id(tensor)].latest
 
@@ -107,12 +160,40 @@ class Trace:
         self.read(handle)
         return handle
 
+    def identity(self, tensor: Tensor) -> int:
+        """The same for an argument and its stand-in."""
+        return id(self.captured.get(id(tensor), tensor))
+
     def write(self, tensor: Tensor, node: Node) -> None:
-        self.read(tensor)
-        if id(tensor) in self.captured:
-            self.captured[id(tensor)].latest = node
+        old, data = self.read(tensor), tensor._data
+        entry = self.captured.get(id(tensor))
+        if self.stages and (entry or (isinstance(data, Traced) and data.born < self.stages[-1].first)):
+            self.stages[-1].before.setdefault(self.identity(tensor), (tensor, old))
+        if entry:
+            entry.latest = node
         else:
-            tensor._data = Traced(self, node, tensor.device)
+            assert isinstance(data, Traced)
+            tensor._data = Traced(self, node, data.device)
+            tensor._data.born = data.born
+
+    def after_effects(self, node: Node) -> Node:
+        """`node`, but not before the kernels that print or assert so far have run."""
+        return After()(node, self.effects[-1]) if self.effects else node
+
+    def entries(self) -> list[Captured]:
+        return list({id(entry): entry for entry in self.captured.values()}.values())
 
     def assigned(self) -> list[Captured]:
         return [entry for entry in self.captured.values() if entry.latest is not entry.first]
+
+    def graph(self, results: Sequence[Tensor]) -> Graph:
+        """Its inputs are the `entries`. Its outputs are the new values of those that changed, and then `results`."""
+        nodes, entries = [(self.read(x), x.device) for x in results], self.entries()
+        written = [i for i, entry in enumerate(entries) if entry.latest is not entry.first]
+        outputs = []
+        for node, device in [*((entries[i].latest, entries[i].handle.device) for i in written), *nodes]:
+            with origin.at(node.location, device):
+                outputs.append(Move()(node) if self._has_several else node)
+        inputs, forms = [entry.first for entry in entries], [entry.handle._settled().form for entry in entries]
+        home = self.device or get_device()
+        return Graph(home, inputs, forms, [*outputs, *self.effects], list(enumerate(written)), self.choices)

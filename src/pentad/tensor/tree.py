@@ -26,3 +26,35 @@ def unflatten(structure: Structure, leaves: Iterator[Any]) -> Any:
     if keys is not None:
         return kind(zip(keys, items, strict=True))
     return kind(*items) if hasattr(kind, "_fields") else kind(items)
+
+
+def leaves_of(tree: Any) -> list[Any]:
+    flatten(tree, leaves := list[Any]())
+    return leaves
+
+
+def arranged(structure: Structure, tree: Any) -> list[Any] | None:
+    """What `tree` has in the places of the leaves of `structure`, or None if it branches otherwise on the way there.
+
+    A list may stand for a tuple, and a dictionary's order does not count.
+    """
+    if structure is None:
+        return [tree]
+    _, keys, children = structure
+    if keys is None and isinstance(tree, tuple | list) and len(tree) == len(children):
+        items = tree
+    elif keys is not None and isinstance(tree, dict) and tree.keys() == set(keys):
+        items = [tree[key] for key in keys]
+    else:
+        return None
+    found = list(map(arranged, children, items))
+    return None if None in found else [leaf for leaves in found for leaf in leaves or ()]
+
+
+def outline(structure: Structure) -> str:
+    """For messages, such as (*, {'a': *})."""
+    if structure is None:
+        return "*"
+    _, keys, children = structure
+    items = list(map(outline, children))
+    return f"({', '.join(items)})" if keys is None else f"{{{', '.join(map('{!r}: {}'.format, keys, items))}}}"

@@ -97,4 +97,4 @@ class Guard:
             if not all(_same(_items(held), items) for held, items in (s.attributes for s in self._snapshots)):
                 return False
             self._checked_at = now
-        return all(_same(_items(container), items) for container, items in self._containers)
+        return not self._containers or all(_same(_items(container), items) for container, items in self._containers)

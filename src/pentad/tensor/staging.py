@@ -1,0 +1,145 @@
+"""What the functions that transform other functions share: a trace to work in, and the tracing of a body.
+
+A body may assign tensors from outside it, such as the random state. It does so only if and as often as it runs, so the
+assignments are taken back here, and become further results of the op that holds the body.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from pentad.graph.markers import After
+from pentad.graph.node import Node
+from pentad.graph.promotion import result_dtype
+from pentad.graph.sources import scalar
+from pentad.ir.types import bool_
+from pentad.runtime import origin
+from pentad.runtime.device import Device
+from pentad.targets import get_device
+from pentad.tensor import eager
+from pentad.tensor.creation import asarray
+from pentad.tensor.handle import Tensor, apply
+from pentad.tensor.trace import Stage, Trace, Traced, active, tracing
+from pentad.tensor.tree import flatten, leaves_of, unflatten
+
+Result = TypeVar("Result")
+
+
+def in_trace(build: Callable[[Trace], Result]) -> Result:
+    """Runs `build` in the current trace. Without one, in a lazy trace, whose results it then computes."""
+    if active.trace:
+        return build(active.trace)
+    with tracing(trace := Trace(compiling=False)):
+        result = build(trace)
+    pending = [(x, x._data.node) for x in leaves_of(result) if isinstance(x, Tensor) and isinstance(x._data, Traced)]
+    pending += [(entry.handle, entry.latest) for entry in trace.assigned()]
+    trace.captured.clear()
+    arrays = eager.evaluate([node for _, node in pending], [x.device for x, _ in pending], keep=False)
+    for (tensor, _), array in zip(pending, arrays, strict=True):
+        tensor._data = eager.owned(array)
+    return result
+
+
+def device_among(trace: Trace, *trees: Any) -> Device:
+    """Where the numbers and NumPy arrays among some arguments go."""
+    return next((x.device for x in leaves_of(trees) if isinstance(x, Tensor)), None) or trace.device or get_device()
+
+
+def _number(value: Any) -> Node:
+    return scalar(value, result_dtype(value))
+
+
+class Flat(NamedTuple):
+    """A tree, with the nodes of its tensors, numbers and NumPy arrays. Other leaves stay as they are."""
+
+    structure: Any
+    leaves: list[Any]
+    nodes: list[Node]
+    numbers: list[Any]  # For each node, the Python number that it was, or None. A number's dtype may still change.
+
+    @staticmethod
+    def of(trace: Trace, tree: Any, device: Device) -> Flat:
+        structure, leaves, nodes, numbers = flatten(tree, given := list[Any]()), [], [], []
+        for leaf in given:
+            x, is_number = leaf, type(leaf) in (bool, int, float, complex)
+            if is_number:
+                x = apply(_number, (leaf,), device=device)
+            elif isinstance(leaf, np.ndarray | np.generic):
+                x = asarray(leaf, device=device)
+            if isinstance(x, Tensor):
+                nodes.append(trace.read(x))
+                numbers.append(leaf if is_number else None)
+            leaves.append(x.device if isinstance(x, Tensor) else _Kept(leaf))
+        return Flat(structure, leaves, nodes, numbers)
+
+    @property
+    def kept(self) -> list[Any]:
+        return [x.value if isinstance(x, _Kept) else Tensor for x in self.leaves]
+
+    def tree(self, trace: Trace, nodes: Iterable[Node]) -> Any:
+        """The same tree, with new tensors on the devices of the old."""
+        own = iter(nodes)
+        leaves = (x.value if isinstance(x, _Kept) else Tensor(Traced(trace, next(own), x)) for x in self.leaves)
+        return unflatten(self.structure, leaves)
+
+
+class _Kept(NamedTuple):
+    value: Any
+
+
+class State:
+    """The outer tensors that the bodies of one op assign. One of them is a token, which stands for printing."""
+
+    def __init__(self, trace: Trace, device: Device) -> None:
+        self.trace, self.tensors = trace, dict[int, Tensor]()
+        self._token = Tensor(Traced(trace, trace.after_effects(scalar(False, bool_)), device))
+
+    def nodes(self) -> list[Node]:
+        return [self.trace.read(x) for x in self.tensors.values()]
+
+    @contextmanager
+    def body(self, start: Sequence[Node] = ()) -> Iterator[dict[int, Node]]:
+        """Surrounds the tracing of a body, in which the state begins as `start`. It then gives what the body left."""
+        trace, left = self.trace, dict[int, Node]()
+        outer = trace.compiling, trace.effects
+        trace.compiling, trace.effects = True, []
+        trace.stages.append(stage := Stage())
+        try:
+            with tracing(trace):
+                for tensor, node in zip(self.tensors.values(), start, strict=False):
+                    trace.write(tensor, node)
+                yield left
+            if trace.effects:
+                trace.write(self._token, After()(trace.read(self._token), *trace.effects))
+            for key, (tensor, old) in stage.before.items():
+                if trace.read(tensor) is not old:
+                    self.tensors[key], left[key] = tensor, trace.read(tensor)
+        finally:
+            for tensor, old in list(stage.before.values()):
+                trace.write(tensor, old)
+            trace.stages.pop()
+            trace.compiling, trace.effects = outer
+
+    def after(self, left: dict[int, Node]) -> list[Node]:
+        return [left.get(key) or self.trace.read(x) for key, x in self.tensors.items()]
+
+    def finish(self, nodes: Sequence[Node]) -> Sequence[Node]:
+        """Assigns the last of an op's results to the state, and gives the others."""
+        trace, own = self.trace, nodes[: len(nodes) - len(self.tensors)]
+        for tensor, node in zip(self.tensors.values(), nodes[len(own) :], strict=True):
+            trace.write(tensor, node)
+        if trace.identity(self._token) in self.tensors:
+            if trace.compiling:
+                trace.effects.append(trace.read(self._token))
+            else:
+                eager.evaluate(nodes, [self._token.device] * len(nodes), keep=True)
+        return own
+
+
+def op_at_caller(trace: Trace, device: Device) -> origin.at:
+    """Gives the nodes made inside the user's line, and the device that an op on a tensor of `device` would get."""
+    return origin.at(origin.caller(), trace.locate([Tensor(Traced(trace, scalar(False, bool_), device))])[1])
