@@ -15,6 +15,7 @@ PUBLIC = {
     "pentad": pt,
     "pentad.random": pt.random,
     "pentad.fft": pt.fft,
+    "pentad.linalg": pt.linalg,
     "pentad.blas": pt.blas,
     "pentad.nn": pt.nn,
     "pentad.nn.functional": pt.nn.functional,

@@ -1,7 +1,7 @@
 """Pentad: a whole AI computing stack in Python, from `grad` down to vector and Tensor Core instructions.
 
 What is public is in the `__all__` of this module, `nn`, `nn.functional`, `nn.init`, `optim`, `lang`, `models`,
-`random`, `fft`, `blas` and `errors`. Everything else is internal.
+`random`, `fft`, `linalg`, `blas` and `errors`. Everything else is internal.
 """
 
 import importlib
@@ -29,7 +29,7 @@ from pentad.ir.types import (
 from pentad.ir.types import bool_ as bool
 from pentad.profiler import profile
 from pentad.saving import load_checkpoint, save_checkpoint
-from pentad.tensor import fft, random
+from pentad.tensor import fft, linalg, random
 from pentad.tensor import functions as _functions
 from pentad.tensor.check import check_grads
 from pentad.tensor.control import cond, scan, while_loop
@@ -53,16 +53,21 @@ from pentad.tensor.custom import custom_vjp
 from pentad.tensor.devices import Queue, device, devices, pinned
 from pentad.tensor.functions import *  # noqa: F403
 from pentad.tensor.grad import grad, jvp, value_and_grad, vjp
+from pentad.tensor.handle import API_VERSIONS as _API_VERSIONS
 from pentad.tensor.handle import Tensor
+from pentad.tensor.inspection import __array_namespace_info__
 from pentad.tensor.jit import jit
 from pentad.tensor.mixed import autocast
 from pentad.tensor.transforms import checkpoint, vmap
 
 newaxis = None
+__array_api_version__ = _API_VERSIONS[-1]
 __version__ = "0.1.0"
 __all__ = [
     "Queue",
     "Tensor",
+    "__array_api_version__",
+    "__array_namespace_info__",
     "arange",
     "asarray",
     "astype",
@@ -100,6 +105,7 @@ __all__ = [
     "jit",
     "jvp",
     "lang",
+    "linalg",
     "linspace",
     "load_checkpoint",
     "nan",

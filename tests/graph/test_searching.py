@@ -26,6 +26,11 @@ def test_isin_tells_large_integers_of_both_signs_apart(device):
     check(pt.isin, [False, True, True], unsigned, signed)
 
 
+def test_isin_compares_complex_numbers_by_both_parts(device, rng):
+    z = rng.choice([0, -0.0, 1, 2, 3, np.nan], (60, 2)).view(np.complex128)[:, 0]
+    check(lambda z: pt.isin(z, z[:9], invert=True), ~(z[:, None] == z[:9]).any(1), z)
+
+
 def test_nonzero(device, rng):
     x = rng.integers(0, 3, (7, 101, 211)) // 2 * rng.standard_normal(211)
     for found, expected in zip(pt.nonzero(pt.asarray(x).mT), np.nonzero(x.mT), strict=True):

@@ -180,11 +180,11 @@ def arange(
     start, stop, step = (operator.index(x) if whole else number("arange", what, x) for what, x in given.items())
     if step == 0 or not (stop - start) / step < 1 << 63:
         raise ArgumentError(f"arange cannot count from {start} to {stop} in steps of {step}.")
-    if whole:
-        count = max(0, -((start - stop) // step))
-        return apply(_whole_range, (), count, start, step, optional_dtype(dtype) or int64, device=get_device(device))
-    count = math.ceil(max(0, (stop - start) / step))
-    return apply(_fractional_range, (start, step), count, optional_dtype(dtype) or float32, device=get_device(device))
+    count = int(max(0, -((start - stop) // step))) if whole else math.ceil(max(0, (stop - start) / step))
+    dtype = optional_dtype(dtype) or (int64 if whole else float32)
+    if whole and (dtype.is_integer or max(abs(start), abs(stop)) < 1 << 63):
+        return apply(_whole_range, (), count, start, step if count > 1 else 1, dtype, device=get_device(device))
+    return apply(_fractional_range, (start, step), count, dtype, device=get_device(device))
 
 
 def _evenly_spaced(start: Number, stop: Number, step: Number, count: int, steps: int, dtype: DType) -> Node:
