@@ -62,3 +62,9 @@ def test_the_first_of_equal_elements_gets_the_gradient(device):
 def test_jit_says_that_the_shape_depends_on_the_data(name):
     with pytest.raises(TraceError, match=f"^{name}.* shape depends on the data"):
         pt.jit(getattr(pt, name))(*[pt.arange(3)] * (1 + (name == "repeat")))
+
+
+def test_searches_under_vmap(device, rng):
+    lines, values = np.sort(rng.standard_normal((2, 3, 9)))
+    check(pt.vmap(pt.searchsorted), list(map(np.searchsorted, lines, values)), lines, values)
+    check(pt.vmap(pt.searchsorted, (None, 0)), np.searchsorted(lines[0], values), lines[0], values)

@@ -94,7 +94,7 @@ def test_frequencies_and_shifts(device, rng, n):
         (lambda x: pt.fft.fft(x, n=0), ArgumentError, "at least 1"),
         (lambda x: pt.fft.fft(x, axis=2), ShapeError, "no axis 2"),
         (lambda x: pt.fft.fft(x, norm=None), ArgumentError, "'ortho'"),
-        (lambda x: pt.fft.fftn(x, s=(2,)), ArgumentError, "one of `axes` for each"),
+        (lambda x: pt.fft.fftn(x, s=(2, 2), axes=(0,)), ArgumentError, "one of `axes` for each"),
         (lambda x: pt.fft.fftn(x, axes=(0, 0)), ShapeError, "twice"),
         (lambda x: pt.fft.rfft(x * 1j), DTypeError, "real numbers"),
         (lambda x: pt.fft.irfft(x[:, :1]), ArgumentError, "0 points"),

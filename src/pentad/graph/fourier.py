@@ -68,7 +68,8 @@ def transform(x: Node, name: str, lengths: Shape | None, axes: Shape | None, nor
     if from_real and x.dtype.is_complex:
         raise DTypeError(f"{name} takes real numbers, not {x.dtype}.")
     x = x if x.dtype.is_complex else astype(x, accumulator(x.dtype) if x.dtype.is_float else float64)
-    if lengths is not None and (axes is None or len(axes) != len(lengths)):
+    axes = tuple(range(-len(lengths), 0)) if axes is None and lengths is not None else axes
+    if lengths is not None and len(axes or ()) != len(lengths):
         raise ArgumentError(f"{name} needs one of `axes` for each of the lengths {lengths}.")
     if not (axes := resolve_axes(name, axes, x.shape)):
         raise ShapeError(f"{name} needs at least one axis.")

@@ -8,7 +8,7 @@ from pentad.graph.elementwise import astype, equal, where
 from pentad.graph.node import Node
 from pentad.graph.promotion import resolve_axes
 from pentad.graph.reductions import count_nonzero, max_, min_, root, sum_, widened, without_axes
-from pentad.graph.views import full, reshape, stop_gradient
+from pentad.graph.views import full, stop_gradient
 
 
 def safe_divisor(size: Node) -> Node:
@@ -58,8 +58,3 @@ def matrix_norm(x: Node, keepdims: bool, order: float | str) -> Node:
         return _finished(_norm(x, axes, 2), x, axes, keepdims)
     summed, compared = axes if abs(order) == 1 else axes[::-1]
     return _finished(_norm(_norm(x, (summed,), 1), (compared,), math.copysign(math.inf, order)), x, axes, keepdims)
-
-
-def of_singular_values(x: Node, values: Node, keepdims: bool, order: float | str) -> Node:
-    norm = sum_(values, -1) if order == "nuc" else (max_ if order == 2 else min_)(values, -1)
-    return _finished(reshape(norm, (*norm.shape, 1, 1)), x, (x.ndim - 2, x.ndim - 1), keepdims)

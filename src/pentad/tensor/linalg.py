@@ -15,7 +15,6 @@ __all__ = [
     "vecdot", "vector_norm",
 ]  # fmt: skip
 
-_MOST_SWEEPS = 40
 _MATRIX_ORDERS = ("fro", "nuc", 1, -1, 2, -2, math.inf, -math.inf)
 
 
@@ -48,7 +47,7 @@ def matrix_power(x: Tensor, n: int, /) -> Tensor:
         return broadcast_to(eye(x.shape[-1], dtype=x.dtype, device=x.device), x.shape)
     if n < 0 and not x.dtype.part.is_float:
         raise DTypeError(f"matrix_power: the inverse of a matrix of {x.dtype} needs floats. Convert with astype first.")
-    result = x = _inverse(x) if n < 0 else x.__copy__()
+    result = x = apply(matrices.inverse, (x,)) if n < 0 else x.__copy__()
     for digit in f"{abs(n):b}"[1:]:
         result = result @ result @ x if digit == "1" else result @ result
     return result
@@ -71,21 +70,5 @@ def matrix_norm(x: Tensor, /, *, keepdims: bool = False, ord: float | str = "fro
     if not isinstance(ord, str | int | float) or ord not in _MATRIX_ORDERS:
         raise ArgumentError(f"matrix_norm: ord is one of {', '.join(map(repr, _MATRIX_ORDERS))}, not {ord!r}.")
     (x,) = tensors("matrix_norm", x)
-    if ord not in ("nuc", 2, -2) or x.ndim < 2 or x.size == 0:
-        return apply(norms.matrix_norm, (x,), bool(keepdims), ord)
-    return apply(norms.of_singular_values, (x, _singular_values(x)), bool(keepdims), ord)
-
-
-def _inverse(x: Tensor) -> Tensor:
-    both = apply(matrices.beside_identity, (x,))
-    for k in range(x.shape[-1]):
-        both = apply(matrices.eliminate, (both, k))
-    return apply(matrices.inverse, (x, both))
-
-
-def _singular_values(x: Tensor) -> Tensor:
-    x = x.mT if x.shape[-2] > x.shape[-1] else x
-    both = apply(matrices.before_rotations, (x,))
-    for _ in range(min(_MOST_SWEEPS, 2 * both.shape[-2]) * (both.shape[-2] - 1)):
-        both = apply(matrices.rotate, (both,), x.shape[-1])
-    return apply(matrices.singular_values, (x, both))
+    is_spectral = ord in ("nuc", 2, -2) and x.ndim > 1 and x.size > 0
+    return apply(matrices.spectral_norm if is_spectral else norms.matrix_norm, (x,), bool(keepdims), ord)

@@ -38,10 +38,11 @@ def write(x: Tensor, key: Any, value: Any) -> None:
 
 def read_count(name: str, count: Tensor) -> int:
     """The one number that comes to the host when a result's shape depends on the data."""
-    if active.trace and active.trace.compiling:
+    if (trace := active.trace) and trace.compiling:
+        inside = "cond, while_loop, scan, vmap and checkpoint need" if trace.stages else "`jit` needs"
         raise TraceError(
-            f"{name} gives a result whose shape depends on the data, and `jit` needs to know every shape. "
-            "Call it outside `jit`, or keep the shape and choose with pentad.where."
+            f"{name} gives a result whose shape depends on the data, and {inside} to know every shape. "
+            "Call it outside, or keep the shape and choose with pentad.where."
         )
     return int(count)
 

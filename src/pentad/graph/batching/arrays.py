@@ -13,6 +13,7 @@ from pentad.graph.ordering import ArgSort, Scan
 from pentad.graph.parts import Part
 from pentad.graph.products import MatMul
 from pentad.graph.reductions import Reduce
+from pentad.graph.searching import Search
 from pentad.graph.template import ChosenProduct
 from pentad.graph.views import (
     Broadcast,
@@ -94,10 +95,11 @@ def _(self: SpreadPool, lanes: Lanes) -> Node:
 
 
 @rule.register
-def _(self: Gather, lanes: Lanes) -> Node:
+def _(self: Gather | Search, lanes: Lanes) -> Node:
     if lanes.flags[0]:
         return _unfolded(self(*map(_folded, lanes.all_batched)), lanes)
-    return _unfolded(self(lanes.inputs[0], _folded(lanes.inputs[1], 1)), lanes, 1)
+    shared = Gather() if isinstance(self, Gather) else self  # Indices that are distinct in each lane are not in all.
+    return _unfolded(shared(lanes.inputs[0], _folded(lanes.inputs[1], 1)), lanes, 1)
 
 
 @rule.register
