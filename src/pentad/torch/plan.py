@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import fx
 
+from pentad.compiler import Graph, Passes
 from pentad.compiler.executable import Program
 from pentad.graph.node import Node
 from pentad.graph.sources import Input, NumberInput, encode
@@ -87,7 +88,8 @@ class PiecePlan:
         read_twice = {owner(x) for x in arrays if viewed(x)}
         assigns = [(new, old) for new, old in enumerate(assigned) if arrays[old] not in read_twice]
         wanted = [*assigned.values(), *(values[call] for call in (*owners, *free))]
-        program = Program(self._device.target, inputs, forms, wanted, assigns)
+        program = Passes(Graph(self._device, inputs, forms, wanted, assigns)).partitioned()
+        assert isinstance(program, Program)
 
         memory = _Memories(self._device.target, program.memories[: len(arrays)])
         views = iter(program.outputs[len(assigned) :])
