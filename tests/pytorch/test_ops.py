@@ -127,6 +127,15 @@ def test_losses(randn, device):
     check(f, randn(4, 6), randn(4, 6), torch.tensor([5, -100, 0, 2], device=device))
 
 
+def test_complex_numbers_and_fourier_transforms(randn):
+    def f(x, angles):
+        turned = torch.view_as_complex(x.unflatten(-1, (4, 2))) * torch.polar(torch.ones_like(angles), angles).conj()
+        filtered = torch.fft.irfft(torch.fft.rfft(x, norm="ortho")[:, :4] * turned, 7)
+        return torch.view_as_real(turned), turned.conj().imag, filtered, torch.fft.ifft(turned).abs()
+
+    check(f, randn(3, 8), randn(4))
+
+
 def test_resampling(randn):
     def f(x):
         nearest, linear = F.interpolate(x, scale_factor=2), F.interpolate(x, (5, 7), mode="bilinear")

@@ -44,7 +44,7 @@ def assert_same(found, expected):
         assert x.shape == y.shape, position
         x, y, dtype = x.detach().cpu(), y.detach().cpu(), OUR_DTYPES[x.dtype]
         x, y = (z.double() if z.is_floating_point() else z for z in (x, y))
-        assert_elements_close(x.numpy(), y.numpy(), dtype, f"result {position}")
+        assert_elements_close(x.numpy(force=True), y.numpy(force=True), dtype, f"result {position}")
 
 
 def layout(x):

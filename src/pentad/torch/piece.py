@@ -36,6 +36,7 @@ class Piece:
         self.inputs = [*arrays, *scalars, *(x for x in used if not isinstance(fake(x), torch.Tensor))]
         self._outline = Outline(device, self.inputs, len(arrays), calls, outputs, unseen, float32_method(device))
         self._ends = sum(not _has_fixed_shape(x) for x in arrays), len(arrays), len(tensors)
+        self._complex = [i for i, x in enumerate(arrays) if fake(x).is_complex()]
         self._plans: dict[Any, PiecePlan] = {}
 
     def function(self) -> Callable[..., list[Any]]:
@@ -59,6 +60,7 @@ class Piece:
             *map(_strides, given),
             *map(_shape, arguments[:varying]),
             *arguments[tensors:],
+            *[(arguments[i].is_conj(), arguments[i].is_neg()) for i in self._complex],
             is_askew and tuple(address % ALIGNMENT == 0 for address in addresses),
         )
         if (plan := self._plans.get(key)) is None:

@@ -6,7 +6,7 @@ tensor that owns the memory has its usual layout and shares with nothing else, a
 Usually the compiler's choice is just that. Otherwise a copy joins the plan.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -15,18 +15,20 @@ from torch import fx
 
 from pentad.compiler import Graph, Passes
 from pentad.compiler.executable import Program
+from pentad.errors import ArgumentError
+from pentad.graph.elementwise import conj
 from pentad.graph.node import Node
-from pentad.graph.sources import Input, NumberInput, encode
+from pentad.graph.sources import Input, LateNumber, encode, scalar
 from pentad.ir.types import Shape
-from pentad.lang.borrowed import host_device, lend
+from pentad.lang.borrowed import host_device
 from pentad.library import fused
 from pentad.library.precision import Method
 from pentad.runtime.launch import Launch, Schedule
 from pentad.runtime.origin import Origin
-from pentad.runtime.view import Form, Memory, View, dense_strides
+from pentad.runtime.view import ALIGNMENT, Form, Memory, View, dense_strides
 from pentad.targets import get_device
 from pentad.torch import ops
-from pentad.torch.values import OUR_DTYPES, TORCH_DTYPES, fake, memory_order, owner, viewed, writes
+from pentad.torch.values import OUR_DTYPES, TORCH_DTYPES, fake, memory_order, owner, tensors_in, viewed, writes
 
 
 class Outline(NamedTuple):
@@ -42,10 +44,18 @@ class Outline(NamedTuple):
 
 
 class _Place(NamedTuple):
-    """A result, as one of a run's tensors or a view of it. The offset counts from that tensor's own."""
+    """A result, as one of a run's tensors or a view of it."""
 
     tensor: int
-    view: tuple[Shape, Shape, int] | None
+    view: Callable[[Any], Any] | None
+
+
+def _form(tensor: Any, device: Any) -> Form:
+    dtype, address = OUR_DTYPES[tensor.dtype], tensor.data_ptr()
+    if tensor.device != device or (tensor.numel() and not address) or address % dtype.itemsize:
+        raise ArgumentError(f"This graph needs tensors with aligned elements in the memory of {device}.")
+    strides = tuple(stride * (size != 1) for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
+    return Form(dtype, tuple(tensor.shape), strides, address % ALIGNMENT == 0)
 
 
 def _stand_in(tensor: Any) -> Any:
@@ -67,13 +77,15 @@ class PiecePlan:
         guards = torch._C._dynamo.guards  # Its allocators skip the dispatcher, which takes longer than they do.
         self._allocate = guards._empty_strided_cpu if self._gpu is None else guards._empty_strided_cuda
         arrays, given = outline.inputs[: outline.arrays], arguments[: outline.arrays]
-        forms = [lend(x).form for x in given]
+        forms = [_form(x, outline.device) for x in given]
+        inputs, assigned = [Input(form.shape, form.dtype)() for form in forms], dict[int, Node]()
         values = dict(zip(outline.inputs, arguments, strict=True))
-        values |= {x: Input(form.shape, form.dtype)() for x, form in zip(arrays, forms, strict=True)}
+        for x, node in zip(arrays, inputs, strict=True):  # PyTorch conjugates and negates by setting a bit.
+            node = conj(node) if values[x].is_conj() else node
+            values[x] = -node if values[x].is_neg() else node
         for position, x in enumerate(outline.inputs[outline.arrays :]):
             if isinstance(values[x], torch.Tensor):
-                values[x] = NumberInput(position, OUR_DTYPES[values[x].dtype])()
-        inputs, assigned = [values[x] for x in arrays], dict[int, Node]()
+                values[x] = scalar(LateNumber(type(values[x].item()), position), OUR_DTYPES[values[x].dtype])
         for call in outline.calls:
             values[call] = ops.lower(call, values, outline.method)
             if writes(call):
@@ -106,10 +118,10 @@ class PiecePlan:
         numbers = program.schedule.bindings[len(program.memories) :]
         schedule = Schedule([*program.schedule.launches, *copies], [*memory.bound, *numbers])
         self._plan = self._device.plan(schedule) if schedule.launches else None
-        self._new, self._numbers = memory.new, [(number.position, number.dtype) for number in program.numbers]
+        self._new, self._numbers = memory.new, program.numbers
         # A run's list holds the arguments, the new tensors, these constants, and then these views.
         self._constants = [values[call] for call in outline.outputs if call not in results]
-        self._views = [(place.tensor, *place.view) for place in results.values() if place.view]
+        self._views = [(place.tensor, place.view) for place in results.values() if place.view]
         later = [call for call in outline.outputs if call not in results] + [x for x in results if results[x].view]
         positions = {call: len(memory.bound) + i for i, call in enumerate(later)}
         self._outputs = [positions[call] if call in positions else results[call].tensor for call in outline.outputs]
@@ -119,11 +131,12 @@ class PiecePlan:
         new = [allocate(shape, strides, dtype) for shape, strides, dtype in self._new]
         if self._plan:
             addresses += map(torch.Tensor.data_ptr, new)
-            addresses += [encode(numbers[position], dtype) for position, dtype in self._numbers]
+            addresses += [
+                encode(getattr(numbers[x.position], "imag" if x.imaginary else "real"), x.dtype) for x in self._numbers
+            ]
             self._plan.run(addresses, (), (), None if self._gpu is None else self._stream())
         tensors = [*arguments, *new, *self._constants]
-        for i, shape, strides, offset in self._views:
-            tensors.append(tensors[i].as_strided(shape, strides, tensors[i].storage_offset() + offset))
+        tensors += [view(tensors[i]) for i, view in self._views]
         return [tensors[i] for i in self._outputs]
 
     def _stream(self) -> Any:
@@ -137,13 +150,23 @@ class PiecePlan:
         return queue
 
 
-def _replayed(tensor: Any, links: Sequence[fx.Node], values: dict[fx.Node, Any]) -> tuple[Shape, Shape, int]:
-    """PyTorch's own view ops, on a tensor without memory, say where the elements lie."""
-    for link in links:
-        if not writes(link):
-            arguments, named = fx.map_arg((link.args[1:], link.kwargs), values.__getitem__)
-            tensor = link.target(tensor, *arguments, **named)
-    return tuple(tensor.shape), tensor.stride(), tensor.storage_offset()
+def _strided(shape: Shape, strides: Shape, offset: int) -> Callable[[Any], Any]:
+    return lambda tensor: tensor.as_strided(shape, strides, tensor.storage_offset() + offset)
+
+
+def _replayed(stand_in: Any, links: Sequence[fx.Node], values: dict[fx.Node, Any]) -> Callable[[Any], Any]:
+    """PyTorch's own view ops. If they only move elements, a tensor without memory shows where, and one op will do."""
+    steps = [(x.target, *fx.map_arg((x.args[1:], x.kwargs), values.__getitem__)) for x in links if not writes(x)]
+
+    def replay(tensor: Any) -> Any:
+        for function, arguments, named in steps:
+            tensor = function(tensor, *arguments, **named)
+        return tensor
+
+    if any(x.is_complex() or x.is_neg() for x in (stand_in, *(y for link in links for y in tensors_in(fake(link))))):
+        return replay
+    view = replay(stand_in)
+    return _strided(tuple(view.shape), view.stride(), view.storage_offset())
 
 
 class _Memories:
@@ -174,8 +197,9 @@ class _Memories:
 
     def share(self, view: View) -> _Place:
         """A tensor of any layout, which may share memory with others that PyTorch never sees or writes."""
-        assert isinstance(view.source, Memory)
-        if (view.source in self.bound and view.source not in self._shared) or min(view.strides, default=0) < 0:
+        earlier = self._shared.get(view.source)
+        is_taken = earlier.dtype is not view.dtype if earlier else view.source in self.bound
+        if is_taken or min(view.strides, default=0) < 0:
             view = self._copy(view)
         if view.source not in self._shared:
             assert isinstance(view.source, Memory)
@@ -183,7 +207,7 @@ class _Memories:
             whole = self._shared[view.source] = view if _fills_memory(view) else flat
             self._bind(whole, whole.strides)
         is_whole = view == self._shared[view.source]
-        return _Place(self.bound[view.source], None if is_whole else (view.shape, view.strides, view.offset))
+        return _Place(self.bound[view.source], None if is_whole else _strided(view.shape, view.strides, view.offset))
 
     def write_back(self, assigned: dict[int, tuple[View, Form]]) -> None:
         """Gives inputs their new values. One that is read from an input is set aside first, as in a swap."""

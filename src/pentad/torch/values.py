@@ -6,9 +6,9 @@ from typing import Any
 import torch
 from torch import fx
 
-from pentad.ir.types import DTYPES, DType, Shape
+from pentad.ir.types import TENSOR_DTYPES, DType, Shape
 
-OUR_DTYPES: dict[Any, DType] = {getattr(torch, name): dtype for name, dtype in DTYPES.items()}
+OUR_DTYPES: dict[Any, DType] = {getattr(torch, name): dtype for name, dtype in TENSOR_DTYPES.items()}
 TORCH_DTYPES: dict[DType, Any] = {ours: theirs for theirs, ours in OUR_DTYPES.items()}
 _UNKNOWN_SIZE = 8  # Stands in for one that depends on the data.
 

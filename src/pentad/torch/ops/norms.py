@@ -13,6 +13,7 @@ from pentad.graph.node import Node
 from pentad.graph.reductions import centred_and_variance, mean, sum_, widened
 from pentad.graph.views import counting, expand_dims, full, move_axis, reshape
 from pentad.ir.types import DType, Shape
+from pentad.torch.ops.pointwise import spread
 from pentad.torch.ops.table import lowers
 from pentad.torch.ops.views import at_least_1d, axis_of
 from pentad.torch.values import example_shape, fake
@@ -51,8 +52,8 @@ def _shaped(x: Node, like: Node, shape: Shape) -> Node:
 
 
 def _affine(x: Node, weight: Node | None, bias: Node | None, shape: Shape) -> Node:
-    x = x if weight is None else x * _shaped(weight, x, shape)
-    return x if bias is None else x + _shaped(bias, x, shape)
+    x = x if weight is None else x * spread(reshape(weight, shape), x.shape, x.dtype)
+    return x if bias is None else x + spread(reshape(bias, shape), x.shape, x.dtype)
 
 
 def _statistics(x: Node, axes: Shape) -> tuple[Node, Node, Node]:

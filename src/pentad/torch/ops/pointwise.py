@@ -7,12 +7,14 @@ from typing import Any
 import torch
 
 from pentad.graph.activations import Sigmoid
-from pentad.graph.elementwise import apply, astype, maximum, not_equal, sqrt, where
+from pentad.graph.elementwise import Cast, apply, astype, maximum, not_equal, sqrt, where
 from pentad.graph.neural import Gelu, Relu
 from pentad.graph.node import Node
 from pentad.graph.piecewise import isinf, isnan
-from pentad.graph.sources import Operand
-from pentad.ir.types import DType, accumulator, bool_
+from pentad.graph.promotion import broadcast_shapes
+from pentad.graph.sources import Input, Operand
+from pentad.graph.views import broadcast_to
+from pentad.ir.types import DType, Shape, accumulator, bool_
 from pentad.torch.ops.table import Function, lowers
 from pentad.torch.values import OUR_DTYPES, TORCH_DTYPES
 
@@ -21,10 +23,19 @@ def working(dtype: DType) -> DType:
     return accumulator(dtype) if dtype.is_float else dtype
 
 
+def spread(x: Node, shape: Shape, dtype: DType) -> Node:
+    """Broadcast first and converted then, a bias needs no kernel of its own, even under autocast."""
+    if isinstance(x.op, Cast) and x.shape != shape and isinstance(x.inputs[0].op, Input):
+        return astype(spread(x.inputs[0], shape, x.dtype), dtype)
+    return astype(broadcast_to(x, shape), dtype)
+
+
 def _in(dtype: DType, operands: Any) -> list[Any]:
     """Numbers stay numbers, unless there is nothing else."""
-    first, *rest = [astype(x, dtype) if isinstance(x, Node) else x for x in operands]
-    return [first if any(isinstance(x, Node) for x in operands) else astype(first, dtype), *rest]
+    shapes = [x.shape for x in operands if isinstance(x, Node)]
+    shape = broadcast_shapes("An op", shapes)
+    first, *rest = [spread(x, shape, dtype) if isinstance(x, Node) else x for x in operands]
+    return [first if shapes else astype(first, dtype), *rest]
 
 
 def arithmetic(names: str) -> Callable[[Function], Function]:
@@ -42,7 +53,7 @@ def _both(name: str) -> str:
 
 
 _SAME_NAME = """
-    abs acos acosh asin asinh atan atan2 atanh ceil cos cosh erf exp expm1 floor hypot log log10 log1p log2 maximum
+    acos acosh asin asinh atan atan2 atanh ceil cos cosh erf exp expm1 floor hypot log log10 log1p log2 maximum
     minimum round sin sinh sqrt tan tanh trunc
 """
 _RENAMED = {
@@ -68,6 +79,7 @@ arithmetic("sign")(lambda x: x if x.dtype is bool_ else astype(x > 0, x.dtype) -
 for _name, _extreme in (("fmax", "maximum"), ("fmin", "minimum")):
     arithmetic(_name)(lambda a, b, name=_extreme: where(isnan(a), b, where(isnan(b), a, apply(name, a, b))))
 lowers("nextafter")(lambda a, b, *, dtype: apply("nextafter", *_in(dtype, (a, b))))
+lowers("abs")(abs)
 lowers("relu")(Relu())
 lowers("gelu")(lambda x, *, approximate: Gelu(approximate == "tanh")(x))
 

@@ -8,13 +8,15 @@ import torch
 from pentad.graph import convolution
 from pentad.graph.autodiff import gradients
 from pentad.graph.elementwise import astype
+from pentad.graph.neural import vector_norm
 from pentad.graph.node import Node, ViewOp
 from pentad.graph.products import matmul
 from pentad.graph.reductions import sum_
-from pentad.graph.views import Alias, Reshape, reshape
+from pentad.graph.views import Alias, Reshape, expand_dims, reshape
 from pentad.ir.types import DType, accumulator
 from pentad.library.precision import EXACT, METHODS, Method
-from pentad.torch.ops.table import lowers
+from pentad.torch.ops.pointwise import spread
+from pentad.torch.ops.table import Unsupported, lowers
 
 
 def float32_method(device: Any) -> Method | None:
@@ -46,8 +48,16 @@ def product_and_sum(c: Node, a: Node, b: Node, *, beta: float, alpha: float, met
     total = matmul(_unflattened(a) if c.ndim < 2 else a, b, method, wide)
     total = total if alpha == 1 else total * astype(alpha, wide)
     if beta:
-        total = total + (astype(c, wide) if beta == 1 else astype(c, wide) * astype(beta, wide))
+        c = spread(c, total.shape, wide)
+        total = total + (c if beta == 1 else c * astype(beta, wide))
     return reshape(astype(total, a.dtype), (*a.shape[:-1], b.shape[-1]))
+
+
+@lowers("_cdist_forward")
+def distances(a: Node, b: Node, order: float, mode: Any) -> Node:
+    if order == 0:
+        raise Unsupported
+    return vector_norm(expand_dims(a, -2) - expand_dims(b, -3), order, -1)
 
 
 def for_each_axis(values: Sequence[int], rank: int) -> tuple[int, ...]:

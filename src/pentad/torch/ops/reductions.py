@@ -8,6 +8,7 @@ from pentad.graph.elementwise import astype
 from pentad.graph.indexing import take_along_axis
 from pentad.graph.node import Node
 from pentad.graph.reductions import any_, arg_extreme, max_, mean, min_, sum_, var
+from pentad.graph.searching import searchsorted
 from pentad.graph.views import reshape
 from pentad.ir.types import DType
 from pentad.torch.ops.table import lowers
@@ -77,4 +78,7 @@ def _sorted(x: Node, dim: int, descending: bool, kept: int | None = None) -> lis
 
 lowers("sort")(_sorted)
 lowers("sort.stable")(lambda x, *, stable, dim, descending: _sorted(x, dim, descending))
+lowers("searchsorted.Tensor searchsorted.Scalar")(
+    lambda line, x, *, out_int32, right, side, sorter: searchsorted(line, x, sorter, right or side == "right")
+)
 lowers("topk")(lambda x, k, dim, largest, in_order: _sorted(x, dim, largest, k))

@@ -105,7 +105,7 @@ def lower(call: fx.Node, values: Mapping[fx.Node, Any], method: Method | None) -
 
 
 def _is_plain(tensor: Any) -> bool:
-    return tensor.dtype in OUR_DTYPES and tensor.layout is torch.strided and not (tensor.is_nested or tensor.is_neg())
+    return tensor.dtype in OUR_DTYPES and tensor.layout is torch.strided and not tensor.is_nested
 
 
 def _stand_in(value: Any) -> Any:

@@ -96,7 +96,7 @@ def copy(x: Node, source: Node, non_blocking: bool) -> Node:
 
 @lowers("copy_")
 def write_to_input(x: Node, source: Node, non_blocking: bool, *, call: fx.Node) -> Node:
-    if call.args[0].op != "placeholder":
+    if call.args[0].op != "placeholder" or fake(call).is_conj() or fake(call).is_neg():
         raise Unsupported
     return copy(x, source, non_blocking)
 
@@ -115,7 +115,9 @@ def _filled(shape: Sequence[int], value: Any, dtype: DType) -> Node:
 lowers("full")(lambda shape, value, *, dtype: _filled(shape, value, dtype))
 lowers("full_like fill.Scalar fill.Tensor")(lambda x, value, *, dtype: _filled(x.shape, value, dtype))
 lowers("scalar_tensor")(lambda value, *, dtype: _filled((), value, dtype))
-lowers("zeros empty.memory_format empty_strided empty_permuted")(lambda shape, *_, dtype: _filled(shape, 0, dtype))
+lowers("zeros _efficientzerotensor empty.memory_format empty_strided empty_permuted")(
+    lambda shape, *_, dtype: _filled(shape, 0, dtype)
+)
 lowers("zeros_like empty_like")(lambda x, *, dtype: _filled(x.shape, 0, dtype))
 
 
