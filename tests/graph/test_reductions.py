@@ -115,8 +115,8 @@ def test_products_and_deviations(device, rng, axis):
 
 
 def test_a_product_overflows_only_if_its_result_does(device):
-    x = np.tile(np.float32([2.0**100, 2.0**-100]), 500)
-    check(pt.prod, 1, x)
+    x = np.tile(np.float32([1.4e30, 1 / 1.4e30]), 9001)
+    np.testing.assert_allclose(pt.prod(pt.asarray(x)).item(), np.prod(wide(x)), rtol=1e-3)
     check(pt.prod, 0, np.float32([2.0**100] * 9 + [0]))
 
 

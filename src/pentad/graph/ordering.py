@@ -7,12 +7,13 @@ from typing import Any
 from pentad import lang as pl
 from pentad.errors import ArgumentError, DTypeError, ShapeError
 from pentad.graph.complex import by_parts
-from pentad.graph.elementwise import astype, conj, equal, log, where
+from pentad.graph.elementwise import apply, astype, conj, equal, where
 from pentad.graph.indexing import take_along_axis
 from pentad.graph.node import Composite, Elementwise, Gradients, LibraryOp, Node, Result, op
 from pentad.graph.promotion import resolve_axes, resolve_axis
-from pentad.graph.reductions import Reduce, summed_dtype, widened, without_axes
-from pentad.graph.views import along, concatenate, full, move_axis, permute_dims, reshape
+from pentad.graph.reductions import Reduce, sum_, summed_dtype, widened, without_axes
+from pentad.graph.sources import scalar
+from pentad.graph.views import along, broadcast_to, concatenate, full, move_axis, permute_dims, reshape
 from pentad.ir.builder import Value
 from pentad.ir.math.floats import BIAS, FRACTION_BITS
 from pentad.ir.types import DType, int32, int64, signed
@@ -21,6 +22,8 @@ from pentad.library.operands import Fused
 from pentad.runtime.launch import Launch
 from pentad.runtime.target import Target
 from pentad.runtime.view import View
+
+_BLOCK = 128  # So many factors within sqrt(2) of 1 neither overflow nor vanish in float32.
 
 
 def _reversed(x: Node) -> Node:
@@ -79,6 +82,11 @@ class TimesPowerOfTwo(Elementwise):
     of_complex = by_parts
 
 
+def _binary_sizes(x: Node) -> Node:
+    """log2 |x|, or 0 where that is not finite."""
+    return apply("log2", where((abs(x) > 0) & (abs(x) < math.inf), abs(x), 1))
+
+
 @op
 class RunningProduct(Composite):
     """A scan multiplies stretches from the middle of a row, which may overflow where no running product does.
@@ -88,8 +96,7 @@ class RunningProduct(Composite):
 
     def define(self, x: Node) -> Node:
         wide = widened(x)
-        sizes = log(where((abs(wide) > 0) & (abs(wide) < math.inf), abs(wide), 1)) * math.log2(math.e)
-        totals = astype(Scan("add")(sizes), int64)
+        totals = astype(Scan("add")(_binary_sizes(wide)), int64)
         balanced = TimesPowerOfTwo()(wide, _shifted(totals, 0) - totals)
         return astype(TimesPowerOfTwo()(Scan("mul")(balanced), totals), x.dtype)
 
@@ -104,10 +111,23 @@ class RunningProduct(Composite):
 
 @op
 class Product(Composite):
-    """Of each row of floats. As the last running product, it overflows only if the result does."""
+    """Of each row of floats. It overflows only if its result does, in whatever order a kernel multiplies.
+
+    For that, powers of two are taken out of each block of factors, and then out of the blocks' products.
+    """
 
     def define(self, x: Node) -> Node:
-        return along(RunningProduct()(x), 1, slice(-1, None))
+        if x.dtype.is_complex:  # No kernel multiplies those.
+            return along(RunningProduct()(x), 1, slice(-1, None))
+        rest, total = widened(x), scalar(0, int64)
+        while (length := rest.shape[1]) > 1:
+            whole = length - length % (size := min(length, _BLOCK))
+            blocks = reshape(along(rest, 1, slice(whole)), (x.shape[0], whole // size, size))
+            exponents = astype(apply("round", _binary_sizes(blocks)), int32)
+            products = Reduce("mul", (2,))(TimesPowerOfTwo()(blocks, -exponents))
+            total = total + sum_(sum_(exponents, 2, dtype=int32), 1, True)
+            rest = concatenate([reshape(products, blocks.shape[:2]), along(rest, 1, slice(whole, None))], 1)
+        return astype(TimesPowerOfTwo()(rest, broadcast_to(total, rest.shape)), x.dtype)
 
     def backward(self, node: Node, gradient: Node) -> Gradients:
         x = widened(node.inputs[0])

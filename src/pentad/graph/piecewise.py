@@ -95,7 +95,7 @@ def clip(x: Node, lowest: Operand | None, highest: Operand | None) -> Node:
     result = x
     for bound, passes in ((lowest, "less"), (highest, "greater")):
         if bound is not None:
-            # A bound of the same kind takes the dtype of x. Only one that lies in its range is ever chosen.
+            # A bound of the same kind takes the dtype of x, but only after the comparison, since it may not fit.
             is_alike = x.dtype.is_float or (x.dtype.is_integer and not _is_float(bound))
             new = astype(bound, result.dtype if is_alike else result_dtype(result, bound))
             result = where(apply(passes, result, bound) | isnan(new), new, result)

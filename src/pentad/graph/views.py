@@ -232,4 +232,5 @@ def concatenate(pieces: Sequence[Node], axis: int) -> Node:
         raise ShapeError(
             f"concat: the shapes {', '.join(str(x.shape) for x in pieces)} may differ only along axis {axis}."
         )
+    pieces = [x for x in pieces if x.shape[axis]] or pieces[:1]
     return Concat(axis)(*pieces) if len(pieces) > 1 else pieces[0]
