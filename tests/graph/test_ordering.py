@@ -30,6 +30,7 @@ def test_running_products_and_the_gradients_with_zeros(device, rng):
     x[1, 3] = x[2, 0] = x[3, 2] = x[3, 6] = 0
     check(lambda x: pt.cumulative_prod(x, axis=1), x.cumprod(1), x)
     check_gradients(lambda x: pt.cumulative_prod(x, axis=1), lambda x: x.cumprod(1), x)
+    check_gradients(lambda x: pt.cumulative_prod(x, axis=1), lambda x: x.cumprod(1), x[:, :4], order=2)
     check_gradients(lambda x: pt.cumulative_sum(x, axis=0) ** 2, lambda x: x.cumsum(0) ** 2, x, order=2)
 
 

@@ -33,6 +33,10 @@ def decode(F):
     return F.scaled_dot_product_attention
 
 
+def search(xp):
+    return lambda x, y: x[xp.searchsorted(xp.linspace(-2, 2, len(x) - 1), y)] * y
+
+
 def assign(x, y):
     x = x * 1
     x[PICKS[1:]] = y
@@ -53,6 +57,7 @@ CASES = {
     "attention": (attend(F), attend(T), pt.float32, *[(2, 19, 24)] * 3),
     "scan": (pt.cumulative_sum, lambda x: x.cumsum(0), pt.float64, (20_011,)),
     "sort": (pt.sort, lambda x: x.sort()[0], pt.float32, (2, 1100)),
+    "search": (search(pt), search(torch), pt.float32, (37,), (600,)),
     "fft": (lambda x: abs(pt.fft.rfft(x)), lambda x: abs(torch.fft.rfft(x)), pt.float32, (3, 120)),
     "decoding": (decode(F), decode(T), pt.float32, (2, 1, 16), (2, 300, 16), (2, 300, 16)),
     "attention of halves": (attend(F), attend(T), pt.bfloat16, *[(1, 70, 16)] * 3),

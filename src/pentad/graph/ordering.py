@@ -6,6 +6,7 @@ from typing import Any
 
 from pentad import lang as pl
 from pentad.errors import ArgumentError, DTypeError, ShapeError
+from pentad.graph.autodiff import gradients
 from pentad.graph.complex import by_parts
 from pentad.graph.elementwise import apply, astype, conj, equal, where
 from pentad.graph.indexing import take_along_axis
@@ -13,7 +14,7 @@ from pentad.graph.node import Composite, Elementwise, Gradients, LibraryOp, Node
 from pentad.graph.promotion import resolve_axes, resolve_axis
 from pentad.graph.reductions import Reduce, sum_, summed_dtype, widened, without_axes
 from pentad.graph.sources import scalar
-from pentad.graph.views import along, broadcast_to, concatenate, full, move_axis, permute_dims, reshape
+from pentad.graph.views import Alias, along, broadcast_to, concatenate, full, move_axis, permute_dims, reshape
 from pentad.ir.builder import Value
 from pentad.ir.math.floats import BIAS, FRACTION_BITS
 from pentad.ir.types import DType, int32, int64, signed
@@ -39,6 +40,14 @@ def _sums_from_end(x: Node) -> Node:
     return _reversed(Scan("add")(_reversed(x)))
 
 
+def _products_by_doubling(x: Node) -> Node:
+    """Running products in plain multiplications, after Hillis and Steele: each round reaches twice as far back."""
+    for level in range((x.shape[1] - 1).bit_length()):
+        done, rest = along(x, 1, slice(1 << level)), along(x, 1, slice(1 << level, None))
+        x = concatenate([done, rest * along(x, 1, slice(rest.shape[1]))], 1)
+    return x
+
+
 @op
 class Scan(LibraryOp):
     combine: str  # add or mul.
@@ -47,12 +56,7 @@ class Scan(LibraryOp):
         return scan.scan(target, inputs[0], self.combine, epilogue)
 
     def of_complex(self, z: Node) -> Node:
-        if self.combine == "add":
-            return by_parts(self, z)
-        for level in range((z.shape[1] - 1).bit_length()):  # Hillis and Steele's: each round doubles the reach.
-            done, rest = along(z, 1, slice(1 << level)), along(z, 1, slice(1 << level, None))
-            z = concatenate([done, rest * along(z, 1, slice(rest.shape[1]))], 1)
-        return z
+        return by_parts(self, z) if self.combine == "add" else _products_by_doubling(z)
 
     def flops(self, node: Node) -> int:
         return node.size * node.dtype.is_float
@@ -101,12 +105,23 @@ class RunningProduct(Composite):
         return astype(TimesPowerOfTwo()(Scan("mul")(balanced), totals), x.dtype)
 
     def backward(self, node: Node, gradient: Node) -> Gradients:
+        return [RunningProductGradient()(node.inputs[0], gradient)]
+
+
+@op
+class RunningProductGradient(Composite):
+    def define(self, x: Node, gradient: Node) -> Node:
         # Dividing the products by an element fails at a zero. The first one gets the products without it.
-        (x,), zeros = node.inputs, Scan("add")(astype(equal(node.inputs[0], 0), int32))
+        zeros = Scan("add")(astype(equal(x, 0), int32))
         is_first = equal(zeros, 1) & equal(x, 0)
-        at_first = _sums_from_end(gradient * conj(self(where(is_first, 1, x))))
-        before = _sums_from_end(gradient * conj(node)) / conj(where(equal(zeros, 0), x, 1))
-        return [where(equal(zeros, 0), before, where(is_first, at_first, 0))]
+        at_first = _sums_from_end(gradient * conj(RunningProduct()(where(is_first, 1, x))))
+        before = _sums_from_end(gradient * conj(RunningProduct()(x))) / conj(where(equal(zeros, 0), x, 1))
+        return where(equal(zeros, 0), before, where(is_first, at_first, 0))
+
+    def backward(self, node: Node, gradient: Node) -> Gradients:
+        # What follows a zero has no gradient, but that changes as the zero does, which the definition hides.
+        x, seed = (Alias()(each) for each in node.inputs)
+        return gradients(gradients(_products_by_doubling(x), seed, [x])[0], gradient, [x, seed])
 
 
 @op
