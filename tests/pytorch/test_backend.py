@@ -78,12 +78,16 @@ def test_dropout_follows_the_seed_and_keeps_its_mask(device, again):
 def test_random_tensors_have_their_distributions(device):
     def f(x):
         even, coins = torch.empty_like(x).uniform_(2, 4), torch.empty_like(x).bernoulli_(0.2)
-        return torch.randn_like(x), torch.rand(x.shape, device=x.device), even, coins, x.clone().normal_(3, 2)
+        dice, order = torch.randint(1, 7, x.shape, device=x.device), torch.randperm(len(x), device=x.device)
+        steps = order.diff(prepend=order[-1:]).abs() / len(x)
+        return torch.randn_like(x), torch.rand(x.shape, device=x.device), even, coins, x.normal_(3, 2), dice, steps
 
     with all_ours():
         drawn = torch.stack(compiled(f)(torch.ones(40000, device=device))).cpu()
-    torch.testing.assert_close(drawn.mean(1), torch.tensor([0, 0.5, 3, 0.2, 3]), rtol=0, atol=0.04)
-    torch.testing.assert_close(drawn.var(1), torch.tensor([1, 1 / 12, 1 / 3, 0.16, 4]), rtol=0.04, atol=0)
+    torch.testing.assert_close(drawn.mean(1), torch.tensor([0, 0.5, 3, 0.2, 3, 3.5, 1 / 3]), rtol=0, atol=0.04)
+    torch.testing.assert_close(
+        drawn.var(1), torch.tensor([1, 1 / 12, 1 / 3, 0.16, 4, 35 / 12, 1 / 18]), rtol=0.04, atol=0
+    )
 
 
 def test_autocast_is_as_exact_as_eager_mode_s(randn, device):

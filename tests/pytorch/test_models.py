@@ -46,3 +46,19 @@ def test_a_resnet_in_training(randn, device):
     config = transformers.ResNetConfig(embedding_size=16, hidden_sizes=[64], depths=[1], num_labels=5)
     model = transformers.ResNetForImageClassification(config).to(device)
     check_step(model, compiled(model), pixel_values=randn(2, 3, 32, 32), labels=torch.tensor([1, 3], device=device))
+
+
+@pytest.mark.parametrize("norm_first", [False, True])
+def test_the_layers_that_pytorch_runs_whole_in_inference(randn, device, norm_first):
+    activation = "gelu" if norm_first else "relu"
+    layer = torch.nn.TransformerEncoderLayer(32, 2, 128, 0, activation, batch_first=True, norm_first=norm_first)
+    for parameter in layer.eval().parameters():
+        torch.nn.init.normal_(parameter, std=0.2)
+    x, padding = randn(3, 12, 32), torch.arange(12, device=device) >= torch.tensor([[12], [7], [9]], device=device)
+    later = torch.ones(12, 12, dtype=torch.bool, device=device).triu(1) if norm_first else None
+
+    def f(layer, x):
+        return layer(x, later, padding), layer.self_attn(x, x, x, padding, attn_mask=later)
+
+    with torch.no_grad(), all_ours():
+        assert_same(compiled(f)(layer.to(device), x), f(copy.deepcopy(layer).double(), x.double()))

@@ -100,7 +100,7 @@ def test_pooling(randn):
     def f(x):
         largest = F.max_pool2d(x, (3, 2), 2, 1, (1, 2), ceil_mode=True, return_indices=True)
         means = F.avg_pool2d(x, 3, 2, 1, True, False), F.avg_pool2d(x, 3, 2, 1, True), F.adaptive_avg_pool2d(x, (3, 2))
-        return largest, means, F.adaptive_max_pool2d(x, (2, 1))
+        return largest, means, F.adaptive_max_pool2d(x, (2, 1)), F.adaptive_avg_pool2d(x.permute(0, 3, 1, 2), 1)
 
     check(f, randn(2, 3, 8, 5))
 

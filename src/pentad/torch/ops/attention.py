@@ -21,7 +21,7 @@ from pentad.torch.values import memory_order
 
 _OPERANDS = "Tensor q, Tensor k, Tensor v, Tensor? mask, Tensor? kept, float p, bool causal, float? scale, int[] order"
 _RESULTS = "Tensor out, Tensor logs, Tensor gradient"
-_HEADS_INSIDE = (
+HEADS_INSIDE = (
     0,
     2,
     1,
@@ -68,7 +68,7 @@ def _prepared(*arguments: Any) -> tuple[FusedAttention, list[Node], bool]:
     scale = 1 / math.sqrt(q.shape[-1]) if scale is None else scale
     definition = Attention(scale, causal, kept is not None, 1 / (1 - p) if p < 1 else 0)
     return (
-        FusedAttention(definition, mask is not None, tuple(order) == _HEADS_INSIDE),
+        FusedAttention(definition, mask is not None, tuple(order) == HEADS_INSIDE),
         operands,
         fits_kernels(q, k, v, kept),
     )
@@ -162,7 +162,7 @@ def flash_backward(*given: Any, scale: Any = None) -> Any:
 def efficient(
     q: Any, k: Any, v: Any, bias: Any, _: bool, dropout_p: float = 0.0, is_causal: bool = False, *, scale: Any = None
 ) -> Any:
-    return *_forward(q, k, v, bias, dropout_p, is_causal, scale, _HEADS_INSIDE), q.new_empty(0)
+    return *_forward(q, k, v, bias, dropout_p, is_causal, scale, HEADS_INSIDE), q.new_empty(0)
 
 
 @decomposes("_scaled_dot_product_efficient_attention_backward")

@@ -101,6 +101,20 @@ def bernoulli(x: Any, p: Any = None, *, generator: Any = None) -> Any:
     return uniform if uniform is NotImplemented else _laid_out(uniform < (x if p is None else p), x)
 
 
+@decomposes("randint randint.low")
+def integers(*bounds_and_shape: Any, dtype: Any = None, device: Any = None, **options: Any) -> Any:
+    """From 53 random bits, which are even enough for up to 2³² values."""
+    low, high, shape = (0, *bounds_and_shape)[-3:]
+    uniform = _drawn(False, shape, torch.float64, device, **options) if 0 < high - low <= 1 << 32 else NotImplemented
+    return uniform if uniform is NotImplemented else ((uniform * (high - low)).long() + low).to(dtype or torch.int64)
+
+
+@decomposes("randperm")
+def permutation(count: Any, *, dtype: Any = None, device: Any = None, **options: Any) -> Any:
+    uniform = _drawn(False, [count], torch.float64, device, **options)
+    return uniform if uniform is NotImplemented else uniform.sort().indices.to(dtype or torch.int64)
+
+
 @decomposes("native_dropout")
 def dropout(x: Any, p: float, training: bool | None) -> Any:
     if training is False:

@@ -54,13 +54,14 @@ class Restride(ViewOp):
 
     shape: Shape
     steps: tuple[Shape, ...]
+    start: int = 0  # Along the first old axis.
 
     def infer(self, x: Node) -> Result:
         return self.shape, x.dtype
 
     def view(self, x: View) -> View:
         strides = tuple(sum(a * b for a, b in zip(row, x.strides, strict=True)) for row in self.steps)
-        return replace(x, shape=self.shape, strides=strides)
+        return replace(x, shape=self.shape, strides=strides, offset=x.offset + self.start * x.strides[0])
 
 
 def _step(rank: int, *axes: int, by: int = 1) -> Shape:
@@ -205,16 +206,33 @@ def unfold(x: Node, dim: int, size: int, step: int) -> Node:
     return Restride(shape, (*steps, _step(x.ndim, axis)))(x)
 
 
-@lowers("as_strided")
-def as_strided(x: Node, shape: Sequence[int], strides: Sequence[int], offset: int | None, *, call: fx.Node) -> Node:
-    """Only within a tensor without gaps, whose elements are then its storage."""
+def _storage(x: Node, shape: Any, strides: Any, offset: int | None, call: fx.Node) -> tuple[Node, Restride]:
+    """The elements of a tensor without gaps, in their order in PyTorch's memory, and a window that lies within them."""
     source = call.args[0]
     is_placed = offset is None or (owner(source).op == "call_function" and not example(fake(source).storage_offset()))
     last = (offset or 0) + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
     if not (is_dense(fake(source)) and is_placed and last < x.size):
         raise Unsupported("as_strided reaches outside its operand.")
     storage = reshape(permute_dims(x, memory_order(fake(source))), (x.size,))
-    return Restride(tuple(shape), tuple((stride,) for stride in strides))(slice_(storage, 0, offset, None, 1))
+    return storage, Restride(tuple(shape), tuple((stride,) for stride in strides), offset or 0)
+
+
+@lowers("as_strided")
+def as_strided(x: Node, shape: Sequence[int], strides: Sequence[int], offset: int | None, *, call: fx.Node) -> Node:
+    storage, window = _storage(x, shape, strides, offset, call)
+    return window(storage)
+
+
+@lowers("as_strided_scatter")
+def as_strided_scatter(x: Node, value: Node, shape: Any, strides: Any, offset: int | None, *, call: fx.Node) -> Node:
+    """It is in the gradient of a global pooling with channels last."""
+    storage, window = _storage(x, shape, strides, offset, call)
+    axes = [(1, 1), *sorted((stride, size) for stride, size in zip(strides, shape, strict=True) if size > 1)]
+    if any(stride < inner * size for (inner, size), (stride, _) in itertools.pairwise(axes)):
+        raise Unsupported("as_strided_scatter may write an element twice.")
+    written = SetSlice(window)(storage, astype(value, x.dtype))  # type: ignore[arg-type]
+    order = memory_order(fake(call.args[0]))
+    return permute_dims(reshape(written, tuple(x.shape[i] for i in order)), tuple(map(order.index, range(x.ndim))))
 
 
 # Joining
