@@ -20,15 +20,20 @@ from pentad.runtime.device import Device
 
 def optimize(outputs: Sequence[Node], home: Device | None) -> list[Node]:
     """New nodes for `outputs`, each with a device, by default `home`. Inputs stay the same objects."""
-    pairs = zip(outputs, _Optimizer(home).rebuild(outputs), strict=True)
+    results = _Optimizer(home).rebuild(outputs)
     # An input may be borrowed, and change later. What was computed from it, such as x × 1, must not.
-    return [_copied(new) if _shows_input(new) and not _shows_input(old) else new for old, new in pairs]
+    views = _views_of_inputs([*outputs, *results])
+    return [
+        _copied(new) if new in views and old not in views else new for old, new in zip(outputs, results, strict=True)
+    ]
 
 
-def _shows_input(node: Node) -> bool:
-    while isinstance(node.op, ViewOp) and node.inputs:
-        node = node.inputs[0]
-    return isinstance(node.op, Input)
+def _views_of_inputs(outputs: Sequence[Node]) -> set[Node]:
+    found: set[Node] = set()
+    for node in ancestors(outputs, stop=lambda node: not isinstance(node.op, ViewOp)):
+        if isinstance(node.op, Input) or (isinstance(node.op, ViewOp) and not found.isdisjoint(node.inputs[:1])):
+            found.add(node)
+    return found
 
 
 def _copied(node: Node) -> Node:

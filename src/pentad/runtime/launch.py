@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
 
 from pentad.ir.program import Kernel
+from pentad.runtime.arena import Arena
 from pentad.runtime.origin import Origin
 from pentad.runtime.view import Memory, Scalar, View
 
@@ -56,8 +57,7 @@ class Schedule:
         self.launches = [launch for launch in launches if launch.programs]
         self.bindings = list(bindings)
         self._places = {source: Word(FIRST_BINDING + i, 0) for i, source in enumerate(bindings)}
-        self.arena_bytes = 0
-        self._place_temporaries()
+        self.arena_bytes = self._place_temporaries()
 
     def word(self, argument: Argument) -> Word:
         if isinstance(argument, Scalar):
@@ -78,21 +78,15 @@ class Schedule:
         part._places |= {source: Word(FIRST_BINDING + i, 0) for i, source in enumerate(part.bindings)}
         return part, needed
 
-    def _place_temporaries(self) -> None:
-        """First fit, in order of birth."""
+    def _place_temporaries(self) -> int:
         last_use = {memory: i for i, launch in enumerate(self.launches) for memory in launch.memories()}
-        alive: list[tuple[int, int, int]] = []  # The start, the end and the last use of each.
+        arena, dying = Arena(), dict[int, list[tuple[int, int]]]()
         for now, launch in enumerate(self.launches):
             for memory in launch.memories():
-                if memory in self._places:
-                    continue
-                size = -(-memory.nbytes // _ARENA_ALIGNMENT) * _ARENA_ALIGNMENT
-                alive = sorted(block for block in alive if block[2] >= now)
-                start = 0
-                for begin, end, _ in alive:
-                    if begin - start >= size:
-                        break
-                    start = end
-                alive.append((start, start + size, last_use[memory]))
-                self._places[memory] = Word(ARENA, start)
-                self.arena_bytes = max(self.arena_bytes, start + size)
+                if memory not in self._places:
+                    size = -(-memory.nbytes // _ARENA_ALIGNMENT) * _ARENA_ALIGNMENT
+                    self._places[memory] = Word(ARENA, start := arena.take(size))
+                    dying.setdefault(last_use[memory], []).append((start, size))
+            for block in dying.pop(now, ()):
+                arena.give_back(*block)
+        return arena.size
