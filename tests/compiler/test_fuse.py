@@ -26,6 +26,7 @@ ONE_LAUNCH = {
     "layer norm of a sum": (lambda x, y, w, b: F.layer_norm(x + y, 768, w, b), (8, 768), (8, 768), (768,), (768,)),
     "gradient of a softmax": (pt.grad(lambda x, y: pt.sum(F.softmax(x, -1) * y)), (8, 1000), (8, 1000)),
     "gradient of a layer norm": (pt.grad(lambda x, y: pt.sum(F.layer_norm(x, 768) * y)), (8, 768), (8, 768)),
+    "sum of a transpose": (lambda x: pt.sum(x.T * 2, axis=1), (8, 64)),
     "argmax": (lambda x: pt.argmax(x, axis=1, keepdims=True), (8, 1000)),
 }
 

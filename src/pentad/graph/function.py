@@ -100,7 +100,9 @@ def close(first: int, parameters: Sequence[Node], results: Sequence[Node]) -> tu
     own = set(parameters)
 
     def is_outside(node: Node) -> bool:
-        return isinstance(node.op, Input) or (node.serial < first and not is_constant(node))
+        # An op with several results is no value, so one of those results is passed, however late it was picked.
+        born = node.inputs[0] if node.inputs and node.inputs[0].op.has_parts else node
+        return isinstance(node.op, Input) or (born.serial < first and not is_constant(node))
 
     nodes = [node for node in ancestors(results, stop=is_outside) if node not in own]
     captured = list(filter(is_outside, nodes))

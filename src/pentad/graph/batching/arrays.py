@@ -140,7 +140,7 @@ def _(self: FusedAttention | AttentionByQueries | AttentionByKeys, lanes: Lanes)
     if self.heads_inside:  # Its results' layout has one batch axis.
         return in_turn(self, lanes)
     inputs = lanes.all_batched
-    if self.has_mask:
-        inputs[3] = _widened(inputs[3], inputs[0].ndim - 1) if lanes.flags[3] else lanes.inputs[3]
+    for i in range(3, len(self.sort(inputs)[0])):  # The masks broadcast.
+        inputs[i] = _widened(inputs[i], inputs[0].ndim - 1) if lanes.flags[i] else lanes.inputs[i]
     node = self(*inputs)
     return {i: Part(i)(node) for i in lanes.parts}
