@@ -299,7 +299,7 @@ def _(draw, name):
 @case("astype")
 def _(draw, name):
     x = arrays(draw, tame=True)
-    dtype = draw(dtypes("bc" if x.dtype.kind == "c" else "bifc" if x.dtype.kind == "f" else "biufc"))
+    dtype = draw(dtypes("c" if x.dtype.kind == "c" else "bifc" if x.dtype.kind == "f" else "biufc"))
     compare(name, x, dtype, copy=draw(st.booleans()))
 
 
