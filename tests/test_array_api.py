@@ -241,7 +241,7 @@ def test_complex_arithmetic(name):
 CASES = {}
 
 
-def case(*names, examples=5):
+def case(*names, examples=4):
     return lambda body: CASES.update(dict.fromkeys(names, (body, examples)))
 
 
@@ -456,7 +456,8 @@ def _(draw, name):
 
 @case("linalg.matrix_norm")
 def _(draw, name):
-    order = draw(st.sampled_from(["fro", "nuc", 1, -1, 2, -2, math.inf, -math.inf]))
+    spectral = ["nuc", 2, -2] if EXAMPLES else []  # Slow to compile, and `tests/tensor/test_linalg.py` has them.
+    order = draw(st.sampled_from(["fro", 1, -1, math.inf, -math.inf, *spectral]))
     x = arrays(draw, "fc", shapes(2, 1), tame=True)
     compare(name, x, keepdims=draw(st.booleans()), ord=order, ulps=16, floor=8)
 

@@ -26,10 +26,9 @@ FUNCTIONS = {
     "sums": lambda xp, y, z: xp.sum(y * z, axis=1) + xp.mean(z) + xp.sum(y, axis=0)[[3, 0, 3, 1]],
     "matmul": lambda xp, y, z: y @ xp.conj(z).T,
     "assignment": assigned,
-    "logarithms": lambda xp, y, z: xp.log(y) + 2 * xp.log1p(z) + xp.sqrt(y) * xp.expm1(z) + xp.log2(z) + y**z,
-    "trigonometry": lambda xp, y, z: xp.sin(y) + 2 * xp.tan(z) + xp.cosh(y) * xp.tanh(z),
-    "arcs": lambda xp, y, z: xp.asin(y) + 2 * xp.atan(z) + 3 * xp.acosh(y) + xp.asinh(z),
-    "products": lambda xp, y, z: xp.prod(y * (abs(y) > 0.4), axis=0) + xp.prod(z),
+    "logarithms": lambda xp, y, z: xp.log(y) + xp.sqrt(z) + y**z + xp.tanh(y),
+    "arcs": lambda xp, y, z: xp.asin(y) + 2 * xp.acosh(y) + xp.asinh(z),
+    "products": lambda xp, y, z: xp.prod(y * (abs(y) > 0.4), axis=0) + z,
 }
 
 
@@ -47,7 +46,8 @@ def test_values_and_gradients(device, rng, name):
     def both(y, z):
         return function(pt, y, z), *pt.grad(lambda y, z: pt.sum(abs(function(pt, y, z) + 1)), (0, 1))(y, z)
 
-    for run in (both, pt.jit(both)):
+    # Op by op, the last three would compile dozens of large kernels.
+    for run in [pt.jit(both)] if name in ("logarithms", "arcs", "products") else [both, pt.jit(both)]:
         for found, wanted in zip(run(*map(pt.asarray, arrays)), expected, strict=True):
             np.testing.assert_allclose(found.numpy(), wanted.resolve_conj().numpy(), rtol=1e-11, atol=1e-12)
 

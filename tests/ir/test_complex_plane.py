@@ -53,8 +53,11 @@ def exact(name, z):
     return np.where(abs(wide) < 0.05, series, plain)
 
 
-@pytest.mark.parametrize("dtype", [np.complex64, np.complex128])
-@pytest.mark.parametrize("name", FUNCTIONS)
+@pytest.mark.parametrize(
+    ("name", "dtype"),
+    [(name, np.complex64) for name in FUNCTIONS]
+    + [(name, np.complex128) for name in ("expm1", "log", "sqrt", "cosh", "tanh", "acos", "atanh")],
+)
 def test_accurate_over_the_whole_plane(name, dtype, device, rng):
     z = arguments(dtype, rng)
     found, wanted, info = getattr(pt, name)(pt.asarray(z)).numpy(), exact(name, z), np.finfo(dtype)

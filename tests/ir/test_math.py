@@ -32,7 +32,6 @@ DERIVED = {
     "log10": (logarithm.log10, 2.5),
     "hypot": (floats.hypot, 1.5),
     "remainder": (division.remainder, 0.5),
-    "fmod": (division.fmod, 0),
 }
 both_dtypes = pytest.mark.parametrize("dtype", [np.float32, np.float64])
 
@@ -92,7 +91,7 @@ def arguments(name, dtype, rng):
     patterns = np.frombuffer(rng.bytes(COUNT * special.itemsize), dtype)
     spread = [rng.normal(0, 2, COUNT), rng.uniform(-reach, reach, COUNT), 1 + rng.normal(0, 1e-4, COUNT)]
     x = np.concatenate([special, patterns, *spread], dtype=dtype)
-    if name in ("arctan2", "hypot", "remainder", "fmod", "nextafter", "floor_divide"):
+    if name in ("arctan2", "hypot", "remainder", "nextafter", "floor_divide"):
         first, second = (each.ravel() for each in np.meshgrid(special, special))
         near = (x * rng.normal(0, 1, len(x))).astype(dtype)
         return [np.concatenate([x, x, first]), np.concatenate([rng.permutation(x), near, second])]

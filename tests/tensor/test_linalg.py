@@ -36,7 +36,10 @@ def test_singular_values_and_inverses_have_second_derivatives(device, rng):
         norm = xp.linalg.matrix_norm
         return lambda x: norm(x, ord="nuc") + 2 * norm(x, ord=-2) + xp.linalg.matrix_power(x[:, 1:], -2)
 
-    check_gradients(total(pt), total(torch), rng.standard_normal((3, 4)), order=2)
+    x, direction = rng.standard_normal((2, 3, 4))
+    expected = torch.autograd.functional.hvp(lambda x: total(torch)(x).sum(), torch.tensor(x), torch.tensor(direction))
+    slope = pt.grad(lambda x: pt.sum(total(pt)(x)))
+    assert_close(pt.jit(pt.grad(lambda x: pt.sum(slope(x) * direction)))(pt.asarray(x)), expected[1])
 
 
 def test_equal_singular_values_have_a_gradient(device, rng):
