@@ -10,7 +10,8 @@ from typing import Any
 from pentad.graph.function import Function, Nested, Use, find_uses, flows, varying
 from pentad.graph.node import Composite, Gradients, Node, ancestors
 from pentad.graph.parts import Gathered
-from pentad.graph.views import Alias, zeros_like
+from pentad.graph.sources import Constant
+from pentad.graph.views import Alias, Broadcast, Permute, SetSlice, zeros_like
 
 
 def or_zeros(found: Iterable[Node | None], like: Iterable[Node]) -> list[Node]:
@@ -39,8 +40,24 @@ def pull_back(seeds: Sequence[tuple[Node, Node]], inputs: Sequence[Node]) -> Gra
                 shares = _shares(node, totals.pop(node), paths[node])
                 for x, share in ((node.inputs[i], shares[i]) for i in paths[node]):
                     if share is not None:
-                        totals[x] = totals[x] + share if x in totals else share
+                        totals[x] = _added(totals[x], share) if x in totals else share
     return [totals.get(x) for x in inputs]
+
+
+def _added(total: Any, share: Any) -> Any:
+    """total + share, in the form that is cheapest when an unrolled loop has many shares."""
+    if isinstance(share, Node):
+        # A slice's share is a part among zeros. Adding all of it, n slices would cost n times the whole.
+        if isinstance(share.op, SetSlice) and _is_zeros(share.inputs[0]):
+            return share.op(total, share.op.where(total) + share.inputs[1])
+        # Before the transpose, the sum of a weight's gradients can be the epilogue of each product.
+        if isinstance(share.op, Permute) and share.op == total.op:
+            return share.op(total.inputs[0] + share.inputs[0])
+    return total + share
+
+
+def _is_zeros(x: Node) -> bool:
+    return isinstance(x.op, Broadcast) and isinstance(source := x.inputs[0].op, Constant) and source.value == 0
 
 
 def _shares(node: Node, gradient: Any, wanted: Collection[int]) -> Gradients:
