@@ -7,8 +7,8 @@ import torch
 import pentad as pt
 from pentad import nn
 from pentad.errors import ArgumentError, DTypeError, ShapeError
-from pentad.runtime import cache
 from support.comparing import normal
+from support.programs import program
 from support.twins import check_twins, eagerly, twins
 
 # A layer, and the shapes of its input and of its first state.
@@ -58,13 +58,14 @@ def test_dropout_acts_between_layers_in_training(device, rng):
         np.testing.assert_allclose(ours.train(training)(x)[0], expected, atol=1e-6)
 
 
-def test_a_longer_sequence_compiles_no_kernel_for_each_step():
-    layer = nn.LSTM(5, 7, device="cpu")
-    step = pt.jit(pt.grad(lambda layer, x: pt.sum(layer(x)[0])))
-    step(layer, pt.ones((6, 3, 5), device="cpu"))
-    before = cache.counts["compiled"] + cache.counts["loaded"]
-    step(layer, pt.ones((40, 3, 5), device="cpu"))
-    assert cache.counts["compiled"] + cache.counts["loaded"] - before < 10
+def test_the_gradients_traffic_grows_with_the_length_and_not_with_its_square():
+    def elements(length):
+        layer, x = nn.LSTM(64, 64, device="cpu"), pt.ones((length, 32, 64), device="cpu")
+        steps = program(x.device.target, pt.grad(lambda layer: pt.sum(layer(x)[0] ** 2)), layer).steps
+        assert max(len(step.inputs()) for step in steps) < 20  # A kernel with many takes long to compile.
+        return sum(x.size for step in steps for x in step.inputs())
+
+    assert elements(40) < 4.4 * elements(10)
 
 
 @pytest.mark.parametrize(

@@ -87,27 +87,27 @@ def prelu(x: Node, slopes: Node) -> Node:
 
 
 @op
-class Chunk(Composite):
-    """One of `count` equal parts of the last axis.
+class Piece(Composite):
+    """x[..., position, :], such as one of a cell's gates.
 
-    It is a slice, but its gradient is elementwise. So the gradients of all the parts add up in one kernel.
+    Unlike a slice's, its gradient is elementwise. So the gradients of all the pieces add up in one kernel.
     """
 
     position: int
-    count: int
 
     def define(self, x: Node) -> Node:
-        size = x.shape[-1] // self.count
-        return get_item(x, None, (Ellipsis, (self.position * size, (self.position + 1) * size, None)))
+        return get_item(x, None, (Ellipsis, self.position, (None, None, None)))
 
     def backward(self, node: Node, gradient: Node) -> Gradients:
-        is_own = equal(Iota((self.count, 1), int32)(), self.position)
-        return [reshape(where(is_own, expand_dims(gradient, -2), 0), node.inputs[0].shape)]
+        is_own = equal(Iota((node.inputs[0].shape[-2], 1), int32)(), self.position)
+        return [where(is_own, expand_dims(gradient, -2), 0)]
 
 
 def glu(x: Node, axis: int) -> Node:
     axis = resolve_axis("glu", axis, require_float("glu", x).shape)
     if x.shape[axis] % 2:
         raise ShapeError(f"glu halves axis {axis}, but the shape is {x.shape}.")
-    values, gates = (widened(Chunk(half, 2)(move_axis(x, axis, x.ndim - 1))) for half in (0, 1))
+    rows = move_axis(x, axis, x.ndim - 1)
+    halves = reshape(rows, (*rows.shape[:-1], 2, rows.shape[-1] // 2))
+    values, gates = (widened(Piece(half)(halves)) for half in (0, 1))
     return move_axis(astype(values * Sigmoid()(gates), x.dtype), x.ndim - 1, axis)

@@ -6,14 +6,15 @@ from typing import Any
 from pentad import lang as pl
 from pentad.errors import ShapeError
 from pentad.graph.activations import Softplus
-from pentad.graph.elementwise import apply, astype, equal, log, maximum, not_equal, where
-from pentad.graph.indexing import take
-from pentad.graph.neural import LogSoftmax, along, as_indices, require_float
-from pentad.graph.node import Elementwise, Node, op
+from pentad.graph.elementwise import apply, astype, equal, exp, log, maximum, not_equal, where
+from pentad.graph.indexing import take, take_along_axis
+from pentad.graph.markers import After
+from pentad.graph.neural import LogSoftmax, as_indices, require_float
+from pentad.graph.node import Composite, Elementwise, Gradients, Node, op
 from pentad.graph.promotion import broadcast_shapes, promote
-from pentad.graph.reductions import sum_, widened
+from pentad.graph.reductions import max_, sum_, widened
 from pentad.graph.sources import Iota
-from pentad.graph.views import broadcast_to, expand_dims, move_axis
+from pentad.graph.views import broadcast_to, expand_dims, move_axis, reshape, stop_gradient
 from pentad.ir.builder import Value
 from pentad.ir.types import int32, int64
 
@@ -46,7 +47,7 @@ def _huber(x: Node, target: Node, delta: float) -> Node:
 
 def _kl_div(x: Node, target: Node, log_target: bool) -> Node:
     if log_target:
-        return apply("exp", target) * (target - x)
+        return exp(target) * (target - x)
     impossible = equal(target, 0)
     return target * where(impossible, 0, log(where(impossible, 1, target)) - x)
 
@@ -94,8 +95,40 @@ def one_hot(name: str, labels: Node, classes: int) -> Node:
     return equal(expand_dims(take(every, as_indices(name, labels, classes), 0), -1), every)
 
 
+def _picked(rows: Node, labels: Node) -> Node:
+    return reshape(widened(take_along_axis(rows, expand_dims(labels, -1), -1)), labels.shape)
+
+
+@op
+class CrossEntropy(Composite):
+    """For each row of logits, -log_softmax at its label. Each direction reads the logits in one kernel."""
+
+    def _top_and_total(self, logits: Node) -> tuple[Node, Node]:
+        top = stop_gradient(max_(widened(logits), -1, True))
+        return top, sum_(exp(widened(logits) - top), -1, True)
+
+    def define(self, logits: Node, labels: Node) -> Node:
+        top, total = (reshape(x, labels.shape) for x in self._top_and_total(logits))
+        return log(total) - (_picked(logits, labels) - top)
+
+    def backward(self, node: Node, gradient: Node) -> Gradients:
+        logits, labels = node.inputs
+        top, total = self._top_and_total(logits)
+        # The exponentials are computed again. Stored, they would be a language model's largest tensor.
+        softmax = exp(widened(After()(logits, gradient)) - top) * (1 / total)
+        slopes = softmax - astype(one_hot("cross_entropy", labels, logits.shape[-1]), node.dtype)
+        return [astype(slopes * expand_dims(gradient, -1), logits.dtype), None]
+
+
 def of_classes(
-    x: Node, target: Node, weight: Node | None, name: str, ignore_index: int, reduction: str, smoothing: float
+    x: Node,
+    target: Node,
+    weight: Node | None,
+    name: str,
+    ignore_index: int,
+    reduction: str,
+    smoothing: float,
+    stays_wide: bool,
 ) -> Node:
     """`cross_entropy` of logits, or `nll_loss` of logarithms of probabilities."""
     axis, of_logits = int(x.ndim > 1), name == "cross_entropy"
@@ -105,23 +138,24 @@ def of_classes(
             f"{name} takes scores of (batch, classes, ...) and labels of (batch, ...), "
             f"not {x.shape} and {target.shape}."
         )
-    classes, logs = x.shape[axis], move_axis(widened(require_float(name, x)), axis, x.ndim - 1)
+    classes, rows = x.shape[axis], move_axis(require_float(name, x), axis, x.ndim - 1)
+    if not classes:
+        raise ShapeError(f"{name} needs at least one class, but the scores have the shape {x.shape}.")
     if weight is not None and weight.shape != (classes,):
         raise ShapeError(f"{name} needs a weight for each of {classes} classes, not the shape {weight.shape}.")
-    logs = along(logs, name, LogSoftmax(), -1) if of_logits else logs
+    logs = LogSoftmax()(widened(rows)) if of_logits else widened(rows)
     weight = None if weight is None else astype(weight, logs.dtype)
-    logs = logs if weight is None else logs * weight
+    weighted, dtype = logs if weight is None else logs * weight, logs.dtype if stays_wide else x.dtype
 
     if is_soft:
         shares = move_axis(astype(target, logs.dtype), axis, x.ndim - 1)
-        shares = shares * (1 - smoothing) + smoothing / classes if smoothing else shares
-        losses = -sum_(logs * shares, -1)
-        return astype(_reduced(losses, reduction, losses.size), x.dtype)
+        losses = -sum_(weighted * (shares * (1 - smoothing) + smoothing / classes if smoothing else shares), -1)
+        return astype(_reduced(losses, reduction, losses.size), dtype)
 
-    counted = not_equal(astype(target, int64), ignore_index)
-    labels = where(counted, as_indices(name, target, classes), 0)
-    # A sum over a mask joins the softmax's kernel, in both directions, where a gather would need its own.
-    losses = -sum_(where(one_hot(name, labels, classes), logs, 0), -1)
-    losses = (1 - smoothing) * losses - smoothing / classes * sum_(logs, -1) if smoothing else losses
+    labels, counted = as_indices(name, target, classes), not_equal(astype(target, int64), ignore_index)
+    labels = where(counted, labels, 0)
+    losses = CrossEntropy()(rows, labels) if of_logits else -_picked(rows, labels)
     counts = astype(counted, logs.dtype) if weight is None else where(counted, take(weight, labels, 0), 0)
-    return astype(_reduced(where(counted, losses, 0), reduction, sum_(counts)), x.dtype)
+    losses = losses if weight is None else losses * counts
+    losses = (1 - smoothing) * losses - smoothing / classes * sum_(weighted, -1) if smoothing else losses
+    return astype(_reduced(where(counted, losses, 0), reduction, sum_(counts)), dtype)

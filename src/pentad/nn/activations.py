@@ -6,6 +6,7 @@ from pentad.errors import ArgumentError
 from pentad.graph import activations, neural
 from pentad.graph.node import Node
 from pentad.tensor.arguments import integer, number, tensors
+from pentad.tensor.functions import reshape
 from pentad.tensor.handle import Tensor, apply
 from pentad.tensor.mixed import widening
 
@@ -109,6 +110,12 @@ def hardswish(input: Tensor, inplace: bool = False) -> Tensor:
 def glu(input: Tensor, dim: int = -1) -> Tensor:
     """The first half along `dim`, times the sigmoid of the second."""
     return apply(activations.glu, tensors("glu", input), integer("glu", "dim", dim))
+
+
+def chunks(x: Tensor, count: int) -> list[Tensor]:
+    """Internal: equal parts of the last axis."""
+    pieces = reshape(x, (*x.shape[:-1], count, x.shape[-1] // count))
+    return [apply(activations.Piece(position), (pieces,)) for position in range(count)]
 
 
 def _along(name: str, of_rows: Callable[[Node], Node], input: Tensor, dim: int) -> Tensor:

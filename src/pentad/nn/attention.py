@@ -6,9 +6,9 @@ import operator
 
 from pentad.errors import ArgumentError, DTypeError, ShapeError
 from pentad.graph import attention
-from pentad.graph.activations import Chunk
 from pentad.ir.types import DType, Shape, bool_
 from pentad.nn import defaults, functional, init
+from pentad.nn.activations import chunks
 from pentad.nn.layers import Linear, fraction
 from pentad.nn.module import Module, Parameter
 from pentad.tensor.arguments import tensors
@@ -134,8 +134,7 @@ class MultiheadAttention(Module):
     def _projected(self, query: Tensor, key: Tensor, value: Tensor) -> list[Tensor]:
         packed, bias, size = self.in_proj_weight, self.in_proj_bias, self.embed_dim
         if packed is not None and query is key is value:
-            together = functional.linear(query, packed, bias)
-            return [apply(Chunk(i, 3), (together,)) for i in range(3)]
+            return chunks(functional.linear(query, packed, bias), 3)
         thirds = [slice(i * size, (i + 1) * size) for i in range(3)]
         weights = [getattr(self, f"{kind}_proj_weight") for kind in "qkv"]
         return [

@@ -7,7 +7,7 @@ from pentad.errors import ArgumentError
 from pentad.graph import losses
 from pentad.tensor.arguments import integer, number, tensors
 from pentad.tensor.handle import Tensor, apply
-from pentad.tensor.mixed import widening
+from pentad.tensor.mixed import autocast_dtype, widening
 
 
 def _reduction(name: str, reduction: str) -> str:
@@ -23,7 +23,8 @@ def _of_classes(
     if not 0 <= (smoothing := number(name, "label_smoothing", smoothing)) <= 1:
         raise ArgumentError(f"{name}: label_smoothing lies in [0, 1], not {smoothing}.")
     options = name, integer(name, "ignore_index", ignore), _reduction(name, reduction), smoothing
-    return apply(widening(losses.of_classes), tensors(name, input, target, optional=[weight]), *options)
+    stays_wide = autocast_dtype.get() is not None  # Unlike `widening`, it stores no float32 copy of the scores.
+    return apply(losses.of_classes, tensors(name, input, target, optional=[weight]), *options, stays_wide)
 
 
 def cross_entropy(

@@ -8,22 +8,18 @@ from collections.abc import Sequence
 from typing import Any, ClassVar
 
 from pentad.errors import ArgumentError, DTypeError, ShapeError
-from pentad.graph.activations import Chunk
 from pentad.ir.types import DType, Shape
 from pentad.nn import defaults, functional
+from pentad.nn.activations import chunks
 from pentad.nn.functional import linear, sigmoid, tanh
 from pentad.nn.layers import fraction
 from pentad.nn.module import Module
 from pentad.tensor.arguments import integer, tensors
 from pentad.tensor.creation import DeviceLike, arange, zeros
 from pentad.tensor.functions import concat, permute_dims, stack, where
-from pentad.tensor.handle import Tensor, apply
+from pentad.tensor.handle import Tensor
 
 State = Sequence[Tensor]  # The output, and for an LSTM the memory too.
-
-
-def _chunks(x: Tensor, count: int) -> list[Tensor]:
-    return [apply(Chunk(position, count), (x,)) for position in range(count)]
 
 
 class _Recurrence(Module):
@@ -31,6 +27,7 @@ class _Recurrence(Module):
 
     _gates: ClassVar[int]
     _has_memory: ClassVar[bool] = False
+    _adds_products: ClassVar[bool] = True  # Whether a step needs only the sum of the input's and the state's.
     input_size: int
     hidden_size: int
     proj_size = 0
@@ -56,12 +53,16 @@ class _Recurrence(Module):
     def _widths(self) -> list[int]:
         return [self.proj_size or self.hidden_size, *[self.hidden_size] * self._has_memory]
 
-    def _product(self, x: Tensor, kind: str, suffix: str) -> Tensor:
-        return linear(x, getattr(self, f"weight_{kind}{suffix}"), getattr(self, f"bias_{kind}{suffix}", None))
+    def _from_input(self, x: Tensor, suffix: str) -> Tensor:
+        bias = getattr(self, f"bias_ih{suffix}", None)
+        if bias is not None and self._adds_products:  # Then the state's bias leaves the loop too.
+            bias = bias + getattr(self, f"bias_hh{suffix}")
+        return linear(x, getattr(self, f"weight_ih{suffix}"), bias)
 
     def _step(self, from_input: Tensor, state: State, suffix: str) -> State:
-        output, *memory = self._advance(from_input, self._product(state[0], "hh", suffix), state)
-        return [self._product(output, "hr", suffix) if self.proj_size else output, *memory]
+        bias = None if self._adds_products else getattr(self, f"bias_hh{suffix}", None)
+        output, *memory = self._advance(from_input, linear(state[0], getattr(self, f"weight_hh{suffix}"), bias), state)
+        return [linear(output, getattr(self, f"weight_hr{suffix}")) if self.proj_size else output, *memory]
 
     def _checked_input(self, input: Tensor, rank: int) -> Tensor:
         name = type(self).__name__
@@ -106,16 +107,16 @@ class _LongShortTerm(_Recurrence):
     _gates, _has_memory = 4, True
 
     def _advance(self, from_input: Tensor, from_state: Tensor, state: State) -> State:
-        admit, keep, candidate, show = _chunks(from_input + from_state, 4)
+        admit, keep, candidate, show = chunks(from_input + from_state, 4)
         memory = sigmoid(keep) * state[1] + sigmoid(admit) * tanh(candidate)
         return [sigmoid(show) * tanh(memory), memory]
 
 
 class _Gated(_Recurrence):
-    _gates = 3
+    _gates, _adds_products = 3, False
 
     def _advance(self, from_input: Tensor, from_state: Tensor, state: State) -> State:
-        (reset, keep, new), (old_reset, old_keep, old) = _chunks(from_input, 3), _chunks(from_state, 3)
+        (reset, keep, new), (old_reset, old_keep, old) = chunks(from_input, 3), chunks(from_state, 3)
         candidate = tanh(new + sigmoid(reset + old_reset) * old)
         return [candidate + sigmoid(keep + old_keep) * (state[0] - candidate)]
 
@@ -136,7 +137,7 @@ class _Cell(_Recurrence):
     def forward(self, input: Tensor, hx: Any = None) -> Any:
         """The next state, for an input of (batch, features). A state of None is zeros."""
         x = self._checked_input(input, 2)
-        return self._returned(self._step(self._product(x, "ih", ""), self._first_state(hx, x.shape[:-1]), ""))
+        return self._returned(self._step(self._from_input(x, ""), self._first_state(hx, x.shape[:-1]), ""))
 
 
 class _Layer(_Recurrence):
@@ -199,7 +200,7 @@ class _Layer(_Recurrence):
         return arange(len(x), device=x.device)[:, *[None] * (x.ndim - 1)] < lengths[..., None]
 
     def _sweep(self, x: Tensor, state: State, running: Tensor | None, suffix: str) -> tuple[Tensor, State]:
-        from_inputs, outputs = self._product(x, "ih", suffix), {}
+        from_inputs, outputs = self._from_input(x, suffix), {}
         for t in range(len(x))[:: -1 if suffix.endswith("reverse") else 1]:
             old, state = state, self._step(from_inputs[t], state, suffix)
             if running is not None:
