@@ -11,7 +11,9 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
+from pentad.graph.elementwise import Add
 from pentad.graph.node import Elementwise, LibraryOp, Node, Update
+from pentad.graph.products import MatMul
 from pentad.graph.reductions import Reduce
 from pentad.graph.views import Broadcast
 from pentad.ir.types import Shape
@@ -95,6 +97,8 @@ def fuse(target: Target, nodes: Sequence[Node], outputs: Collection[Node], assig
         if isinstance(node.op, LibraryOp):
             # A weight's gradient would wait for the optimizer's step, and keep its operands alive until then.
             return node.op.takes_epilogue and step.is_plain and node.shape == step.shape and not step.assigns
+        if step.head and isinstance(node.op, Add) and any(isinstance(x.op, MatMul) for x in node.inputs):
+            return False  # In a long sum of products, each addition is the epilogue of its own.
         if isinstance(node.op, Elementwise) and node.shape == step.shape:
             return not (step.reduction and stored)
         if node not in from_rows or step.head or step.reduction or node.shape != _per_row(step.shape):
