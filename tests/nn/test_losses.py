@@ -82,6 +82,15 @@ def test_certain_and_far_answers(device, name, x, target):
     np.testing.assert_allclose(slopes, given.grad, rtol=1e-6, atol=1e-12)
 
 
+def test_cross_entropy_under_other_transformations(device, rng):
+    x, labels = normal(rng, (3, 5)), rng.integers(5, size=3)
+    check_gradients(functional.cross_entropy, torch.nn.functional.cross_entropy, x, labels, order=2)
+    slopes = torch.tensor(x).double().softmax(-1).numpy() - np.eye(5)[labels]
+    assert_close(pt.jit(pt.vmap(pt.grad(functional.cross_entropy)))(x, labels), slopes)
+    _, change = pt.jit(lambda x: pt.jvp(lambda x: functional.cross_entropy(x, labels), (x,), (x,)))(x)
+    assert_close(change, np.sum(slopes * x) / 3)
+
+
 def test_targets_may_be_bools(device, rng):
     x, target = normal(rng, 9), rng.random(9) < 0.5
     expected = torch.nn.functional.binary_cross_entropy_with_logits(torch.tensor(x), torch.tensor(target).float())

@@ -212,6 +212,16 @@ def test_a_state_that_does_not_fit_is_named_and_changes_nothing(rng, spoil, erro
     np.testing.assert_equal(on_host(opt), before)
 
 
+def test_steps_inside_a_scan_are_those_of_a_python_loop(device, rng):
+    (ours, theirs), gradients = twins(lambda nn: nn.PReLU(3)), rng.standard_normal((4, 3), np.float32)
+    opt, peer = optim.Adam(ours, 0.1), torch.optim.Adam(theirs.parameters(), 0.1)
+    pt.scan(lambda _, gradient: (None, opt.update({"weight": gradient})), None, pt.asarray(gradients))
+    for gradient in gradients:
+        step_both(lambda _: None, peer, theirs, {"weight": gradient})
+    assert_same_state(ours, theirs)
+    assert opt.steps == 4
+
+
 def test_a_step_takes_one_kernel_for_each_parameter():
     def launches(layers):
         model = nn.Sequential(*(nn.Linear(4, 4, device="cpu") for _ in range(layers)))

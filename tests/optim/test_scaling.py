@@ -66,6 +66,25 @@ def test_the_scale_never_reaches_infinity_or_zero(device, scale, gradient):
     assert (bool(stepped), scaler.get_scale()) == (gradient > 0, scale)
 
 
+@pytest.mark.parametrize("device", ["opencl"], indirect=True)
+def test_a_model_on_two_devices_takes_the_steps_of_one_on_one(device):
+    def trained(second):
+        ours, _ = twins(lambda nn: nn.Sequential(nn.PReLU(2), nn.PReLU(2)))
+        ours[0].to("cpu"), ours[1].to(second)
+        opt, scaler = optim.SGD(ours, 0.1, 0.5, schedule=optim.linear_schedule(4)), optim.GradScaler(growth_interval=1)
+        x = pt.asarray([[-1.0, -2.0]], device="cpu")
+
+        @pt.jit
+        def step():
+            _, gradients = scaler.value_and_grad(lambda m: pt.sum(m[1](m[0](x).to_device(second))))(ours)
+            scaler.update(opt, optim.clip_grad_norm(gradients, 0.5)[0])
+
+        step(), step()
+        return [*(p.numpy() for p in ours.parameters()), [opt.steps, scaler.get_scale()]]
+
+    np.testing.assert_allclose(trained(device), trained("cpu"), rtol=1e-6)
+
+
 def test_misuse_is_named():
     with pytest.raises(ArgumentError, match="backoff_factor"):
         optim.GradScaler(backoff_factor=2)

@@ -12,15 +12,16 @@ from typing import Any
 
 from pentad.errors import ArgumentError
 from pentad.ir.types import float32
-from pentad.nn.module import require_names
+from pentad.nn.module import Module, require_names
 from pentad.optim.gradients import mapped, widened
 from pentad.optim.optimizer import Optimizer
 from pentad.optim.state import Kept, Stateful, by_parameter, loaded_numbers, saved_numbers, within
 from pentad.tensor.arguments import integer, number
 from pentad.tensor.creation import asarray
-from pentad.tensor.functions import sum, where
+from pentad.tensor.functions import isfinite, sum, where
 from pentad.tensor.grad import value_and_grad
 from pentad.tensor.handle import Tensor
+from pentad.tensor.tree import flatten
 
 _SMALLEST, _LARGEST = 2.0**-126, 2.0**127  # A scale of 0 or infinity would never change again.
 
@@ -65,22 +66,23 @@ class GradScaler(Stateful):
         if not (self._enabled and callable(fun)):
             return value_and_grad(fun, argnums, has_aux)
 
-        def scaled(*args: Any, **kwargs: Any) -> Any:
-            value = fun(*args, **kwargs)
-            loss = value[0] if has_aux and isinstance(value, tuple | list) else value
-            if not (isinstance(loss, Tensor) and loss.dtype.is_float):
-                return value, value  # For grad to refuse.
-            return widened(loss) * self._scale.on(loss.device, float32), value
-
-        def unscaled(gradient: Tensor, scale: Tensor) -> Tensor:
-            return where(abs(gradient) < math.inf, widened(gradient) / scale.to_device(gradient.device), math.nan)
-
-        both = value_and_grad(scaled, argnums, has_aux=True)
-
         @functools.wraps(fun, updated=())
         def differentiated(*args: Any, **kwargs: Any) -> tuple[Any, Any]:
-            (loss, value), gradients = both(*args, **kwargs)
-            return value, mapped(lambda x: unscaled(x, self._scale.on(loss.device, float32)), gradients)
+            flatten(args, leaves := list[Any]())
+            parameters = (parameter for x in leaves if isinstance(x, Module) for parameter in x.parameters())
+            first = next(parameters, None)  # The scale lives beside it, as it does for `update`.
+
+            def scale_for(x: Tensor) -> Tensor:
+                return self._scale.on((x if first is None else first).device, float32).to_device(x.device)
+
+            def scaled(*args: Any, **kwargs: Any) -> Any:
+                value = fun(*args, **kwargs)
+                loss = value[0] if has_aux and isinstance(value, tuple | list) else value
+                is_loss = isinstance(loss, Tensor) and loss.dtype.is_float  # Anything else is for grad to refuse.
+                return widened(loss) * scale_for(loss) if is_loss else value, value
+
+            (_, value), gradients = value_and_grad(scaled, argnums, has_aux=True)(*args, **kwargs)
+            return value, mapped(lambda x: where(isfinite(x), widened(x) / scale_for(x), math.nan), gradients)
 
         return differentiated
 
@@ -89,14 +91,14 @@ class GradScaler(Stateful):
         if not isinstance(optimizer, Optimizer):
             raise ArgumentError(f"update takes the optimizer and then the gradients, not {type(optimizer).__name__}.")
         found = by_parameter("update", optimizer._model, gradients)
-        device = next(iter(found), next(optimizer._model.parameters())).device
+        scale = self._scale.on(next(optimizer._model.parameters()).device, float32)
+        streak = self._streak.on(device := scale.device)
         if not (self._enabled and found):
             optimizer._step(found, None)
             return asarray(True, device=device)
         # Zero times anything finite is 0, so this sum cannot overflow, and is NaN if any element is not finite.
         finite = functools.reduce(operator.add, (sum(0 * widened(x)).to_device(device) for x in found.values())) == 0
         optimizer._step(found, finite)
-        scale, streak = self._scale.on(device, float32), self._streak.on(device)
         grows = finite & (streak + 1 >= self._interval)
         new = where(grows, scale * self._growth, where(finite, scale, scale * self._backoff))
         scale[...] = where((new >= _SMALLEST) & (new <= _LARGEST), new, scale)

@@ -38,6 +38,9 @@ class Kept:
         self._tensor: Tensor | None = None
 
     def on(self, device: Device, dtype: DType = float64) -> Tensor:
+        """Once a trace has read it, it stays where it is."""
+        if self._tensor is not None and active.trace and id(self._tensor) in active.trace.captured:
+            return self._tensor
         with tracing(None):
             if self._tensor is None:
                 self._tensor = full(self._shape, self._first, dtype=dtype, device=device)
