@@ -97,3 +97,9 @@ def test_bench_ops_checks_each_result():
     rows = json.loads(succeed("bench", "ops", "--suite", "attention", "--device", "cpu", "--json")[0])["rows"]
     assert {row["library"] for row in rows} == {"Pentad", "PyTorch"} and max(row["error"] for row in rows) < 1e-5
     assert "The suites are" in fail("bench", "ops", "--suite", "x", "--device", "cpu")
+
+
+def test_bench_overheads_counts_in_pytorchs_adds():
+    rows = json.loads(succeed("bench", "overheads", "--ops", "60", "--device", "cpu", "--json")[0])["rows"]
+    assert rows[0]["adds"] == 1 and rows[1]["adds"] == pytest.approx(rows[1]["microseconds"] / rows[0]["microseconds"])
+    assert "60 ops" in rows[-1]["case"]

@@ -45,7 +45,7 @@ CASES = {
         if "log" not in name and name not in ("sqrt", "acosh")
     },
     **{
-        name: (lambda x, f=getattr(pt, name): f(x + 2), V)
+        name: (lambda x, name=name: getattr(pt, name)(x + 2), V)
         for name in ("log", "log1p", "log2", "log10", "sqrt", "acosh")
     },
     **{name: (getattr(pt, name), M, V) for name in ("add", "subtract", "multiply", "maximum", "minimum", "hypot")},

@@ -9,28 +9,10 @@ import pentad as pt
 from pentad import lang as pl
 from pentad import nn
 from pentad.errors import ArgumentError, DTypeError, IndexingError, KernelError, ShapeError, TraceError
+from support.control import Python
 
+TORCH = Python(torch)
 MODES = pytest.mark.parametrize("wrap", [lambda f: f, pt.jit], ids=["eager", "jit"])
-
-
-class Python:
-    """The meaning of the three, on PyTorch's tensors."""
-
-    tanh, sin, sum, sqrt = torch.tanh, torch.sin, torch.sum, torch.sqrt
-
-    def cond(pred, then, otherwise, *operands):
-        return (then if pred else otherwise)(*operands)
-
-    def while_loop(test, body, value):
-        while test(value):
-            value = body(value)
-        return value
-
-    def scan(f, carry, xs, reverse=False, unroll=1):
-        ys = [None] * len(xs)
-        for i in range(len(xs))[:: -1 if reverse else 1]:
-            carry, ys[i] = f(carry, xs[i])
-        return carry, torch.stack(ys)
 
 
 def branch(xp, x, w):
@@ -89,7 +71,7 @@ def test_values_and_gradients_follow_pythons(program, wrap, device, rng):
     x, w = operands(rng)
     for scale in (1, -1, 0.01):  # Other branches, and other numbers of trips.
         leaves = [torch.tensor(a, requires_grad=True) for a in (scale * x, w)]
-        expected = program(Python, *leaves)
+        expected = program(TORCH, *leaves)
         value, found = ours(pt.asarray(scale * x), pt.asarray(w))
         assert_allclose(float(value), expected.item(), rtol=1e-10)
         for a, b in zip(found, torch.autograd.grad(expected, leaves, materialize_grads=True), strict=True):
@@ -99,7 +81,7 @@ def test_values_and_gradients_follow_pythons(program, wrap, device, rng):
 @pytest.mark.parametrize("program", [branch, doubling, recurrence, nested])
 def test_second_derivatives_in_both_orders(program, device, rng):
     (x, w), v = operands(rng), rng.normal(size=(3, 3))
-    expected = torch.autograd.functional.hvp(lambda w: program(Python, torch.tensor(x), w), *map(torch.tensor, (w, v)))[
+    expected = torch.autograd.functional.hvp(lambda w: program(TORCH, torch.tensor(x), w), *map(torch.tensor, (w, v)))[
         1
     ]
     x, w, v = map(pt.asarray, (x, w, v))
@@ -115,7 +97,7 @@ def test_vmap_lets_each_slice_go_its_own_way(program, device, rng):
     values, found = pt.jit(pt.vmap(pt.value_and_grad(lambda w, x: program(pt, x, w)), (None, 0)))(w, xs)
     summed = pt.jit(pt.grad(lambda w: pt.sum(pt.vmap(lambda x: program(pt, x, w))(xs))))(w)
     leaf = torch.tensor(w, requires_grad=True)
-    expected = [program(Python, torch.tensor(each), leaf) + 0 * leaf.sum() for each in xs]
+    expected = [program(TORCH, torch.tensor(each), leaf) + 0 * leaf.sum() for each in xs]
     gradients = np.stack([torch.autograd.grad(each, leaf)[0] for each in expected])
     assert_allclose(values.numpy(), [each.item() for each in expected], rtol=1e-10)
     assert_allclose(found.numpy(), gradients, rtol=1e-8, atol=1e-10)

@@ -107,6 +107,20 @@ def precision(
 
 
 @app.command()
+def overheads(
+    ops: Annotated[list[int] | None, typer.Option(min=6, help="The size of a graph to plan. May be repeated.")] = None,
+    device: DeviceOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """The time of small calls and of a loop's steps beside PyTorch's add, and that of planning long graphs."""
+    from pentad.bench.overheads import measure
+
+    chosen = get_device(device)
+    formats = {"Case": "{case}", "µs": "{microseconds:,.1f}", "In PyTorch's adds": "{adds:.1f}"}
+    _report(chosen, list(measure(chosen, ops or [5_000, 50_000])), formats, as_json)
+
+
+@app.command()
 def generate(
     model: Annotated[
         str, typer.Argument(help="A model's name on Hugging Face, or a folder.")

@@ -12,6 +12,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
 from pentad.graph.elementwise import Add
+from pentad.graph.function import is_constant
 from pentad.graph.node import Elementwise, LibraryOp, Node, Update
 from pentad.graph.products import MatMul
 from pentad.graph.reductions import Reduce
@@ -21,6 +22,7 @@ from pentad.library import fused
 from pentad.runtime.target import Target
 
 _MOST_NODES = 96  # In a step. Beyond this, compiling takes longer than the traffic that it saves.
+_MOST_ARRAYS = 20  # That a step reads. The time to compile it grows with their square.
 
 
 @dataclass(eq=False)
@@ -36,6 +38,7 @@ class Step:
     shape: Shape
     nodes: list[Node] = field(default_factory=list)
     outputs: list[Node] = field(default_factory=list)
+    reads: set[Node] = field(default_factory=set)
     head: Node | None = None
     reduction: Node | None = None
     by_rows: bool = False
@@ -99,6 +102,8 @@ def fuse(target: Target, nodes: Sequence[Node], outputs: Collection[Node], assig
             return node.op.takes_epilogue and step.is_plain and node.shape == step.shape and not step.assigns
         if step.head and isinstance(node.op, Add) and any(isinstance(x.op, MatMul) for x in node.inputs):
             return False  # In a long sum of products, each addition is the epilogue of its own.
+        if len(step.reads) > _MOST_ARRAYS and sum(not is_constant(x) for x in node.inputs) > 1:
+            return False
         if isinstance(node.op, Elementwise) and node.shape == step.shape:
             return not (step.reduction and stored)
         if node not in from_rows or step.head or step.reduction or node.shape != _per_row(step.shape):
@@ -130,6 +135,7 @@ def fuse(target: Target, nodes: Sequence[Node], outputs: Collection[Node], assig
             steps.append(step := Step(position, node.shape))
             stored = True
         step.nodes.insert(0, node)
+        step.reads = step.reads - {node} | {x for x in node.inputs if not is_constant(x)}
         step.outputs += [node] * stored
         step.assigns |= node in assigned
         if isinstance(node.op, LibraryOp | Update):
