@@ -105,6 +105,17 @@ def test_autocast_is_as_exact_as_eager_mode_s(randn, device):
     assert theirs / 4 < ours < 1.5 * theirs
 
 
+@pytest.mark.gpu
+def test_tf32_is_used_only_when_asked_for():
+    a, b = torch.randn(2, 512, 512, device="cuda")
+    exact, errors = a.double() @ b.double(), []
+    for precision in ("high", "highest"):
+        torch.set_float32_matmul_precision(precision)
+        errors.append((compiled(torch.mm)(a, b) - exact).norm() / exact.norm())
+    assert 1e-4 < errors[0] < 1e-3
+    assert errors[1] < 1e-6
+
+
 @pytest.mark.parametrize(
     ("kind", "options"),
     [(torch.optim.AdamW, {"foreach": True}), (torch.optim.SGD, {"momentum": 0.9, "nesterov": True, "foreach": False})],

@@ -70,32 +70,45 @@ def _chain(call: fx.Node, inside: Collection[fx.Node]) -> list[fx.Node]:
     return chain[::-1]
 
 
+class _Lowered(NamedTuple):
+    inputs: list[Node]
+    values: dict[fx.Node, Any]
+    assigned: dict[int, Node]  # New values, by the input's position.
+
+
+def _lowered(outline: Outline, arguments: Sequence[Any], forms: Sequence[Form]) -> _Lowered:
+    inputs, assigned = [Input(form.shape, form.dtype)() for form in forms], dict[int, Node]()
+    values = dict(zip(outline.inputs, arguments, strict=True))
+    for x, node in zip(outline.inputs, inputs, strict=False):  # PyTorch conjugates and negates by setting a bit.
+        node = conj(node) if values[x].is_conj() else node
+        values[x] = -node if values[x].is_neg() else node
+    for position, x in enumerate(outline.inputs[outline.arrays :]):
+        if isinstance(values[x], torch.Tensor):
+            values[x] = scalar(LateNumber(type(values[x].item()), position), OUR_DTYPES[values[x].dtype])
+    for call in outline.calls:
+        values[call] = ops.lower(call, values, outline.method)
+        if writes(call):
+            assigned[outline.inputs.index(call.args[0])] = values[call.args[0]] = values[call]
+    return _Lowered(inputs, values, assigned)
+
+
 class PiecePlan:
     def __init__(self, outline: Outline, arguments: Sequence[Any]) -> None:
         self._gpu = outline.device.index
         self._device = host_device() if self._gpu is None else get_device(f"cuda:{self._gpu}")
         guards = torch._C._dynamo.guards  # Its allocators skip the dispatcher, which takes longer than they do.
         self._allocate = guards._empty_strided_cpu if self._gpu is None else guards._empty_strided_cuda
-        arrays, given = outline.inputs[: outline.arrays], arguments[: outline.arrays]
-        forms = [_form(x, outline.device) for x in given]
-        inputs, assigned = [Input(form.shape, form.dtype)() for form in forms], dict[int, Node]()
-        values = dict(zip(outline.inputs, arguments, strict=True))
-        for x, node in zip(arrays, inputs, strict=True):  # PyTorch conjugates and negates by setting a bit.
-            node = conj(node) if values[x].is_conj() else node
-            values[x] = -node if values[x].is_neg() else node
-        for position, x in enumerate(outline.inputs[outline.arrays :]):
-            if isinstance(values[x], torch.Tensor):
-                values[x] = scalar(LateNumber(type(values[x].item()), position), OUR_DTYPES[values[x].dtype])
-        for call in outline.calls:
-            values[call] = ops.lower(call, values, outline.method)
-            if writes(call):
-                assigned[arrays.index(call.args[0])] = values[call.args[0]] = values[call]
+        arrays = outline.inputs[: outline.arrays]
+        forms = [_form(x, outline.device) for x in arguments[: outline.arrays]]
+        inputs, values, assigned = _lowered(outline, arguments, forms)
 
+        # An output is a view of an argument, a view of an owner that PyTorch sees, or free to lie anywhere.
         inside, places = set(outline.calls), {x: i for i, x in enumerate(arrays)}
         chains = {call: _chain(call, inside) for call in outline.outputs if isinstance(values[call], Node)}
-        owners = list(dict.fromkeys(c[0] for call, c in chains.items() if call not in outline.unseen))
-        owners = [x for x in owners if x not in places]
+        seen = (chain[0] for call, chain in chains.items() if call not in outline.unseen)
+        owners = dict.fromkeys(x for x in seen if x not in places)
         free = [call for call, chain in chains.items() if chain[0] not in places and chain[0] not in owners]
+
         # An input can be overwritten in passing, unless an earlier piece has made a view of it that is read here.
         read_twice = {owner(x) for x in arrays if viewed(x)}
         assigns = [(new, old) for new, old in enumerate(assigned) if arrays[old] not in read_twice]
@@ -103,27 +116,26 @@ class PiecePlan:
         program = Passes(Graph(self._device, inputs, forms, wanted, assigns)).partitioned()
         assert isinstance(program, Program)
 
-        memory = _Memories(self._device.target, program.memories[: len(arrays)])
+        memories = _Memories(self._device.target, program.memories[: len(arrays)])
         views = iter(program.outputs[len(assigned) :])
-        stand_ins = {x: _stand_in(given[places[x]]) for x in {chain[0] for chain in chains.values()} & places.keys()}
+        stand_ins = {start: _stand_in(arguments[places[start]]) for start, *_ in chains.values() if start in places}
         for x in owners:
-            places[x], stand_ins[x] = memory.own(next(views), memory_order(fake(x)))
-        results = {call: memory.share(next(views)) for call in free}
-        for call in chains.keys() - results.keys():
-            start, *links = chains[call]
-            results[call] = _Place(places[start], _replayed(stand_ins[start], links, values) if links else None)
-        memory.write_back({old: (view, forms[old]) for old, view in zip(assigned, program.outputs, strict=False)})
+            places[x], stand_ins[x] = memories.own(next(views), memory_order(fake(x)))
+        results = {call: memories.share(next(views)) for call in free}
+        for call, (start, *links) in chains.items():
+            if call not in results:
+                results[call] = _Place(places[start], _replayed(stand_ins[start], links, values) if links else None)
+        memories.write_back({old: (view, forms[old]) for old, view in zip(assigned, program.outputs, strict=False)})
 
-        copies = [replace(launch, origin=Origin(-1, ("copy",), None, 0, None)) for launch in memory.copies]
         numbers = program.schedule.bindings[len(program.memories) :]
-        schedule = Schedule([*program.schedule.launches, *copies], [*memory.bound, *numbers])
+        schedule = Schedule([*program.schedule.launches, *memories.copies], [*memories.bound, *numbers])
         self._plan = self._device.plan(schedule) if schedule.launches else None
-        self._new, self._numbers = memory.new, program.numbers
+        self._new, self._numbers = memories.new, program.numbers
         # A run's list holds the arguments, the new tensors, these constants, and then these views.
-        self._constants = [values[call] for call in outline.outputs if call not in results]
-        self._views = [(place.tensor, place.view) for place in results.values() if place.view]
-        later = [call for call in outline.outputs if call not in results] + [x for x in results if results[x].view]
-        positions = {call: len(memory.bound) + i for i, call in enumerate(later)}
+        constants = {call: values[call] for call in outline.outputs if call not in results}
+        later = {call: (place.tensor, place.view) for call, place in results.items() if place.view}
+        self._constants, self._views = list(constants.values()), list(later.values())
+        positions = {call: len(memories.bound) + i for i, call in enumerate([*constants, *later])}
         self._outputs = [positions[call] if call in positions else results[call].tensor for call in outline.outputs]
 
     def run(self, arguments: Sequence[Any], addresses: list[int], numbers: Sequence[float]) -> list[Any]:
@@ -131,9 +143,8 @@ class PiecePlan:
         new = [allocate(shape, strides, dtype) for shape, strides, dtype in self._new]
         if self._plan:
             addresses += map(torch.Tensor.data_ptr, new)
-            addresses += [
-                encode(getattr(numbers[x.position], "imag" if x.imaginary else "real"), x.dtype) for x in self._numbers
-            ]
+            for x in self._numbers:
+                addresses.append(encode(numbers[x.position].imag if x.imaginary else numbers[x.position].real, x.dtype))
             self._plan.run(addresses, (), (), None if self._gpu is None else self._stream())
         tensors = [*arguments, *new, *self._constants]
         tensors += [view(tensors[i]) for i, view in self._views]
@@ -180,9 +191,12 @@ class _Memories:
         self._shared: dict[Any, View] = {}
 
     def _copy(self, view: View, order: Sequence[int] | None = None) -> View:
-        new = View.empty(view.shape, view.dtype, order)
-        self.copies += fused.copy(self._target, view, new)
+        self._move(view, new := View.empty(view.shape, view.dtype, order))
         return new
+
+    def _move(self, source: View, destination: View) -> None:
+        launches = fused.copy(self._target, source, destination)
+        self.copies += [replace(launch, origin=Origin(-1, ("copy",), None, 0, None)) for launch in launches]
 
     def _bind(self, view: View, strides: Shape) -> int:
         self.new.append((view.shape, strides, TORCH_DTYPES[view.dtype]))
@@ -214,11 +228,10 @@ class _Memories:
         memories, pending = list(self.bound), []
         for position, (view, form) in assigned.items():
             if view != (old := View(memories[position], *form[:3])):
-                pending.append(
-                    (self._copy(view) if self.bound.get(view.source, self._inputs) < self._inputs else view, old)
-                )
+                is_input = view.source in memories[: self._inputs]
+                pending.append((self._copy(view) if is_input else view, old))
         for view, old in pending:
-            self.copies += fused.copy(self._target, view, old)
+            self._move(view, old)
 
 
 def _fills_memory(view: View) -> bool:
