@@ -14,6 +14,7 @@ from pentad.targets.cpu.device import CpuDevice
 from pentad.targets.cpu.host import cpu_target, host_target
 from pentad.targets.llvm import toolchain
 from support.kernels import launch, traced
+from support.processes import output_of
 from support.programs import program
 from support.random_kernels import Case
 
@@ -129,3 +130,29 @@ def test_products_use_the_dot_product_instructions(base, flag, dtype, instructio
     x = pt.zeros((64, 64), dtype=dtype, device="cpu")
     (launch,) = program(target, pt.matmul, x, x).schedule.launches
     assert instruction in toolchain.to_assembly(to_llvm(launch.kernel, target), target)
+
+
+def test_kernels_load_into_an_address_space_that_is_full_of_holes():
+    """As a GPU's driver leaves it. A kernel's code and its constants must still land within 2 GB of each other."""
+    script = """
+import mmap
+import pentad as pt
+from pentad.targets.llvm import toolchain
+
+load, kept = toolchain.Library.__init__, []
+
+def load_among_holes(self, *arguments):
+    for holes in (1, 2, 3):
+        near = [mmap.mmap(-1, 4096) for _ in range(3000)]
+        kept.extend([near, mmap.mmap(-1, 3 << 30, flags=mmap.MAP_PRIVATE, prot=0)])
+        kept.extend(mmap.mmap(-1, 4096) for _ in range(1500))
+        for page in near[-40 : -40 + holes]:
+            page.close()
+        kept.append(dict(vars(self)))
+        load(self, *arguments)
+
+x = pt.zeros(100, device="cpu")
+toolchain.Library.__init__ = load_among_holes
+print(float(pt.exp(x)[0]))
+"""
+    assert output_of(script) == "1.0\n"

@@ -70,7 +70,8 @@ class Library:
             llvm.initialize_native_target()
             llvm.initialize_native_asmprinter()
             # A JIT leaks a little for each object that it drops, so each object has its own.
-            self._jit = llvm.create_lljit_compiler()
+            # The older linker maps code and constants apart, and aborts if they land over 2 GB from each other.
+            self._jit = llvm.create_lljit_compiler(use_jit_link=True)
             builder = llvm.JITLibraryBuilder().add_object_img(code)
             for name, address in imports.items():
                 builder.import_symbol(name, address)
