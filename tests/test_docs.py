@@ -22,6 +22,8 @@ PUBLIC = {
     "pentad.nn.init": pt.nn.init,
     "pentad.optim": pt.optim,
     "pentad.models": pt.models,
+    "pentad.onnx": pt.onnx,
+    "pentad.onnx.backend": pt.onnx.backend,
     "pentad.lang": pt.lang,
     "pentad.errors": pt.errors,
 }

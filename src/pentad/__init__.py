@@ -135,6 +135,6 @@ __all__ += _functions.NAMES
 
 
 def __getattr__(name: str) -> ModuleType:
-    if name == "models":  # It brings in the hub and the tokenizers, which most programs never need.
-        return importlib.import_module("pentad.models")
+    if name in ("models", "onnx"):  # They bring in large packages, which most programs never need.
+        return importlib.import_module(f"pentad.{name}")
     raise AttributeError(f"pentad has no attribute {name!r}")

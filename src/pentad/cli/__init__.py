@@ -6,7 +6,7 @@ import sys
 
 import typer
 
-from pentad.cli import bench, demo, devices, explain, generate, profile
+from pentad.cli import bench, demo, devices, explain, generate, profile, run
 from pentad.errors import PentadError
 
 app = typer.Typer(
@@ -18,6 +18,7 @@ app = typer.Typer(
 app.command()(demo.demo)
 app.command()(devices.devices)
 app.command()(generate.generate)
+app.command()(run.run)
 app.command()(explain.explain)
 app.add_typer(profile.app, name="profile")
 app.add_typer(bench.app, name="bench")

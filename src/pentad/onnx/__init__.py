@@ -1,0 +1,13 @@
+"""Runs ONNX models. docs/onnx.md is the guide.
+
+reading   a file or a ModelProto as a plain `graph`, with its functions spelled out
+ops       each op of ONNX as a function of tensors, listed in `registry`
+steps     sorts the nodes into constants, shape arithmetic for the host, and pieces for the device
+runner    runs those, each piece as one `jit` function
+session   the interface of ONNX Runtime, and `backend` that of onnx's test runner
+"""
+
+from pentad.onnx import backend
+from pentad.onnx.session import load
+
+__all__ = ["backend", "load"]

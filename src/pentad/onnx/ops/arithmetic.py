@@ -1,0 +1,122 @@
+"""Elementwise arithmetic, comparisons and casts."""
+
+import functools
+from typing import Any
+
+import numpy as np
+
+import pentad as pt
+from pentad.errors import ModelError
+from pentad.ir.types import tensor_dtype
+from pentad.onnx.elements import dtype_of
+from pentad.onnx.graph import Node
+from pentad.onnx.registry import namespace, op
+
+# Those that the array API has under the same name, and then the others.
+_SAME = """Abs Acos Acosh Add Asin Asinh Atan Atanh Ceil Cos Cosh Equal Exp Expm1 Floor Greater IsNaN Less Log Log1p
+Reciprocal Round Sign Sin Sinh Sqrt Tan Tanh Where"""
+_FUNCTIONS = {name: name.lower() for name in _SAME.split()} | {
+    "Neg": "negative",
+    "Sub": "subtract",
+    "Mul": "multiply",
+    "GreaterOrEqual": "greater_equal",
+    "LessOrEqual": "less_equal",
+    **{name: f"logical_{name.lower()}" for name in ("And", "Or", "Xor", "Not")},
+    **{f"Bitwise{name}": f"bitwise_{name.lower()}" for name in ("And", "Or", "Xor")},
+    "BitwiseNot": "bitwise_invert",
+}
+
+
+def cast(x: Any, dtype: Any) -> Any:
+    """`dtype` is NumPy's or ours."""
+    xp, dtype = namespace(x), tensor_dtype(dtype)
+    return np.asarray(x).astype(dtype.numpy) if xp is np else pt.astype(x, dtype)
+
+
+def is_float(x: Any) -> bool:
+    return tensor_dtype(x.dtype).is_float
+
+
+def _one_dtype(*operands: Any) -> None:
+    if len(dtypes := dict.fromkeys(str(x.dtype) for x in operands)) > 1:
+        raise ModelError(f"Its inputs must have one dtype, not {' and '.join(dtypes)}.")
+
+
+@op(*_FUNCTIONS, shapes=True)
+def function(node: Node, *operands: Any) -> Any:
+    _one_dtype(*operands[node.op == "Where" :])
+    return getattr(namespace(operands[0]), _FUNCTIONS[node.op])(*operands)
+
+
+@op("Erf")
+def erf(node: Node, x: Any) -> Any:
+    return cast(pt.erf(x), x.dtype)
+
+
+@op("Div", shapes=True)
+def divide(node: Node, a: Any, b: Any) -> Any:
+    """Integers round toward zero."""
+    _one_dtype(a, b)
+    return a / b if is_float(a) else (a - _truncated_remainder(a, b)) // b
+
+
+def _truncated_remainder(a: Any, b: Any) -> Any:
+    xp = namespace(a)
+    if is_float(a):
+        return xp.copysign(abs(a) % abs(b), a)
+    rest = a % b
+    return xp.where((rest != 0) & ((a < 0) != (b < 0)), rest - b, rest)
+
+
+@op("Mod", shapes=True)
+def modulo(node: Node, a: Any, b: Any) -> Any:
+    _one_dtype(a, b)
+    return _truncated_remainder(a, b) if node["fmod"] else a % b
+
+
+@op("Pow", known=(1,), shapes=True)
+def power(node: Node, base: Any, exponent: Any) -> Any:
+    if namespace(base) is pt and isinstance(exponent, np.ndarray):
+        if exponent.size == 1 and exponent.ndim <= base.ndim and exponent.item() in (0, 1, 2, 3):
+            return base ** int(exponent.item())  # Products.
+        exponent = pt.asarray(exponent)
+    if base.dtype == exponent.dtype:
+        return base**exponent
+    common = pt.float64 if is_float(base) or is_float(exponent) else pt.int64
+    return cast(cast(base, common) ** cast(exponent, common), base.dtype)
+
+
+@op("Max", "Min", "Sum", "Mean", shapes=True)
+def of_many(node: Node, *operands: Any) -> Any:
+    _one_dtype(*operands)
+    xp = namespace(operands[0])
+    result = functools.reduce({"Max": xp.maximum, "Min": xp.minimum}.get(node.op, xp.add), operands)
+    return result / len(operands) if node.op == "Mean" else result
+
+
+@op("Clip", were_attributes={"min": 1, "max": 2}, shapes=True)
+def clip(node: Node, x: Any, low: Any = None, high: Any = None) -> Any:
+    """Where the bounds cross, the upper one holds."""
+    xp = namespace(x)
+    x = x if low is None else xp.maximum(x, cast(low, x.dtype))
+    return x if high is None else xp.minimum(x, cast(high, x.dtype))
+
+
+@op("IsInf")
+def is_infinite(node: Node, x: Any) -> Any:
+    return ((x == pt.inf) & bool(node["detect_positive"])) | ((x == -pt.inf) & bool(node["detect_negative"]))
+
+
+@op("BitShift")
+def shift(node: Node, x: Any, count: Any) -> Any:
+    return {"LEFT": pt.bitwise_left_shift, "RIGHT": pt.bitwise_right_shift}[node["direction"]](x, count)
+
+
+@op("Cast", shapes=True)
+def cast_to(node: Node, x: Any) -> Any:
+    return cast(x, dtype_of(node["to"]))
+
+
+@op("CastLike", like=(1,), shapes=True)
+def cast_like(node: Node, x: Any, like: Any) -> Any:
+    return cast(x, like.dtype)

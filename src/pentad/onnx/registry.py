@@ -1,0 +1,49 @@
+"""The table of ops. An op is a function of its node and then of its inputs, with None for one that was left out.
+
+It gives its output, or a tuple of them. A sequence is a list of tensors, and an empty optional is None.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import numpy as np
+
+import pentad as pt
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+@dataclass(frozen=True)
+class Op:
+    """Inputs arrive as tensors, unless their position is listed here."""
+
+    function: Callable[..., Any]
+    host: tuple[int, ...] = ()  # These decide a shape, and arrive as NumPy arrays. The model is cut to get them.
+    known: tuple[int, ...] = ()  # These arrive as NumPy arrays if they are on the host anyway, such as an exponent.
+    like: tuple[int, ...] = ()  # Only their shapes and dtypes count. They arrive as NumPy arrays without elements.
+    were_attributes: Mapping[str, int] = field(default_factory=dict)  # In older opsets.
+    shapes: bool = False  # Whether it also works on NumPy arrays, and so can do the arithmetic of shapes.
+    eager: bool = False  # Whether it looks at its tensors' elements, and so runs between `jit` functions.
+    random: bool = False  # Whether it must run again in every call, although its inputs are constant.
+
+
+OPS: dict[str, Op] = {}
+
+
+def op(*names: str, **options: Any) -> Callable[[Function], Function]:
+    def register(function: Function) -> Function:
+        OPS.update(dict.fromkeys(names, Op(function, **options)))
+        return function
+
+    return register
+
+
+def namespace(x: Any) -> Any:
+    """For an op with `shapes`: NumPy or Pentad, which both follow the array API."""
+    return np if isinstance(x, np.ndarray | np.generic) else pt
+
+
+def ints(array: Any) -> tuple[int, ...]:
+    """A host input's elements, with none for one that was left out."""
+    return () if array is None else tuple(map(int, np.ravel(array)))

@@ -1,0 +1,117 @@
+"""A loaded model, with the interface of ONNX Runtime's `InferenceSession`."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import onnx
+
+import pentad as pt
+from pentad.errors import ArgumentError, DTypeError, ModelError, ShapeError
+from pentad.onnx.elements import dtype_of, type_name
+from pentad.onnx.reading import open_model, read
+from pentad.onnx.runner import Runner
+from pentad.targets import get_device
+from pentad.tensor.creation import DeviceLike
+
+
+@dataclass(frozen=True)
+class Argument:
+    """An input or an output. A size is a number, a name, or None if it is unknown, as the whole shape may be."""
+
+    name: str
+    type: str  # Such as tensor(float).
+    shape: list[int | str | None] | None
+    proto: onnx.TypeProto = field(repr=False)
+
+
+def _type_text(proto: onnx.TypeProto) -> str:
+    kind = proto.WhichOneof("value")
+    if kind == "tensor_type":
+        if code := proto.tensor_type.elem_type:
+            dtype_of(code)
+        return f"tensor({type_name(code)})"
+    if kind in ("sequence_type", "optional_type"):
+        return f"{'seq' if kind == 'sequence_type' else 'optional'}({_type_text(getattr(proto, kind).elem_type)})"
+    if kind:
+        raise ModelError(f"Values of {kind} are not supported.")
+    return "unknown"
+
+
+def _shape(proto: onnx.TypeProto) -> list[int | str | None] | None:
+    if not proto.tensor_type.HasField("shape"):
+        return None
+    sizes = proto.tensor_type.shape.dim
+    return [
+        size.dim_value if size.HasField("dim_value") and size.dim_value >= 0 else size.dim_param or None
+        for size in sizes
+    ]
+
+
+def _argument(info: onnx.ValueInfoProto) -> Argument:
+    return Argument(info.name, _type_text(info.type), _shape(info.type), info.type)
+
+
+def _uploaded(name: str, proto: onnx.TypeProto, value: Any) -> Any:
+    if proto.HasField("optional_type"):
+        return None if value is None else _uploaded(name, proto.optional_type.elem_type, value)
+    if proto.HasField("sequence_type"):
+        if not isinstance(value, list | tuple):
+            raise DTypeError(f"The input {name!r} takes a list of arrays, not {type(value).__name__}.")
+        return [_uploaded(name, proto.sequence_type.elem_type, x) for x in value]
+    dtype = dtype_of(code) if (code := proto.tensor_type.elem_type) else None
+    x = pt.asarray(value, dtype=None if hasattr(value, "dtype") else dtype, device=get_device())
+    if dtype and x.dtype is not dtype:
+        raise DTypeError(f"The input {name!r} takes {dtype}, not {x.dtype}.")
+    shape = _shape(proto)
+    if shape is not None and (
+        len(shape) != x.ndim or any(type(n) is int and n != m for n, m in zip(shape, x.shape, strict=True))
+    ):
+        raise ShapeError(f"The input {name!r} takes the shape {shape}, not {list(x.shape)}.")
+    return x
+
+
+def _downloaded(x: Any) -> Any:
+    return x.numpy() if isinstance(x, pt.Tensor) else x and list(map(_downloaded, x))
+
+
+class Session:
+    def __init__(self, model: Any, device: DeviceLike) -> None:
+        self.device, (proto, path) = get_device(device), open_model(model)
+        graph = read(proto, path)
+        self._inputs = [_argument(info) for info in proto.graph.input if info.name in graph.inputs]
+        self._outputs = list(map(_argument, proto.graph.output))
+        with self.device:
+            self._runner = Runner(graph, {})
+
+    def get_inputs(self) -> list[Argument]:
+        return list(self._inputs)
+
+    def get_outputs(self) -> list[Argument]:
+        return list(self._outputs)
+
+    def run(self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any]) -> list[np.ndarray[Any, Any]]:
+        """The outputs of those names, or all of them, for the inputs by name."""
+        places, names = {each.name: i for i, each in enumerate(self._outputs)}, [each.name for each in self._inputs]
+        if isinstance(output_names, str) or not isinstance(input_feed, Mapping):
+            raise ArgumentError("run takes a list of output names or None, and a dictionary of inputs by name.")
+        if unknown := [name for name in output_names or () if name not in places]:
+            raise ArgumentError(f"The model has no output {unknown[0]!r}. It has {', '.join(places)}.")
+        if unknown := [name for name in input_feed if name not in names]:
+            raise ArgumentError(f"The model has no input {unknown[0]!r}. It takes {', '.join(names) or 'none'}.")
+        required = (each.name for each in self._inputs if not each.proto.HasField("optional_type"))
+        if missing := [name for name in required if name not in input_feed]:
+            raise ArgumentError(f"The model needs these inputs too: {', '.join(missing)}.")
+        with self.device:
+            results = self._runner({}, *(_uploaded(x.name, x.proto, input_feed.get(x.name)) for x in self._inputs))
+            return [
+                _downloaded(x) for x in ([results[places[name]] for name in output_names] if output_names else results)
+            ]
+
+
+def load(model: Any, /, *, device: DeviceLike = None) -> Session:
+    """A session for an ONNX model, which is a path, bytes or a `ModelProto`."""
+    return Session(model, device)

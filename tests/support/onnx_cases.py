@@ -1,0 +1,66 @@
+"""onnx's own node tests. Run as a script, it tries those whose names match a pattern, or all, and counts outcomes."""
+
+import functools
+import re
+import sys
+import warnings
+from collections import Counter
+
+import numpy as np
+import onnx
+from onnx import numpy_helper
+from onnx.backend.test.loader import load_model_tests
+
+from pentad.errors import ModelError
+from pentad.onnx import backend
+
+_NARROW = re.compile(r"(U?INT|FLOAT)[246](E\w+)?")
+_RANDOM = re.compile(r"bernoulli|training_dropout(?!_zero)|random|multinomial")
+
+
+@functools.cache
+def cases():
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        return {case.name: case for case in load_model_tests(kind="node")}
+
+
+def counts(case):
+    """Whether it is in the default domain, and its inputs and outputs are plain tensors of 8 bits or more."""
+    graph = case.model.graph
+    types = [value.type for value in (*graph.input, *graph.output)]
+    return all(node.domain in ("", "ai.onnx") for node in graph.node) and all(
+        each.HasField("tensor_type")
+        and not _NARROW.fullmatch(onnx.TensorProto.DataType.Name(each.tensor_type.elem_type))
+        for each in types
+    )
+
+
+def _plain(x):
+    return numpy_helper.to_array(x) if isinstance(x, onnx.TensorProto) else x
+
+
+def check(case, device):
+    """Raises ModelError if the case is refused, and AssertionError if a result is wrong."""
+    prepared = backend.prepare(case.model, device)
+    for inputs, outputs in case.data_sets:
+        found, expected = prepared.run(list(map(_plain, inputs))), list(map(_plain, outputs))
+        if _RANDOM.search(case.name):
+            assert [(x.shape, x.dtype) for x in found] == [(x.shape, x.dtype) for x in expected]
+        else:
+            expected = [np.asarray(x) if isinstance(x, np.generic) else x for x in expected]
+            onnx.backend.test.runner.Runner.assert_similar_outputs(expected, found, case.rtol, case.atol)
+
+
+if __name__ == "__main__":
+    outcomes = Counter()
+    for name, case in cases().items():
+        if re.search(sys.argv[1] if sys.argv[1:] else "", name):
+            try:
+                check(case, sys.argv[2] if sys.argv[2:] else "cpu")
+                outcome = "passed"
+            except Exception as error:
+                outcome = "refused" if isinstance(error, ModelError) and "not supported" in str(error) else "FAILED"
+                print(outcome, name, type(error).__name__, " ".join(str(error).split())[:200], flush=True)
+            outcomes[outcome, "counted" if counts(case) else "other"] += 1
+    print(dict(outcomes))
