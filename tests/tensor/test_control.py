@@ -292,3 +292,22 @@ def test_faults_are_named(device):
     ]:
         with pytest.raises(error, match=message):
             call()
+
+
+@pytest.mark.parametrize(
+    "around",
+    [
+        lambda f: pt.cond(True, f, f),
+        lambda f: pt.scan(lambda c, _: (c, f()), 0, length=1)[1],
+        lambda f: pt.while_loop(lambda s: s[0] < 1, lambda s: (s[0] + 1, f()), (0, pt.zeros(2)))[1],
+        lambda f: pt.vmap(f, axis_size=1)(),
+        lambda f: pt.checkpoint(f)(),
+    ],
+    ids=["cond", "scan", "while_loop", "vmap", "checkpoint"],
+)
+def test_a_body_is_differentiated_by_a_constant_that_it_captures(around, device):
+    def cubes(w):
+        return pt.sum(around(lambda: w**3))
+
+    found = pt.jit(lambda: (pt.grad(cubes)(w := pt.full(2, 2.0)), pt.jvp(cubes, (w,), (pt.ones(2),))[1]))()
+    assert [x.numpy().tolist() for x in found] == [[12, 12], 24]

@@ -87,9 +87,9 @@ class Function:
 
 
 def is_constant(node: Node) -> bool:
-    """Whether it is one number that is known now, perhaps repeated."""
+    """Whether it is one number that is known now, perhaps repeated, and that nothing is differentiated by."""
     for _ in range(8):  # Asked of every link of a long chain of views, a search to its end would be quadratic.
-        if not isinstance(node.op, ViewOp) or len(node.inputs) != 1 or isinstance(node.op, After | Move):
+        if not isinstance(node.op, ViewOp) or len(node.inputs) != 1 or isinstance(node.op, After | Alias | Move):
             break
         node = node.inputs[0]
     return isinstance(node.op, Constant)
