@@ -18,6 +18,7 @@ import pentad as pt
 from support.gpt2 import save_gpt2
 
 FOLDER = Path(__file__).parent.parent / "examples"
+NO_DROPOUT = dict.fromkeys(["embd_pdrop", "attn_pdrop", "resid_pdrop"], 0.0)
 
 
 def example(name):
@@ -50,7 +51,7 @@ def assert_same_losses(step, loss_of, peer, factor, batches, tolerance, max_norm
 
 def test_the_gpt_follows_transformers(device, rng):
     gpt, text = example("train_gpt"), np.frombuffer((FOLDER.parent / "LICENSE").read_bytes(), np.uint8).astype(int)
-    settings = gpt.TINY | dict.fromkeys(["embd_pdrop", "attn_pdrop", "resid_pdrop"], 0.0)
+    settings = gpt.TINY | NO_DROPOUT
     torch.manual_seed(0)
     ours, theirs = (
         pt.models.create("gpt2", **settings),
@@ -81,22 +82,22 @@ def train_gpt(device, capsys):
     return run
 
 
-def test_the_gpt_learns_and_resumes_to_the_same_bits(train_gpt, tmp_path):
-    whole, cut = (["--tiny", "--checkpoint", tmp_path / name] for name in ("whole", "cut"))
+@pytest.mark.parametrize(
+    "precision", ["float32", *(pytest.param(name, marks=pytest.mark.gpu) for name in ("float16", "bfloat16"))]
+)
+def test_the_gpt_learns_and_resumes_to_the_same_bits(train_gpt, tmp_path, precision):
+    whole, cut = (["--tiny", "--precision", precision, "--checkpoint", tmp_path / name] for name in ("whole", "cut"))
     losses = train_gpt(*whole, "--steps", 40)
     assert list(losses) == list(range(1, 41)) and losses[40] < 3.3 < 5 < losses[1]
     assert train_gpt(*cut, "--steps", 5) | train_gpt(*cut, "--steps", 40) == losses
     np.testing.assert_equal(*(safetensors.numpy.load_file(tmp_path / name) for name in ("whole", "cut")))
 
 
-@pytest.mark.parametrize("precision", ["float16", pytest.param("bfloat16", marks=pytest.mark.gpu)])
-def test_the_gpt_fine_tunes_a_saved_model_in_mixed_precision(train_gpt, tmp_path, precision):
-    save_gpt2(tmp_path, n_layer=1)
-    (text := tmp_path / "text").write_text("Ein Würfel hat sechs Seiten. " * 20, encoding="utf-8")
-    losses = train_gpt(
-        text, "--model", tmp_path, "--precision", precision, "--context", 16, "--lr", 0.02, "--steps", 40
-    )
-    assert losses[40] < losses[1] / 3
+def test_the_gpt_fine_tunes_a_saved_model_on_its_tokens(train_gpt, tmp_path):
+    save_gpt2(tmp_path, **example("train_gpt").TINY | NO_DROPOUT, bos_token_id=None, eos_token_id=None)
+    (text := tmp_path / "text").write_text("Ein Würfel hat sechs Seiten. " * 20, encoding="utf-8-sig")
+    losses = train_gpt(text, "--model", tmp_path, "--context", 64, "--lr", 0.01, "--steps", 30)
+    assert losses[30] < losses[1] / 3
 
 
 @pytest.mark.parametrize(

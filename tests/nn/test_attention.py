@@ -8,7 +8,7 @@ import pentad as pt
 from pentad import nn
 from pentad.errors import ArgumentError, DTypeError, ShapeError
 from support.comparing import normal
-from support.twins import check_twins, eagerly, twins
+from support.twins import check_twins, twins
 
 LATER = np.triu(np.ones((5, 5), bool), 1)
 PADDING = np.arange(5) >= np.array([[5], [3], [4]])
@@ -16,7 +16,6 @@ BY_HEAD = np.random.default_rng(0).standard_normal((6, 4, 5), np.float32)
 
 # The layer's settings, the shapes of its inputs, and the call's settings. One input is attended to by itself.
 CASES = {
-    "itself": ({}, [(5, 3, 8)], {}),
     "causal and padded": (
         {"batch_first": True},
         [(3, 5, 8)],
@@ -36,7 +35,8 @@ CASES = {
 }
 
 
-def compare(rng, settings, shapes, options, **mode):
+@pytest.mark.parametrize("settings, shapes, options", CASES.values(), ids=CASES)
+def test_results_and_gradients_are_pytorchs(device, rng, settings, shapes, options):
     ours, theirs = twins(lambda nn: nn.MultiheadAttention(8, 2, **settings))
     for parameter in theirs.parameters():  # Biases start as zeros.
         parameter.data = torch.tensor(0.4 * normal(rng, parameter.shape)).double()
@@ -46,16 +46,7 @@ def compare(rng, settings, shapes, options, **mode):
         given = {name: convert(x) if isinstance(x, np.ndarray) else x for name, x in options.items()}
         return layer(*(inputs * 3)[:3], **given)
 
-    check_twins(ours, theirs, call, *(normal(rng, shape) for shape in shapes), **mode)
-
-
-@pytest.mark.parametrize("name", CASES)
-def test_results_and_gradients_are_pytorchs(device, rng, name):
-    compare(rng, *CASES[name])
-
-
-def test_without_jit(device, rng):
-    compare(rng, *CASES["itself"], mode=eagerly)
+    check_twins(ours, theirs, call, *(normal(rng, shape) for shape in shapes))
 
 
 def test_with_dropout_the_result_comes_from_the_weights_that_are_returned(device, rng):

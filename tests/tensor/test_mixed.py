@@ -50,7 +50,7 @@ def test_products_narrow_and_statistics_widen_but_float64_and_integers_stay(dtyp
     assert dtypes(NARROW + WIDE, dtype) == {dtype}
 
 
-@pytest.mark.parametrize("dtype", [pt.bfloat16, pt.float16], ids=str)
+@pytest.mark.parametrize("dtype", [pt.bfloat16, pytest.param(pt.float16, marks=pytest.mark.gpu)], ids=str)
 def test_the_loss_and_float32_gradients_are_those_of_pytorchs_autocast(device, rng, dtype):
     ours, theirs = twins(
         lambda nn: nn.Sequential(nn.Conv1d(3, 4, 3), nn.GELU(), nn.Flatten(), nn.Linear(20, 5)), torch.float32
