@@ -10,8 +10,11 @@ from typing import Any, TypeVar
 import numpy as np
 
 import pentad as pt
+from pentad.errors import ModelError
+from pentad.onnx.graph import Node
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+Option = TypeVar("Option")
 
 
 @dataclass(frozen=True)
@@ -47,3 +50,15 @@ def namespace(x: Any) -> Any:
 def ints(array: Any) -> tuple[int, ...]:
     """A host input's elements, with none for one that was left out."""
     return () if array is None else tuple(map(int, np.ravel(array)))
+
+
+def wants(node: Node, position: int) -> bool:
+    """Whether the model names that optional output, or a later one."""
+    return any(node.outputs[position:])
+
+
+def choice(node: Node, attribute: str, options: Mapping[Any, Option]) -> Option:
+    """What the attribute's value stands for."""
+    if (value := node[attribute]) not in options:
+        raise ModelError(f"The {attribute} {value!r} is not supported. It may be {', '.join(map(repr, options))}.")
+    return options[value]

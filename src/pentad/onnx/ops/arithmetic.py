@@ -37,6 +37,11 @@ def is_float(x: Any) -> bool:
     return tensor_dtype(x.dtype).is_float
 
 
+def widened(x: Any) -> Any:
+    """16-bit floats as float32, so that an op of several steps rounds once."""
+    return cast(x, pt.float32) if is_float(x) and x.dtype.itemsize < 4 else x
+
+
 def _one_dtype(*operands: Any) -> None:
     if len(dtypes := dict.fromkeys(str(x.dtype) for x in operands)) > 1:
         raise ModelError(f"Its inputs must have one dtype, not {' and '.join(dtypes)}.")

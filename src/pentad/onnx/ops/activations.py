@@ -1,0 +1,61 @@
+"""Activation functions, and the softmax family."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import pentad as pt
+from pentad.graph.promotion import resolve_axis
+from pentad.nn import functional as F
+from pentad.onnx.graph import Node
+from pentad.onnx.ops.arithmetic import cast, is_float, widened
+from pentad.onnx.registry import op
+
+_CURVES: dict[str, Callable[..., Any]] = {
+    "Celu": lambda x, alpha: pt.where(x > 0, x, alpha * pt.expm1(x / alpha)),
+    "Elu": F.elu,
+    "Gelu": F.gelu,
+    "HardSigmoid": lambda x, alpha, beta: pt.clip(alpha * x + beta, 0, 1),
+    "HardSwish": F.hardswish,
+    "LeakyRelu": lambda x, alpha: F.leaky_relu(x, alpha),
+    "Mish": F.mish,
+    "Relu": F.relu,
+    "Selu": lambda x, alpha, gamma: gamma * F.elu(x, alpha),
+    "Sigmoid": F.sigmoid,
+    "Softplus": lambda x: pt.logaddexp(x, 0.0),
+    "Softsign": lambda x: x / (1 + abs(x)),
+    "Swish": lambda x, alpha: x * F.sigmoid(alpha * x),
+    "ThresholdedRelu": lambda x, alpha: pt.where(x > alpha, x, 0),
+}
+
+
+@op(*_CURVES)
+def activation(node: Node, x: Any) -> Any:
+    return cast(_CURVES[node.op](widened(x), **node.attributes), x.dtype)
+
+
+@op("PRelu")
+def parametric_relu(node: Node, x: Any, slope: Any) -> Any:
+    return pt.where(x < 0, x * slope, x)
+
+
+@op("Shrink")
+def shrink(node: Node, x: Any) -> Any:
+    y, bias, limit = widened(x) if is_float(x) else cast(x, pt.float64), node["bias"], node["lambd"]
+    return cast(pt.where(y < -limit, y + bias, pt.where(y > limit, y - bias, 0)), x.dtype)
+
+
+def _hardmax(x: Any, axis: int) -> Any:
+    if not x.size:
+        return x
+    places = pt.reshape(pt.arange(x.shape[axis]), (-1, *[1] * (x.ndim - axis - 1)))
+    return cast(places == pt.argmax(x, axis=axis, keepdims=True), x.dtype)
+
+
+@op("Softmax", "LogSoftmax", "Hardmax")
+def softmax(node: Node, x: Any) -> Any:
+    """Before opset 13, all the axes from `axis` on count as one."""
+    axis = resolve_axis(node.op, node["axis"], x.shape)
+    rows = pt.reshape(x, (*x.shape[:axis], math.prod(x.shape[axis:]))) if node.opset < 13 else x
+    along: Any = {"Softmax": F.softmax, "LogSoftmax": F.log_softmax, "Hardmax": _hardmax}[node.op]
+    return pt.reshape(along(rows, axis), x.shape)

@@ -1,0 +1,73 @@
+"""Pools."""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+import pentad as pt
+from pentad.graph.convolution import MaxPool, SumPool
+from pentad.onnx.graph import Node
+from pentad.onnx.ops.arithmetic import cast, is_float, widened
+from pentad.onnx.ops.windows import Axis, for_kernels, window_axes
+from pentad.onnx.registry import op, wants
+from pentad.tensor.handle import apply
+
+
+def _indices(chosen: Any, axes: Sequence[Axis], column_major: bool) -> Any:
+    """From the tap that each window chose, that element's place in the flattened input."""
+    sizes, (batch, channels), rest = [axis.size for axis in axes], chosen.shape[:2], cast(chosen, pt.int64)
+    total = pt.reshape(pt.arange(batch * channels) * math.prod(sizes), (batch, channels, *[1] * len(axes)))
+    for i, axis in reversed(list(enumerate(axes))):
+        starts = pt.reshape(pt.arange(axis.outputs) * axis.stride - axis.before, (-1, *[1] * (len(axes) - i - 1)))
+        place, rest = starts + rest % axis.taps * axis.dilation, rest // axis.taps
+        # Where a window holds only -inf, a tap in the padding ties with the first one inside.
+        place = pt.where(place < 0, place % axis.dilation, place)
+        total = total + place * math.prod(sizes[:i] if column_major else sizes[i + 1 :])
+    return total
+
+
+@op("MaxPool")
+def max_pool(node: Node, x: Any) -> Any:
+    axes = window_axes(node, x.shape[2:], node["kernel_shape"])
+    images, windows = for_kernels(x if is_float(x) else cast(x, pt.float32), axes, -math.inf)
+    result = cast(apply(MaxPool(windows), (images,)), x.dtype)
+    if not wants(node, 1):
+        return result
+    return result, _indices(apply(MaxPool(windows, choose=True), (images,)), axes, bool(node["storage_order"]))
+
+
+def _sums(x: Any, axes: Sequence[Axis]) -> Any:
+    images, windows = for_kernels(x, axes, 0)
+    return apply(SumPool(windows), (images,))
+
+
+def _counted(axis: Axis, with_padding: bool) -> Any:
+    """How many taps of each window count. Those beyond the padding never do."""
+    low, high = (-axis.before, axis.size + axis.after) if with_padding else (0, axis.size)
+    return np.sum((axis.places() >= low) & (axis.places() < high), axis=1)
+
+
+@op("AveragePool")
+def average_pool(node: Node, x: Any) -> Any:
+    axes = window_axes(node, x.shape[2:], node["kernel_shape"])
+    counts = functools.reduce(np.multiply.outer, [_counted(axis, node["count_include_pad"]) for axis in axes])
+    sums = _sums(widened(x), axes)
+    divisor = int(counts.max()) if counts.min() == counts.max() else pt.asarray(counts, dtype=sums.dtype)
+    return cast(sums / divisor, x.dtype)
+
+
+@op("LpPool")
+def norm_pool(node: Node, x: Any) -> Any:
+    axes = window_axes(node, x.shape[2:], node["kernel_shape"])
+    return cast(_sums(abs(widened(x)) ** node["p"], axes) ** (1 / node["p"]), x.dtype)
+
+
+@op("GlobalAveragePool", "GlobalMaxPool", "GlobalLpPool")
+def global_pool(node: Node, x: Any) -> Any:
+    axes = tuple(range(2, x.ndim))
+    if node.op == "GlobalLpPool":
+        return pt.linalg.vector_norm(x, axis=axes, keepdims=True, ord=node["p"])
+    return (pt.max if node.op == "GlobalMaxPool" else pt.mean)(x, axis=axes, keepdims=True)
