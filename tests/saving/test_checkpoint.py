@@ -33,7 +33,7 @@ def test_a_run_that_is_killed_again_and_again_ends_with_the_same_bits(device, pa
     (tmp_path / "whole").unlink()
     command = [sys.executable, training_run.__file__, path, "1000"]
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
-    # Three kills come while a file is being written, and one whenever the delay ends.
+    # Three kills are aimed at the moment when a file is being written, and one comes when the delay ends.
     for saves, delay in ((0, None), (3, None), (2, 0.002), (2, None)):
         with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE) as child:
             leftovers = set(tmp_path.glob(".*/*"))
