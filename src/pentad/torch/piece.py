@@ -23,7 +23,7 @@ def _has_fixed_shape(call: fx.Node) -> bool:
 
 
 class Piece:
-    """Its `inputs` are tensors on its device, then scalar tensors on the host, and then integers."""
+    """Its `inputs` are tensors on its device, then scalar tensors on the host, and then numbers."""
 
     def __init__(
         self, device: Any, calls: Sequence[fx.Node], outputs: Sequence[fx.Node], unseen: Collection[fx.Node]

@@ -23,7 +23,7 @@ def tensors_in(value: Any) -> list[Any]:
 
 def example(number: Any) -> Any:
     """A value that a symbolic number may have. Unlike int(), this adds no guard."""
-    if not isinstance(number, torch.SymInt | torch.SymBool):
+    if not isinstance(number, torch.SymInt | torch.SymBool | torch.SymFloat):
         return number
     if number.node.has_hint():
         return number.node.hint

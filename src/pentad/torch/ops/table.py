@@ -111,7 +111,9 @@ def _is_plain(tensor: Any) -> bool:
 def _stand_in(value: Any) -> Any:
     if isinstance(value, torch.Tensor):
         return Input(example_shape(value), OUR_DTYPES[value.dtype])()
-    if not isinstance(value, torch.SymInt | torch.SymBool | int):  # Each new float would plan again.
+    # A float that is computed from sizes changes only with them. Any other would plan again at every call.
+    is_steady = isinstance(value, torch.SymFloat) and all(x.is_integer for x in value.node.expr.free_symbols)
+    if not (is_steady or isinstance(value, torch.SymInt | torch.SymBool | int | float)):
         raise Unsupported
     return example(value)
 
