@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from support.compiling import all_ours, assert_same, check, compiled, kernels
+from support.compiling import all_ours, assert_same, check, compiled, kernels, slow
 
 aten = torch.ops.aten
 VARIANTS = {
@@ -30,20 +30,29 @@ def heads(randn, count, length, dtype=None, width=16):
     return randn(2, length, count, width, dtype=dtype).transpose(1, 2)
 
 
-def test_groups_of_heads_and_a_row_that_sees_no_key(randn):
+@pytest.mark.parametrize("gradients", [False, pytest.param(True, marks=slow)])
+def test_groups_of_heads_and_a_row_that_sees_no_key(randn, gradients):
     mask = randn(2, 1, 9, 12) > -0.5
     mask[0, 0, 3] = False
     operands = heads(randn, 4, 9), heads(randn, 2, 12), heads(randn, 2, 12)
-    check(lambda q, k, v, mask: F.scaled_dot_product_attention(q, k, v, mask, enable_gqa=True), *operands, mask)
+    check(
+        lambda q, k, v, mask: F.scaled_dot_product_attention(q, k, v, mask, enable_gqa=True),
+        *operands,
+        mask,
+        gradients=gradients,
+    )
 
 
-@pytest.mark.parametrize(("variant", "diagonal"), [("flash", 3), ("efficient", 0), ("cudnn", 0)])
+@pytest.mark.parametrize(
+    ("variant", "diagonal"), [pytest.param("flash", 3, marks=slow), ("efficient", 0), ("cudnn", 0)]
+)
 def test_each_variant_s_causal_mask(randn, variant, diagonal):
     operands = heads(randn, 2, 9), heads(randn, 2, 12), heads(randn, 2, 12)
     fused = VARIANTS[variant]
     check(lambda *qkv: fused(*qkv, 0.0, True), *operands, oracle=lambda *qkv: definition(*qkv, diagonal=diagonal))
 
 
+@slow
 def test_a_bias_gets_its_gradient(randn):
     def f(q, k, v, bias):
         return aten._scaled_dot_product_efficient_attention(q, k, v, bias.expand(2, 2, 9, 9), True)[0]
@@ -66,6 +75,7 @@ def test_dropout_has_one_mask_in_both_directions(randn, device, variant):
     assert_same(torch.autograd.grad(found, ours, gradient), torch.autograd.grad(expected, wide, gradient.double()))
 
 
+@slow
 def test_heads_too_wide_for_the_kernels(randn):
     check(F.scaled_dot_product_attention, *(heads(randn, 1, 5, width=272) for _ in range(3)))
 

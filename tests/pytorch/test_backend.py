@@ -1,8 +1,9 @@
 """Varying lengths, random numbers, autocast, optimizers, and ops that are left to PyTorch."""
 
 import copy
-import subprocess
-import sys
+import pkgutil
+import tomllib
+from pathlib import Path
 
 import pytest
 import torch
@@ -11,20 +12,13 @@ from torch._dynamo.exc import BackendCompilerFailed
 from torch._dynamo.utils import counters
 from torch.utils.checkpoint import checkpoint
 
-import pentad as pt
-from support.compiling import all_ours, assert_same, compiled, kernels
+from support.compiling import all_ours, assert_same, compiled, kernels, slow
 
 
-def test_it_is_registered_without_an_import_where_it_is_installed():
-    script = """if True:
-        import importlib.metadata, torch
-        if "pentad" not in importlib.metadata.entry_points(group="torch_dynamo_backends").names:
-            import pentad.torch
-        print(torch._dynamo.lookup_backend("pentad").__module__)
-    """
-    source = pt.__path__[0] + "/.."
-    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True, cwd=source)
-    assert done.stdout.strip() == "pentad.torch.backend"
+def test_the_entry_point_leads_to_the_back_end():
+    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
+    found = pkgutil.resolve_name(project["entry-points"]["torch_dynamo_backends"]["pentad"])
+    assert found is torch._dynamo.lookup_backend("pentad")
 
 
 def test_a_mode_is_refused():
@@ -36,7 +30,7 @@ def test_one_graph_takes_every_length(randn):
     def f(x, w, skipped):
         places = torch.arange(x.shape[1], device=x.device)[:, None] / x.shape[1]
         y = ((x + places) @ w).tanh()[:, skipped:]
-        return y.transpose(0, 1), y.flatten(0, 1).mean(0), x.shape[0] * y.shape[1]
+        return y.transpose(0, 1), y.flatten(0, 1).var(0), x.shape[0] * y.shape[1]
 
     fast, w = compiled(f, dynamic=True), randn(8, 8).requires_grad_()
     counters.clear()
@@ -90,8 +84,10 @@ def test_random_tensors_have_their_distributions(device):
     )
 
 
-def test_autocast_is_as_exact_as_eager_mode_s(randn, device):
+@pytest.mark.parametrize("attends", [False, pytest.param(True, marks=slow)])
+def test_autocast_is_as_exact_as_eager_mode_s(randn, device, attends):
     model = torch.nn.TransformerEncoderLayer(32, 2, 64, 0.0, "gelu", batch_first=True, device=device)
+    model = model if attends else torch.nn.Sequential(model.norm1, model.linear1, torch.nn.GELU(), model.linear2)
     x, target = randn(4, 16, 32), randn(4, 16, 32)
 
     def gradient(function, layer, x):

@@ -6,7 +6,7 @@ import pytest
 import torch
 import transformers
 
-from support.compiling import all_ours, assert_same, compiled
+from support.compiling import all_ours, assert_same, compiled, slow
 
 LAYERS = {"num_hidden_layers": 1, "num_attention_heads": 2, "hidden_size": 32, "vocab_size": 100}
 MODELS = {
@@ -32,11 +32,19 @@ def check_step(model, fast, **inputs):
     assert (ours - theirs).norm() < 1e-5 * theirs.norm()
 
 
-@pytest.mark.parametrize("name", MODELS)
-def test_a_transformer_with_padding(name, device):
+@pytest.mark.parametrize(
+    ("name", "varies"),
+    [
+        ("gpt2", False),
+        ("bert", False),
+        pytest.param("gpt2", True, marks=slow),
+        pytest.param("llama", False, marks=slow),
+    ],
+)
+def test_a_transformer_with_padding(name, varies, device):
     model = MODELS[name]().to(device).eval()
-    fast = compiled(model, fullgraph=False, dynamic=name == "gpt2")
-    for length in (12, 15) if name == "gpt2" else (12,):
+    fast = compiled(model, fullgraph=False, dynamic=varies)
+    for length in (12, 15) if varies else (12,):
         ids = torch.randint(100, (3, length), device=device)
         mask = torch.arange(length, device=device) < torch.tensor([[length], [7], [9]], device=device)
         check_step(model, fast, input_ids=ids, attention_mask=mask.long(), labels=torch.where(mask, ids, -100))
@@ -48,7 +56,7 @@ def test_a_resnet_in_training(randn, device):
     check_step(model, compiled(model), pixel_values=randn(2, 3, 32, 32), labels=torch.tensor([1, 3], device=device))
 
 
-@pytest.mark.parametrize("norm_first", [False, True])
+@pytest.mark.parametrize("norm_first", [pytest.param(False, marks=slow), True])
 def test_the_layers_that_pytorch_runs_whole_in_inference(randn, device, norm_first):
     activation = "gelu" if norm_first else "relu"
     layer = torch.nn.TransformerEncoderLayer(32, 2, 128, 0, activation, batch_first=True, norm_first=norm_first)
@@ -60,5 +68,7 @@ def test_the_layers_that_pytorch_runs_whole_in_inference(randn, device, norm_fir
     def f(layer, x):
         return layer(x, later, padding), layer.self_attn(x, x, x, padding, attn_mask=later)
 
+    # With gradients on, PyTorch goes op by op. On a GPU, its whole layer would approximate GELU.
+    expected = f(copy.deepcopy(layer.to(device)).double(), x.double())
     with torch.no_grad(), all_ours():
-        assert_same(compiled(f)(layer.to(device), x), f(copy.deepcopy(layer).double(), x.double()))
+        assert_same(compiled(f)(layer, x), expected)

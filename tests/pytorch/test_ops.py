@@ -89,6 +89,10 @@ def test_products(randn, dtype):
     check(f, *(randn(*shape, dtype=dtype) for shape in ((2, 5, 24), (16, 24), (16,), (2, 8, 8))))
 
 
+def test_distances(randn):
+    check(lambda a, b: [torch.cdist(a, b, p) for p in (1, 2, math.inf)], randn(2, 4, 3), randn(5, 3), gradients=False)
+
+
 def test_convolutions(randn):
     def f(x, w, b):
         return F.conv2d(x, w, b, 2, 1, groups=2), F.conv_transpose1d(x[:, :, 0], w[..., 0], None, 2, 1, 1)

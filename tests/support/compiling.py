@@ -4,6 +4,7 @@ import contextlib
 import warnings
 from unittest import mock
 
+import pytest
 import torch
 from torch.utils._pytree import tree_leaves
 
@@ -11,6 +12,8 @@ import pentad.torch  # noqa: F401  It registers the back end where Pentad is not
 from pentad.runtime.device import Plan
 from pentad.torch.values import OUR_DTYPES
 from support.comparing import assert_elements_close
+
+slow = pytest.mark.gpu  # Compiling these takes too long for CI. Where there is a GPU, they run on the CPU too.
 
 
 @contextlib.contextmanager
