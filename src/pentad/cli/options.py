@@ -19,6 +19,7 @@ DeviceOption = Annotated[
         show_default="PENTAD_DEVICE, else cuda if present, else cpu",
     ),
 ]
+OnnxDTypeOption = Annotated[str | None, typer.Option("--dtype", help="Run float32 as float16 or bfloat16.")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 
 

@@ -9,7 +9,7 @@ from zipfile import ZipFile
 import numpy as np
 import typer
 
-from pentad.cli.options import DeviceOption, JsonOption, print_json, print_table
+from pentad.cli.options import DeviceOption, JsonOption, OnnxDTypeOption, print_json, print_table
 from pentad.errors import ArgumentError
 
 
@@ -38,6 +38,7 @@ def run(
     model: Annotated[Path, typer.Argument(help="An ONNX file.")],
     inputs: Annotated[list[str] | None, typer.Option("--input", help="NAME=FILE.npy. Repeat it for each.")] = None,
     output: Annotated[Path | None, typer.Option(help="An .npz file for the outputs, by name.")] = None,
+    dtype: OnnxDTypeOption = None,
     device: DeviceOption = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -50,7 +51,7 @@ def run(
         if not (name and path) or name in feed:
             raise ArgumentError(f"--input takes NAME=FILE.npy, once for each name, not {text!r}.")
         feed[name] = _read(path)
-    session, start = onnx.load(model, device=device), time.perf_counter()
+    session, start = onnx.load(model, device=device, dtype=dtype), time.perf_counter()
     results, seconds = session.run(None, feed), time.perf_counter() - start
     arrays: dict[str, Any] = {}
     for each, x in zip(session.get_outputs(), results, strict=True):

@@ -12,8 +12,9 @@ import numpy as np
 
 import pentad as pt
 from pentad.errors import DeviceError, ModelError, PentadError
-from pentad.ir.types import tensor_dtype
+from pentad.ir.types import DType, tensor_dtype
 from pentad.onnx.graph import Graph, HostArray, Node
+from pentad.onnx.narrowing import narrowed, narrowed_weights
 from pentad.onnx.registry import OPS
 from pentad.onnx.steps import Piece, Steps
 from pentad.tensor.trace import tracing
@@ -59,8 +60,9 @@ def _like(x: Any) -> HostArray:
 class Runner:
     """Made and called with its device as the default one."""
 
-    def __init__(self, graph: Graph, outer: Mapping[str, Any]) -> None:
-        """`outer` has the constants of the graphs around this one."""
+    def __init__(self, graph: Graph, outer: Mapping[str, Any], dtype: DType | None) -> None:
+        """`outer` has the constants of the graphs around this one. Float32 runs as `dtype`."""
+        self._dtype: DType | None = None  # What is computed from the weights alone is narrowed afterwards.
         self._inputs, self._outputs = graph.inputs, graph.outputs
         constants = {name: outer[name] for name in graph.captured() if name in outer}
         constants |= {name: x if x.size <= _SMALL else pt.asarray(x) for name, x in graph.constants.items()}
@@ -69,8 +71,11 @@ class Runner:
         for node in steps.at_loading:
             constants |= self._apply(node, constants, {})
         for node in graph.nodes:
-            self._bodies[node] = {name: Runner(body, constants) for name, body in node.bodies.items()}
+            self._bodies[node] = {name: Runner(body, constants, dtype) for name, body in node.bodies.items()}
         self._constants = {name: constants[name] for name in steps.kept}
+        if dtype:
+            later = [node for piece in steps.pieces for node in piece.nodes]
+            self._dtype, self._constants = dtype, narrowed_weights(graph, self._constants, later, dtype)
         self._pieces, self._functions = steps.pieces, list(map(self._function, steps.pieces))
         last_read = {name: i for i, piece in enumerate(steps.pieces) for name in piece.inputs}
         self._dying = [
@@ -134,6 +139,8 @@ class Runner:
                 arguments[i] = _on_host(downloaded.get(node.inputs[i], x) if i < len(node.inputs) else x)
             else:
                 arguments[i] = x if i in op.known else on_device(x)
+        if self._dtype and node not in self._on_host:
+            arguments = narrowed(node, arguments, self._dtype)
         if bodies := self._bodies.get(node):
             callables = {name: functools.partial(body, values) for name, body in bodies.items()}
             node = replace(node, attributes=node.attributes | callables)

@@ -11,7 +11,9 @@ import onnx
 
 import pentad as pt
 from pentad.errors import ArgumentError, DTypeError, ModelError, ShapeError
+from pentad.ir.types import tensor_dtype
 from pentad.onnx.elements import dtype_of, type_name
+from pentad.onnx.patterns import fused
 from pentad.onnx.reading import open_model, read
 from pentad.onnx.runner import Runner
 from pentad.targets import get_device
@@ -26,6 +28,15 @@ class Argument:
     type: str  # Such as tensor(float).
     shape: list[int | str | None] | None
     proto: onnx.TypeProto = field(repr=False)
+
+    def takes(self, shape: Sequence[int]) -> bool:
+        return _fits(self.shape, shape)
+
+
+def _fits(declared: Sequence[int | str | None] | None, shape: Sequence[int]) -> bool:
+    if declared is None:
+        return True
+    return len(declared) == len(shape) and all(n == m for n, m in zip(declared, shape, strict=True) if type(n) is int)
 
 
 def _type_text(proto: onnx.TypeProto) -> str:
@@ -66,26 +77,31 @@ def _uploaded(name: str, proto: onnx.TypeProto, value: Any) -> Any:
     x = pt.asarray(value, dtype=None if hasattr(value, "dtype") else dtype, device=get_device())
     if dtype and x.dtype is not dtype:
         raise DTypeError(f"The input {name!r} takes {dtype}, not {x.dtype}.")
-    shape = _shape(proto)
-    if shape is not None and (
-        len(shape) != x.ndim or any(type(n) is int and n != m for n, m in zip(shape, x.shape, strict=True))
-    ):
+    if not _fits(shape := _shape(proto), x.shape):
         raise ShapeError(f"The input {name!r} takes the shape {shape}, not {list(x.shape)}.")
     return x
 
 
-def _downloaded(x: Any) -> Any:
-    return x.numpy() if isinstance(x, pt.Tensor) else x and list(map(_downloaded, x))
+def _downloaded(proto: onnx.TypeProto, x: Any) -> Any:
+    if proto.HasField("optional_type"):
+        return None if x is None else _downloaded(proto.optional_type.elem_type, x)
+    if not isinstance(x, pt.Tensor):
+        return x and [_downloaded(proto.sequence_type.elem_type, item) for item in x]
+    was_narrowed = x.dtype.is_half and proto.tensor_type.elem_type == onnx.TensorProto.FLOAT
+    return (pt.astype(x, pt.float32) if was_narrowed else x).numpy()
 
 
 class Session:
-    def __init__(self, model: Any, device: DeviceLike) -> None:
+    def __init__(self, model: Any, device: DeviceLike, dtype: Any = None) -> None:
+        self.dtype = None if dtype is None or tensor_dtype(dtype) is pt.float32 else tensor_dtype(dtype)
+        if self.dtype and not self.dtype.is_half:
+            raise ArgumentError(f"A model runs as float16, bfloat16 or float32, not as {self.dtype}.")
         self.device, (proto, path) = get_device(device), open_model(model)
-        graph = read(proto, path)
+        graph = fused(read(proto, path))
         self._inputs = [_argument(info) for info in proto.graph.input if info.name in graph.inputs]
         self._outputs = list(map(_argument, proto.graph.output))
         with self.device:
-            self._runner = Runner(graph, {})
+            self._runner = Runner(graph, {}, self.dtype)
 
     def get_inputs(self) -> list[Argument]:
         return list(self._inputs)
@@ -107,11 +123,10 @@ class Session:
             raise ArgumentError(f"The model needs these inputs too: {', '.join(missing)}.")
         with self.device:
             results = self._runner({}, *(_uploaded(x.name, x.proto, input_feed.get(x.name)) for x in self._inputs))
-            return [
-                _downloaded(x) for x in ([results[places[name]] for name in output_names] if output_names else results)
-            ]
+            wanted = [places[name] for name in output_names] if output_names else range(len(results))
+            return [_downloaded(self._outputs[i].proto, results[i]) for i in wanted]
 
 
-def load(model: Any, /, *, device: DeviceLike = None) -> Session:
-    """A session for an ONNX model, which is a path, bytes or a `ModelProto`."""
-    return Session(model, device)
+def load(model: Any, /, *, device: DeviceLike = None, dtype: Any = None) -> Session:
+    """A session for an ONNX model, which is a path, bytes or a `ModelProto`. Its float32 runs as `dtype`."""
+    return Session(model, device, dtype)

@@ -6,6 +6,7 @@ from pentad.onnx.ops import (  # noqa: F401  (They register their ops.)
     attention,
     control,
     convolution,
+    fused,
     norms,
     padding,
     pooling,

@@ -1,0 +1,49 @@
+"""The ops that `pentad.onnx.patterns` puts in the place of several."""
+
+from typing import Any
+
+import pentad as pt
+from pentad.graph.elementwise import astype
+from pentad.graph.neural import Standardize
+from pentad.graph.promotion import resolve_axes
+from pentad.graph.reductions import widened
+from pentad.nn import functional
+from pentad.onnx.graph import Node
+from pentad.onnx.registry import OPS, op
+from pentad.tensor.handle import apply
+
+
+def _standardized(x: Any, axes: tuple[int, ...], eps: float) -> Any:
+    return astype(Standardize(resolve_axes("ReduceMean", axes, x.shape), eps)(widened(x)), x.dtype)
+
+
+@op("pentad.Standardize")
+def standardize(node: Node, x: Any) -> Any:
+    return apply(_standardized, (x,), node["axes"], node["eps"])
+
+
+@op("pentad.Gelu")
+def gelu(node: Node, x: Any) -> Any:
+    return functional.gelu(x, approximate="tanh" if node["tanh"] else "none")
+
+
+@op("pentad.Attention")
+def attention(node: Node, q: Any, keys_across: Any, v: Any, mask: Any = None) -> Any:
+    """Only now are the shapes known. Those that the fused kernel does not take are spelled out again."""
+    softmax, operands = node["softmax"], (q, keys_across, v)
+    if min(x.ndim for x in operands) > 1 and softmax["axis"] in (-1, max(q.ndim, keys_across.ndim) - 1):
+        scores = (*pt.broadcast_shapes(q.shape[:-2], keys_across.shape[:-2]), q.shape[-2], keys_across.shape[-1])
+        if mask is None or pt.broadcast_shapes(mask.shape, scores) == scores:
+            return functional.scaled_dot_product_attention(q, keys_across.mT, v, mask, scale=node["scale"])
+    logits = q @ keys_across * node["scale"]
+    weights = OPS["Softmax"].function(softmax, logits if mask is None else logits + mask)
+    return (pt.where(pt.isnan(weights), 0, weights) if node["zeros"] else weights) @ v
+
+
+@op("pentad.FoldBatchNorm")
+def fold_batch_norm(
+    node: Node, scale: Any, shift: Any, mean: Any, variance: Any, weights: Any, bias: Any = None
+) -> Any:
+    factor = scale / pt.sqrt(pt.astype(variance, pt.result_type(variance, pt.float32)) + node["epsilon"])
+    folded = weights * pt.reshape(factor, (-1, *[1] * (weights.ndim - 1)))
+    return tuple(pt.astype(x, weights.dtype) for x in (folded, ((0 if bias is None else bias) - mean) * factor + shift))
