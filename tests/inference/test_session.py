@@ -36,7 +36,8 @@ def save(folder, location="weights.bin"):
 
 
 def test_a_shape_from_the_data_cuts_the_model_and_one_from_shapes_does_not(device, rng):
-    model = parse("""g (float[n] x, int64[m] lengths) => (float[] y, int64[1] half) <int64[1] two = {2}, int64[1] zero = {0}> {
+    model = parse("""g (float[n] x, int64[m] lengths) => (float[] y, int64[1] half)
+    <int64[1] two = {2}, int64[1] zero = {0}> {
         size = Shape(x) half = Div(size, two) shape = Concat <axis = 0> (two, half) pairs = Reshape(x, shape)
         longest = ReduceMax(lengths) one = Sign(two) part = Slice(pairs, zero, longest, one) y = own.Twice(part)
     }
@@ -54,7 +55,8 @@ def test_a_shape_from_the_data_cuts_the_model_and_one_from_shapes_does_not(devic
 def test_a_loops_carry_may_grow_and_its_body_read_outer_values(trips, device, rng):
     model = parse("""g (float[2] x, int64 n) => (float[] all, float[] sums) <bool go = {1}> {
         negative = Neg(x)
-        all, sums = Loop(n, go, x) <body = b (int64 i, bool again, float[] so_far) => (bool more, float[] longer, float[1] sum) {
+        all, sums = Loop(n, go, x) <body = b (int64 i, bool again, float[] so_far)
+            => (bool more, float[] longer, float[1] sum) {
             more = Identity(again) longer = Concat <axis = 0> (so_far, negative) sum = ReduceSum(so_far)
         }>
     }""")

@@ -21,7 +21,8 @@ triton = pytest.importorskip("tritonclient.http")
 TABLE = np.random.default_rng(0).normal(size=(50, 3)).astype(np.float32)
 MODELS = {
     "lookup": parse(
-        "g (int64[n, m] ids) => (float[n, m, 3] rows, int64[n, m] same) { rows = Gather(table, ids) same = Identity(ids) }",
+        "g (int64[n, m] ids) => (float[n, m, 3] rows, int64[n, m] same)"
+        "{ rows = Gather(table, ids) same = Identity(ids) }",
         table=TABLE,
     ),
     "mixing": parse("g (float[n, 2] x) => (float[n, 2] y) { y = Softmax <axis = 0> (x) }"),
