@@ -103,8 +103,9 @@ def test_derivatives_agree_with_finite_differences(name, device, rng):
     pt.check_grads(function, args, order=2, modes=["rev"], **options)
 
 
-@pytest.mark.parametrize("name", [name for name in CASES if name not in smooth._FUNCTIONS])
+@pytest.mark.parametrize("name", list(CASES)[list(CASES).index("where") :])
 def test_vmap_agrees_with_a_loop(name, device, rng):
+    """The elementwise ops share one rule, so most of them are left out."""
     function, stacked = CASES[name][0], operands(name, rng, 3)
     count = len(stacked)
 

@@ -89,11 +89,13 @@ def test_external_data_stays_in_the_models_folder(tmp_path):
         pt.onnx.load((tmp_path / "other" / "model.onnx").read_bytes())
 
 
-def test_a_file_that_is_cut_anywhere_is_refused_or_whole():
+def test_a_file_that_is_cut_or_damaged_is_refused():
     data = parse(LOOKUP, table=TABLE).SerializeToString()
     for length in range(0, len(data) - 20, 7):
         with pytest.raises(ModelError):
             pt.onnx.load(data[:length], device="cpu")
+    with pytest.raises(ModelError, match=r"op_type .* is not UTF-8"):
+        pt.onnx.load(data.replace(b"Neg", b"N\xffg"), device="cpu")
 
 
 @pytest.mark.parametrize(

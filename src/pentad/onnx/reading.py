@@ -38,6 +38,18 @@ def open_model(model: Any) -> tuple[onnx.ModelProto, Path | None]:
         raise ModelError(f"{path or 'The model'} is not an ONNX file, or is cut short.") from None
 
 
+def _require_text(message: Any) -> None:
+    """Protobuf hands over a string that is not UTF-8 as bytes."""
+    for field in message.DESCRIPTOR.fields:
+        if field.type in (field.TYPE_STRING, field.TYPE_MESSAGE) and field.name not in ("doc_string", "metadata_props"):
+            is_one = field.has_presence and message.HasField(field.name)
+            for item in [getattr(message, field.name)] * is_one if field.has_presence else getattr(message, field.name):
+                if isinstance(item, bytes):
+                    raise ModelError(f"The model is damaged: its {field.name} {item!r} is not UTF-8.")
+                if field.message_type:
+                    _require_text(item)
+
+
 def _nodes(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
     for node in graph.node:
         yield node
@@ -158,6 +170,7 @@ def _is_supported(op: str, opset: int) -> bool:
 
 
 def read(model: onnx.ModelProto, path: Path | None) -> Graph:
+    _require_text(model)
     opset = _opset(model)
     graph = _Reader(opset, path).graph(_without_functions(model, opset).graph)
     if unknown := sorted({node.op for node in graph.walk() if not _is_supported(node.op, opset)}):
