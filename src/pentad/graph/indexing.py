@@ -2,6 +2,7 @@
 
 import functools
 import math
+import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -60,7 +61,7 @@ class Scatter(Update):
     def launches(self, target: Target, inputs: Sequence[View]) -> list[Launch]:
         if self.distinct and not self.add:
             return indexing.scatter_distinct(target, inputs[0], inputs[1], inputs[2])
-        return indexing.scatter(target, inputs[0], inputs[1], inputs[2], self.add)
+        return indexing.scatter(target, inputs[0], inputs[1], inputs[2], operator.add if self.add else None)
 
     def flops(self, node: Node) -> int:
         return node.inputs[2].size * (self.add and node.dtype.is_float)

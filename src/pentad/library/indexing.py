@@ -5,6 +5,7 @@ written are (batches, count, columns). A negative index counts from the end. One
 no memory, and raises on the host.
 """
 
+from collections.abc import Callable
 from typing import Any, Literal
 
 from pentad import lang as pl
@@ -36,8 +37,10 @@ def _each_row(target: Target, table: View, indices: View, rows: View, writes: bo
     return [(put_rows if writes else gather_rows).bind(target, programs, table, indices, rows, tile)]
 
 
-def scatter(target: Target, table: View, indices: View, rows: View, add: bool) -> list[Launch]:
-    """Adds `rows` to the table in place, or overwrites with them, in the order of the indices.
+def scatter(
+    target: Target, table: View, indices: View, rows: View, combine: Callable[..., pl.Value] | None
+) -> list[Launch]:
+    """Combines `rows` with the table's in place, or else overwrites with them, in the order of the indices.
 
     Every program goes through all the indices, and acts on the table's rows that it owns. So no two touch one
     element, and no atomics make the order of additions a matter of chance.
@@ -47,7 +50,7 @@ def scatter(target: Target, table: View, indices: View, rows: View, add: bool) -
     tiles = batches * pl.cdiv(columns, width)
     wanted = target.units * (8 if target.has("threads") else 1)
     owners = max(1, min(wanted // max(tiles, 1), count // 8))
-    return [scatter_rows.bind(target, tiles * owners, table, indices, rows, owners, width, add)]
+    return [scatter_rows.bind(target, tiles * owners, table, indices, rows, owners, width, combine)]
 
 
 def _checked(index: pl.Value, size: pl.Value, counts: pl.Value | Literal[False]) -> pl.Value:
@@ -86,7 +89,9 @@ def put_rows(table: pl.Array, indices: pl.Array, rows: pl.Array, TILE: pl.const)
 
 
 @tile_template
-def scatter_rows(table: pl.Array, indices: pl.Array, rows: pl.Array, owners: int, WIDTH: pl.const, ADD: bool) -> None:
+def scatter_rows(
+    table: pl.Array, indices: pl.Array, rows: pl.Array, owners: int, WIDTH: pl.const, COMBINE: pl.const
+) -> None:
     batch, owner, j = unravel(pl.program_id(0), (rows.shape[0], owners, pl.cdiv(rows.shape[2], WIDTH)))
     lowest = as_value(0)  # A bad index is found before anything is written, so that the table stays as it was.
     for i in range(0, rows.shape[1], 256):
@@ -97,6 +102,6 @@ def scatter_rows(table: pl.Array, indices: pl.Array, rows: pl.Array, owners: int
         row = _checked(indices[batch, i], table.shape[1], False)
         if row % owners == owner:
             tile = pl.load(rows, (batch, i, j * WIDTH), (WIDTH,))
-            if ADD:
-                tile += pl.load(table, (batch, row, j * WIDTH), (WIDTH,))
+            if COMBINE is not None:
+                tile = COMBINE(tile, pl.load(table, (batch, row, j * WIDTH), (WIDTH,)))
             pl.store(table, (batch, row, j * WIDTH), tile)
