@@ -14,7 +14,7 @@ from onnx.backend.test.loader import load_model_tests
 from pentad.errors import ModelError
 from pentad.onnx import backend
 
-_NARROW = re.compile(r"(U?INT|FLOAT)[246](E\w+)?")
+_NOT_PLAIN = re.compile(r"U?INT[24]|FLOAT[468]E\w+|STRING")
 _RANDOM = re.compile(r"bernoulli|training_dropout(?!_zero)|random|multinomial")
 
 
@@ -26,12 +26,12 @@ def cases():
 
 
 def counts(case):
-    """Whether it is in the default domain, and its inputs and outputs are plain tensors of 8 bits or more."""
+    """Whether it is in the default domain, and its inputs and outputs are tensors of the usual numbers."""
     graph = case.model.graph
     types = [value.type for value in (*graph.input, *graph.output)]
     return all(node.domain in ("", "ai.onnx") for node in graph.node) and all(
         each.HasField("tensor_type")
-        and not _NARROW.fullmatch(onnx.TensorProto.DataType.Name(each.tensor_type.elem_type))
+        and not _NOT_PLAIN.fullmatch(onnx.TensorProto.DataType.Name(each.tensor_type.elem_type))
         for each in types
     )
 
@@ -40,11 +40,17 @@ def _plain(x):
     return numpy_helper.to_array(x) if isinstance(x, onnx.TensorProto) else x
 
 
+def _flat(values):
+    return [item for x in values for item in ([np.asarray(len(x)), *x] if isinstance(x, list) else [x])]
+
+
 def check(case, device):
     """Raises ModelError if the case is refused, and AssertionError if a result is wrong."""
     prepared = backend.prepare(case.model, device)
     for inputs, outputs in case.data_sets:
         found, expected = prepared.run(list(map(_plain, inputs))), list(map(_plain, outputs))
+        if any(isinstance(x, list) for x in expected):  # onnx's comparison fails on a sequence with a scalar in it.
+            found, expected = _flat(found), _flat(expected)
         if _RANDOM.search(case.name):
             assert [(x.shape, x.dtype) for x in found] == [(x.shape, x.dtype) for x in expected]
         else:

@@ -7,13 +7,22 @@ from pentad.onnx.ops import (  # noqa: F401  (They register their ops.)
     control,
     convolution,
     fused,
+    indexing,
     norms,
     padding,
+    patterns,
     pooling,
     products,
+    quantization,
     random,
+    recurrent,
     reductions,
+    resizing,
+    sampling,
+    searching,
+    sequences,
     shapes,
+    signal,
 )
 from pentad.onnx.registry import OPS
 

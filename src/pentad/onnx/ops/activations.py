@@ -11,7 +11,7 @@ from pentad.onnx.graph import Node
 from pentad.onnx.ops.arithmetic import cast, is_float, widened
 from pentad.onnx.registry import op
 
-_CURVES: dict[str, Callable[..., Any]] = {
+CURVES: dict[str, Callable[..., Any]] = {
     "Celu": lambda x, alpha: pt.where(x > 0, x, alpha * pt.expm1(x / alpha)),
     "Elu": F.elu,
     "Gelu": F.gelu,
@@ -29,9 +29,9 @@ _CURVES: dict[str, Callable[..., Any]] = {
 }
 
 
-@op(*_CURVES)
+@op(*CURVES)
 def activation(node: Node, x: Any) -> Any:
-    return cast(_CURVES[node.op](widened(x), **node.attributes), x.dtype)
+    return cast(CURVES[node.op](widened(x), **node.attributes), x.dtype)
 
 
 @op("PRelu")
@@ -43,6 +43,16 @@ def parametric_relu(node: Node, x: Any, slope: Any) -> Any:
 def shrink(node: Node, x: Any) -> Any:
     y, bias, limit = widened(x) if is_float(x) else cast(x, pt.float64), node["bias"], node["lambd"]
     return cast(pt.where(y < -limit, y + bias, pt.where(y > limit, y - bias, 0)), x.dtype)
+
+
+def log_softmax(x: Any, axis: int) -> Any:
+    """A maximum's term is exactly 1. It stays out of the sum, or a logarithm near 0 would be rounded to 0."""
+    if not x.size:
+        return x
+    shifted = widened(x) - pt.max(widened(x), axis=axis, keepdims=True)
+    is_largest = cast(shifted == 0, shifted.dtype)
+    ties, rest = (pt.sum(y, axis=axis, keepdims=True) for y in (is_largest, pt.exp(shifted) - is_largest))
+    return cast(shifted - pt.log1p(ties - 1 + rest), x.dtype)
 
 
 def _hardmax(x: Any, axis: int) -> Any:
@@ -57,5 +67,5 @@ def softmax(node: Node, x: Any) -> Any:
     """Before opset 13, all the axes from `axis` on count as one."""
     axis = resolve_axis(node.op, node["axis"], x.shape)
     rows = pt.reshape(x, (*x.shape[:axis], math.prod(x.shape[axis:]))) if node.opset < 13 else x
-    along: Any = {"Softmax": F.softmax, "LogSoftmax": F.log_softmax, "Hardmax": _hardmax}[node.op]
+    along: Any = {"Softmax": F.softmax, "LogSoftmax": log_softmax, "Hardmax": _hardmax}[node.op]
     return pt.reshape(along(rows, axis), x.shape)

@@ -1,16 +1,20 @@
 """Elementwise arithmetic, comparisons and casts."""
 
 import functools
+import math
 from typing import Any
 
 import numpy as np
 
 import pentad as pt
 from pentad.errors import ModelError
-from pentad.ir.types import tensor_dtype
+from pentad.graph import node as graph
+from pentad.ir.builder import Value
+from pentad.ir.types import DType, tensor_dtype
 from pentad.onnx.elements import dtype_of
 from pentad.onnx.graph import Node
 from pentad.onnx.registry import namespace, op
+from pentad.tensor.handle import apply
 
 # Those that the array API has under the same name, and then the others.
 _SAME = """Abs Acos Acosh Add Asin Asinh Atan Atanh Ceil Cos Cosh Equal Exp Expm1 Floor Greater IsNaN Less Log Log1p
@@ -40,6 +44,13 @@ def is_float(x: Any) -> bool:
 def widened(x: Any) -> Any:
     """16-bit floats as float32, so that an op of several steps rounds once."""
     return cast(x, pt.float32) if is_float(x) and x.dtype.itemsize < 4 else x
+
+
+def extremes(dtype: Any) -> tuple[Any, Any]:
+    """The lowest and the highest of its values."""
+    if (dtype := tensor_dtype(dtype)).is_integer:
+        return pt.iinfo(dtype).min, pt.iinfo(dtype).max
+    return (-math.inf, math.inf) if dtype.is_float else (False, True)
 
 
 def _one_dtype(*operands: Any) -> None:
@@ -125,3 +136,21 @@ def cast_to(node: Node, x: Any) -> Any:
 @op("CastLike", like=(1,), shapes=True)
 def cast_like(node: Node, x: Any, like: Any) -> Any:
     return cast(x, like.dtype)
+
+
+@graph.op
+class Reinterpret(graph.Elementwise):
+    dtype: DType
+
+    def infer(self, x: graph.Node) -> graph.Result:
+        return x.shape, self.dtype
+
+    def emit(self, x: Value) -> Value:
+        return x.to(self.dtype, bitcast=True)
+
+
+@op("BitCast")
+def reinterpret(node: Node, x: Any) -> Any:
+    if (dtype := dtype_of(node["to"])).itemsize != x.dtype.itemsize or dtype.is_complex or x.dtype.is_complex:
+        raise ModelError(f"Reading the bits of {x.dtype} as {dtype} is not supported.")
+    return cast(x, dtype) if dtype.itemsize == 1 else apply(Reinterpret(dtype), (x,))

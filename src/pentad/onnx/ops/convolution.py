@@ -24,10 +24,10 @@ def taps_of(node: Node, weight: Any) -> Any:
 
 
 @op("Conv")
-def convolve(node: Node, x: Any, weight: Any, bias: Any = None) -> Any:
+def convolve(node: Node, x: Any, weight: Any, bias: Any = None, *, precision: str = "float32") -> Any:
     x, windows = for_kernels(x, window_axes(node, x.shape[2:], taps_of(node, weight)), 0)
     conv = _kernel(x, F.conv1d, F.conv2d, F.conv3d)
-    return conv(x, weight, bias, windows.stride, windows.padding, windows.dilation, node["group"])
+    return conv(x, weight, bias, windows.stride, windows.padding, windows.dilation, node["group"], precision=precision)
 
 
 @op("ConvTranspose")

@@ -13,7 +13,13 @@ from pentad.onnx.registry import choice, ints, op
 
 
 def padded(x: Any, widths: Sequence[tuple[int, int]], mode: str = "constant", value: Any = 0) -> Any:
-    """`widths` are for the last axes, before and after. A negative one crops, and that comes first."""
+    """`widths` are for the last axes, before and after. A negative one crops, and that comes first.
+
+    `value` is a number, or an array or a tensor with one element.
+    """
+    if isinstance(value, pt.Tensor):
+        return pt.where(padded(pt.ones(x.shape, dtype=pt.bool), widths), padded(x, widths), pt.reshape(value, ()))
+    value = value.item() if isinstance(value, np.ndarray) else value
     widths = [(0, 0)] * (x.ndim - len(widths)) + list(widths)
     shape = [size + sum(pair) for size, pair in zip(x.shape, widths, strict=True)]
     if min(shape, default=0) < 0:
@@ -35,6 +41,4 @@ def pad(node: Node, x: Any, pads: HostArray, value: Any = None, axes: HostArray 
     widths = [given.get(axis, (0, 0)) for axis in range(x.ndim)]
     if mode != "constant" or value is None or not value.size:
         return padded(x, widths, mode)
-    if isinstance(value, np.ndarray):
-        return padded(x, widths, value=value.item())
-    return pt.where(padded(pt.ones(x.shape, dtype=pt.bool), widths), padded(x, widths), pt.reshape(value, ()))
+    return padded(x, widths, value=value)

@@ -1,4 +1,4 @@
-"""Pools."""
+"""Pools, and the ops that put windows back into an image."""
 
 import functools
 import math
@@ -8,11 +8,14 @@ from typing import Any
 import numpy as np
 
 import pentad as pt
+from pentad.errors import ModelError, ShapeError
 from pentad.graph.convolution import MaxPool, SumPool
-from pentad.onnx.graph import Node
+from pentad.onnx.graph import HostArray, Node
 from pentad.onnx.ops.arithmetic import cast, is_float, widened
-from pentad.onnx.ops.windows import Axis, for_kernels, window_axes
-from pentad.onnx.registry import op, wants
+from pentad.onnx.ops.indexing import scattered
+from pentad.onnx.ops.padding import padded
+from pentad.onnx.ops.windows import Axis, for_kernels, spread_out, stated_axes, window_axes
+from pentad.onnx.registry import ints, op, wants
 from pentad.tensor.handle import apply
 
 
@@ -53,6 +56,11 @@ def _counted(axis: Axis, with_padding: bool) -> Any:
 @op("AveragePool")
 def average_pool(node: Node, x: Any) -> Any:
     axes = window_axes(node, x.shape[2:], node["kernel_shape"])
+    is_dilated = any(axis.dilation > 1 for axis in axes)
+    if node["count_include_pad"] and is_dilated and any(_counted(axis, True).min() < axis.taps for axis in axes):
+        # onnx's tests count the taps beyond the padding, and ONNX Runtime does not. PyTorch, which settles
+        # that for dense windows, has no dilated ones.
+        raise ModelError("count_include_pad is not supported for a dilated window that reaches beyond the padding.")
     counts = functools.reduce(np.multiply.outer, [_counted(axis, node["count_include_pad"]) for axis in axes])
     sums = _sums(widened(x), axes)
     divisor = int(counts.max()) if counts.min() == counts.max() else pt.asarray(counts, dtype=sums.dtype)
@@ -71,3 +79,29 @@ def global_pool(node: Node, x: Any) -> Any:
     if node.op == "GlobalLpPool":
         return pt.linalg.vector_norm(x, axis=axes, keepdims=True, ord=node["p"])
     return (pt.max if node.op == "GlobalMaxPool" else pt.mean)(x, axis=axes, keepdims=True)
+
+
+@op("MaxUnpool", host=(2,))
+def max_unpool(node: Node, x: Any, indices: Any, shape: HostArray | None = None) -> Any:
+    axes = stated_axes(node, x.shape[2:], node["kernel_shape"])
+    sizes = ints(shape) or (*x.shape[:2], *((a.size - 1) * a.stride + a.span - a.before - a.after for a in axes))
+    if indices.shape != x.shape:
+        raise ShapeError(f"Its indices {indices.shape} must have the shape of its input {x.shape}.")
+    flat = pt.zeros(math.prod(sizes), dtype=x.dtype)
+    flat[indices] = x
+    return pt.reshape(flat, sizes)
+
+
+@op("Col2Im", host=(1, 2))
+def add_up_windows(node: Node, x: Any, image: HostArray, window: HostArray) -> Any:
+    axes, count = window_axes(node, ints(image), ints(window)), math.prod(ints(window))
+    if x.ndim != 3 or x.shape[1] % count or x.shape[2] != math.prod(axis.outputs for axis in axes):
+        raise ShapeError(f"Columns of shape {x.shape} are not the windows {ints(window)} of an image {ints(image)}.")
+    (batch, channels), sizes = (x.shape[0], x.shape[1] // count), [a.before + a.size + a.after for a in axes]
+    places = np.zeros([1] * 2 * len(axes), np.int64)
+    for i, (axis, size) in enumerate(zip(axes, sizes, strict=True)):
+        places = places * size + spread_out(axes, i) + axis.before
+    rows = pt.reshape(x, (1, batch * channels, places.size)).mT
+    table = pt.zeros((1, math.prod(sizes), batch * channels), dtype=x.dtype)
+    sums = scattered(table, pt.asarray(places.reshape(1, -1)), rows, "add")
+    return padded(pt.reshape(sums.mT, (batch, channels, *sizes)), [(-a.before, -a.after) for a in axes])

@@ -7,7 +7,7 @@ import pentad as pt
 from pentad.graph.promotion import resolve_axes, resolve_axis
 from pentad.ir.types import tensor_dtype
 from pentad.onnx.graph import HostArray, Node
-from pentad.onnx.ops.arithmetic import cast, divide, is_float, widened
+from pentad.onnx.ops.arithmetic import cast, divide, extremes, is_float, widened
 from pentad.onnx.registry import ints, namespace, op
 
 _AXES: dict[str, Any] = {"host": (1,), "were_attributes": {"axes": 1}}
@@ -17,13 +17,6 @@ def _over(node: Node, x: Any, axes: HostArray | None) -> dict[str, Any]:
     """The arguments of our reductions."""
     chosen = ints(axes) or (() if node.get("noop_with_empty_axes") else None)
     return {"axis": resolve_axes(node.op, chosen, x.shape), "keepdims": bool(node["keepdims"])}
-
-
-def extremes(dtype: Any) -> tuple[Any, Any]:
-    """The lowest and the highest of its values."""
-    if (dtype := tensor_dtype(dtype)).is_integer:
-        return pt.iinfo(dtype).min, pt.iinfo(dtype).max
-    return (-math.inf, math.inf) if dtype.is_float else (False, True)
 
 
 def _extreme(x: Any, is_max: bool, over: dict[str, Any]) -> Any:

@@ -80,3 +80,8 @@ def for_kernels(x: Any, axes: Sequence[Axis], fill: float) -> tuple[Any, Windows
         return x, windows
     widths = [(a.before, (a.outputs - 1) * a.stride + a.span - a.size - a.before) for a in axes]
     return padded(x, widths, value=fill), Windows(taps, strides, (0,) * len(axes), dilations)
+
+
+def spread_out(axes: Sequence[Axis], i: int) -> HostArray:
+    """The places along axis `i`, so that they broadcast to (*taps, *windows)."""
+    return np.expand_dims(axes[i].places().T, [j for j in range(2 * len(axes)) if j % len(axes) != i])
