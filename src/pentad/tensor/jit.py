@@ -87,8 +87,8 @@ class _Jitted(Generic[Parameters, Result]):
             if isinstance(leaf, Tensor):
                 if (place := places.setdefault(id(leaf), len(tensors))) == len(tensors):
                     tensors.append(leaf)
-                array = leaf._settled()
-                described += place, array.form, array.device.name, leaf._tracked_by_handle
+                # A name for the array would count as a second holder, and make a write to the tensor copy.
+                described += place, leaf._settled().form, leaf._data.device.name, leaf._tracked_by_handle
             else:
                 described.append(_static(leaf))
         with self._lock:
