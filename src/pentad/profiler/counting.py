@@ -10,7 +10,7 @@ from __future__ import annotations
 import math
 import operator
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -79,18 +79,20 @@ def _number(scalar: Scalar, bits: int | None) -> Any:
     return scalar.value if bits is None else np.uint64(bits).astype(f"u{dtype.itemsize}").view(dtype.numpy)
 
 
-def count(launch: Launch, given: Mapping[int, int]) -> Counts:
+def count(launch: Launch, given: Mapping[int, int], zeroed: Collection[int] = ()) -> Counts:
     """`given` has the bits of the scalar arguments that come with each run, by position.
 
+    The arguments at the positions `zeroed` hold zeros.
     If following every program would take long, a sample stands for them all.
     """
     kernel, grid, programs = launch.kernel, launch.grid, launch.programs
     scalars = {i: _number(x, given.get(i)) for i, x in enumerate(launch.arguments) if isinstance(x, Scalar)}
+    scalars = {i: number for i, number in scalars.items() if number is not None}
     threads = math.prod(kernel.threads) if kernel.level == "thread" else 1
     taken = programs if programs * threads <= _MOST_LANES else _MOST_LANES // threads
     while True:
         sample = np.arange(programs) if taken == programs else np.random.default_rng(0).integers(programs, size=taken)
-        walk = _Walk(kernel, grid, scalars, sample, threads)
+        walk = _Walk(kernel, grid, scalars, sample, threads, zeroed)
         try:
             with np.errstate(all="ignore"):
                 amounts = walk.block(kernel.body, np.ones((1, 1)))
@@ -116,7 +118,15 @@ class _Varies(Exception):
 class _Walk:
     """Amounts are means over the lanes. A `weight` says how often each lane runs a block."""
 
-    def __init__(self, kernel: Kernel, grid: Sequence[int], scalars: Mapping[int, float], sample: Any, threads: int):
+    def __init__(
+        self,
+        kernel: Kernel,
+        grid: Sequence[int],
+        scalars: Mapping[int, float],
+        sample: Any,
+        threads: int,
+        zeroed: Collection[int],
+    ) -> None:
         self.unsure: set[str] = set()
         self.used: list[int] = []
         self.tells_programs_apart = False
@@ -125,6 +135,7 @@ class _Walk:
         self._programs, self._threads = sample.reshape(-1, 1), np.arange(threads).reshape(1, -1)
         self._known: dict[Value, Any] = {}
         self._accesses = {each: accesses(kernel, each) for each in kernel.body.walk() if each.op in _ACCESSES}
+        self._zeroed = {each for each, keys in self._accesses.items() if any(i in zeroed for _, i in keys)}
 
     # Values
 
@@ -150,6 +161,8 @@ class _Walk:
 
     def _evaluate(self, x: Value, instruction: Instruction) -> Any:
         op, operands = instruction.op, instruction.operands
+        if instruction in self._zeroed:
+            return np.zeros((1, 1, *x.shape))
         match op:
             case "const":
                 return [[instruction["value"]]]
