@@ -114,8 +114,11 @@ def main(argv=None):
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--device")
     args = parser.parse_args(argv)
-    with pt.device(args.device):
-        return train(args)
+    try:
+        with pt.device(args.device):
+            return train(args)
+    except pt.errors.PentadError as error:
+        raise SystemExit(str(error)) from None
 
 
 if __name__ == "__main__":

@@ -54,9 +54,11 @@ def train(args):
     context = args.context or (TINY["n_positions"] if args.tiny else 256)
     if len(tokens) <= context:
         raise SystemExit(f"{args.text} has {len(tokens)} tokens. Give a longer text, or a --context below that.")
-    step, parts = make_step(model, args.lr or (3e-3 if args.tiny else 1e-4), getattr(pt, args.precision))
+    step, parts = make_step(model, 3e-3 if args.tiny else 1e-4, getattr(pt, args.precision))
     resumes = args.checkpoint and args.checkpoint.exists()
     done = pt.load_checkpoint(args.checkpoint, **parts)["step"] if resumes else 0
+    if args.lr is not None:  # After loading, which restores the rate too.
+        parts["optimizer"].lr = args.lr
 
     tokens = pt.asarray(tokens)
     for number in range(done + 1, args.steps + 1):
@@ -83,13 +85,15 @@ def main(argv=None):
     parser.add_argument("--steps", type=count, default=200, help="in all, with those before a resume")
     parser.add_argument("--batch", type=count, default=8, help="windows of text in a step")
     parser.add_argument("--context", type=count, help="tokens in a window; 256, or 64 with --tiny")
-    parser.add_argument("--lr", type=float, help="the learning rate; 1e-4, or 3e-3 with --tiny")
+    parser.add_argument("--lr", type=float, help="the learning rate; the checkpoint's, else 1e-4, or 3e-3 with --tiny")
     parser.add_argument("--precision", choices=["float32", "bfloat16", "float16"], default="float32")
     parser.add_argument("--checkpoint", type=Path, help="a file to save to, and to resume from if it is there")
     parser.add_argument("--save-every", type=count, default=100, metavar="STEPS")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--device")
     args = parser.parse_args(argv)
+    if args.checkpoint and (args.checkpoint.is_dir() or not args.checkpoint.parent.is_dir()):
+        raise SystemExit(f"{args.checkpoint} cannot be written. Name a file in a folder that exists.")
     try:
         with pt.device(args.device):
             train(args)

@@ -91,6 +91,18 @@ def test_the_gpt_learns_and_resumes_to_the_same_bits(train_gpt, tmp_path, precis
     assert list(losses) == list(range(1, 41)) and losses[40] < 3.3 < 5 < losses[1]
     assert train_gpt(*cut, "--steps", 5) | train_gpt(*cut, "--steps", 40) == losses
     np.testing.assert_equal(*(safetensors.numpy.load_file(tmp_path / name) for name in ("whole", "cut")))
+    if precision == "float32":  # A rate that is asked for replaces the checkpoint's.
+        train_gpt(*cut, "--steps", 41, "--lr", 0)
+        before, after = (safetensors.numpy.load_file(tmp_path / name) for name in ("whole", "cut"))
+        assert all(np.array_equal(before[name], after[name]) for name in before if name.startswith("model."))
+
+
+def test_wrong_options_stop_a_program_before_it_trains(tmp_path, capsys):
+    with pytest.raises(SystemExit, match="cannot be written"):
+        example("train_gpt").main(["--tiny", "--checkpoint", str(tmp_path / "absent" / "run")])
+    with pytest.raises(SystemExit, match="no device 'abacus'"):
+        example("fashion_mnist").main(["--device", "abacus"])
+    assert not capsys.readouterr().out
 
 
 def test_the_gpt_fine_tunes_a_saved_model_on_its_tokens(train_gpt, tmp_path):
