@@ -309,3 +309,11 @@ def test_a_model_without_parameters_is_refused(device):
     model.weight = pt.ones(2)
     with pytest.raises(ArgumentError, match=r"no parameters to train\. Wrap its tensors in nn\.Parameter"):
         optim.AdamW(model)
+
+
+def test_a_group_reads_like_pytorchs_and_takes_a_tensor_as_its_rate():
+    ours, theirs = twins(lambda nn: nn.Linear(5, 3))
+    (group,), (peer,) = optim.SGD(ours, 0.5).param_groups, torch.optim.SGD(theirs.parameters(), 0.5).param_groups
+    group["lr"], peer["lr"] = pt.asarray(0.25), 0.25
+    assert "lr" in group and "betas" not in group and group.get("betas") is None
+    assert dict(group) == dict(group.items()) == {name: peer[name] for name in group}

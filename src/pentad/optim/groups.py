@@ -80,6 +80,9 @@ class Group(Watched):
 
     def __setitem__(self, name: str, value: Any) -> None:
         self._require(name)
+        if isinstance(value, Tensor) and not value.shape:  # Such as what a schedule returns.
+            refuse_under_jit("Set an optimizer's settings between calls, outside the function under jit.")
+            value = value.item()
         value = checked_setting(name, value)
         if name != "lr":
             self.settings[name] = value
@@ -88,6 +91,18 @@ class Group(Watched):
         self._rate.value = value
         for copy in self._rate.copies.values():
             copy.number = value
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.settings)
+
+    def keys(self) -> list[str]:
+        return list(self)
+
+    def items(self) -> list[tuple[str, Any]]:
+        return [(name, self[name]) for name in self]
+
+    def get(self, name: str, default: Any = None) -> Any:
+        return self[name] if name in self.settings else default
 
     def rate(self, device: Device) -> Tensor:
         return self._rate.copies.setdefault(device, Kept(first=self._rate.value)).on(device)
