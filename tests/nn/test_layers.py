@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import pentad as pt
 from pentad import nn
 from pentad.errors import ArgumentError, DTypeError, ShapeError
+from support.twins import twins
 
 # Each is built from our `nn` and from PyTorch's by the same code. Then comes its input's shape.
 LAYERS = {
@@ -19,6 +20,9 @@ LAYERS = {
     "max pool": (lambda nn: nn.MaxPool2d(2), (2, 3, 5, 6)),
     "max pool with every option": (lambda nn: nn.MaxPool2d(3, (1, 2), 1, 2), (2, 3, 7, 8)),
     "average pool": (lambda nn: nn.AvgPool2d(3, 2, 1), (2, 3, 5, 6)),
+    "max pool rounded up": (lambda nn: nn.MaxPool2d(3, 2, (0, 1), ceil_mode=True), (2, 3, 6, 5)),
+    "average pool of the image alone": (lambda nn: nn.AvgPool2d((2, 3), 2, 1, True, False), (2, 3, 5, 6)),
+    "conv that reflects": (lambda nn: nn.Conv1d(3, 5, 4, padding="same", padding_mode="reflect"), (2, 3, 7)),
     "embedding": (lambda nn: nn.Embedding(5, 7), (3, 4)),
     "embedding with padding": (lambda nn: nn.Embedding(5, 7, -2), (3, 4)),
     "layer norm": (lambda nn: nn.LayerNorm(7), (3, 7)),
@@ -157,3 +161,28 @@ def test_layers_keep_the_dtype_that_they_are_given(device, dtype):
 def test_misuse_is_named(attempt, error, message):
     with pytest.raises(error, match=message):
         attempt()
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda nn: nn.AvgPool2d(3, 2, 1, ceil_mode=True),
+        lambda nn: nn.AvgPool2d(3, 2, 1, divisor_override=2),
+        lambda nn: nn.AdaptiveAvgPool2d((None, 2)),
+        lambda nn: nn.Conv2d(3, 2, 3, 1, (2, 1), padding_mode="circular"),
+        lambda nn: nn.Conv2d(3, 2, 3, 1, (2, 1), padding_mode="replicate"),
+    ],
+)
+def test_other_edges_are_pytorchs(rng, build):
+    (ours, theirs), x = twins(build), rng.standard_normal((3, 5, 6), np.float32)
+    assert_close(ours(pt.asarray(x)), theirs(torch.tensor(x).double()))
+
+
+def test_running_statistics_keep_a_small_variance_and_can_be_held(rng):
+    ours, theirs = twins(lambda nn: nn.BatchNorm1d(3, momentum=None))
+    for scale in (1e-4, 1):
+        x = scale * rng.standard_normal((6, 3), np.float32)
+        assert_close(ours(pt.asarray(x)), theirs(torch.tensor(x).double()))
+        for name, value in theirs.state_dict().items():
+            assert_allclose(ours.state_dict()[name], value, rtol=1e-5)
+        ours.track_running_stats = theirs.track_running_stats = False

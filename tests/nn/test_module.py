@@ -217,3 +217,45 @@ def test_a_module_dict_behaves_as_a_dictionary():
     for name in ("train", "training", "a.b", 3):
         with pytest.raises(ArgumentError, match="cannot name a module"):
             modules[name] = first
+
+
+@pytest.mark.parametrize("kind", ["Sequential", "ModuleList"])
+def test_an_edited_container_has_pytorchs_names(kind):
+    def edited(nn):
+        layers = [nn.Linear(2, 3, bias=False) for _ in range(6)]
+        model = nn.Sequential(*layers[:4]) if kind == "Sequential" else nn.ModuleList(layers[:4])
+        tail = model[2:]
+        del model[1]
+        model.insert(1, layers[4])
+        model += type(model)().append(layers[5])
+        by_name = nn.ModuleDict({"first": model.pop(0), "second": layers[1]})
+        del by_name["second"]
+        by_name.update({"third": layers[2]})
+        return [[(name, layers.index(x)) for name, x in each.named_children()] for each in (tail, model, by_name)]
+
+    assert edited(nn) == edited(torch.nn)
+
+
+def test_a_tied_parameter_keeps_the_entry_that_pytorchs_does():
+    state = {"1.weight": torch.ones(3, 2), "0.weight": torch.zeros(3, 2)}
+    ours, theirs = (x.Sequential(x.Linear(2, 3, bias=False), x.Linear(2, 3, bias=False)) for x in (nn, torch.nn))
+    for model in (ours, theirs):
+        model[1].weight = model[0].weight
+        model.load_state_dict(state)
+    assert_array_equal(ours[0].weight, theirs[0].weight.detach())
+
+
+def test_a_buffer_cannot_drop_out_of_the_state():
+    with pytest.raises(ArgumentError, match="`running_mean` is a buffer"):
+        nn.BatchNorm1d(3).running_mean = np.ones(3, np.float32)
+
+
+def test_pytorchs_bfloat16_parameters_load_without_a_count_of_batches():
+    ours, theirs = nn.BatchNorm1d(3), torch.nn.BatchNorm1d(3, dtype=torch.bfloat16)
+    torch.nn.init.normal_(theirs.weight)
+    state = dict(theirs.state_dict(keep_vars=True))
+    del state["num_batches_tracked"]
+    assert ours.load_state_dict(state) == theirs.load_state_dict(state)
+    expected = theirs.weight.detach().float()
+    torch.nn.init.zeros_(theirs.weight)
+    assert_array_equal(ours.weight, expected)

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from pentad.errors import ArgumentError, ShapeError
-from pentad.graph.elementwise import astype, where
+from pentad.graph.elementwise import apply, astype, maximum, where
 from pentad.graph.indexing import take, take_along_axis
 from pentad.graph.neural import require_float, require_one_dtype
 from pentad.graph.node import Gradients, LibraryOp, Node, Result, op
@@ -154,6 +154,15 @@ class SpreadPool(_Sliding):
         return [SumPool(self.windows)(gradient, *choices), *[None] * len(choices)]
 
 
+class RoundedUp(Windows):
+    """For `ceil_mode`: a last window may reach past the padding, if it does not start in that."""
+
+    def output_shape(self, sizes: Sequence[int]) -> Shape:
+        counts = super().output_shape([size + step - 1 for size, step in zip(sizes, self.stride, strict=True)])
+        axes = zip(counts, sizes, self.stride, self.padding, strict=True)
+        return tuple(count - ((count - 1) * step >= size + pad) for count, size, step, pad in axes)
+
+
 def for_each_axis(name: str, what: str, value: Any, rank: int, lowest: int) -> Shape:
     values = value if isinstance(value, tuple | list) else (value,) * rank
     if len(values) != rank or not all(hasattr(v, "__index__") and v >= lowest for v in values):
@@ -162,7 +171,15 @@ def for_each_axis(name: str, what: str, value: Any, rank: int, lowest: int) -> S
 
 
 def _windows(
-    name: str, x: Node, rank: int, taps: Any, stride: Any, padding: Any, dilation: Any, must_fit: bool = True
+    name: str,
+    x: Node,
+    rank: int,
+    taps: Any,
+    stride: Any,
+    padding: Any,
+    dilation: Any,
+    must_fit: bool = True,
+    kind: type[Windows] = Windows,
 ) -> tuple[Node, Windows]:
     """`x` with a batch axis, and the windows over it."""
     if x.ndim not in (rank + 1, rank + 2):
@@ -174,7 +191,7 @@ def _windows(
         ("padding", padding, 0),
         ("dilation", dilation, 1),
     )
-    windows = Windows(*(for_each_axis(name, what, value, rank, lowest) for what, value, lowest in given))
+    windows = kind(*(for_each_axis(name, what, value, rank, lowest) for what, value, lowest in given))
     if must_fit and min(windows.output_shape(x.shape[-rank:])) < 1:
         raise ShapeError(f"{name}: a window of {windows.taps} does not fit in {x.shape[-rank:]} and its padding.")
     return reshape(x, (1, *x.shape)[-rank - 2 :]), windows
@@ -255,15 +272,43 @@ def _finished(name: str, result: Node, bias: Node | None, x: Node) -> Node:
     return reshape(result, result.shape[-x.ndim :])
 
 
-def pool(x: Node, kind: str, rank: int, taps: Any, stride: Any, padding: Any, dilation: Any) -> Node:
+def window_means(images: Node, windows: Windows, counts_padding: bool, divisor: int | None) -> Node:
+    """What a window covers beyond the padding never counts."""
+    sums = SumPool(windows)(widened(images))
+    counts: Any = 1
+    for axis, (size, width, pad) in enumerate(zip(images.shape[2:], windows.taps, windows.padding, strict=True)):
+        margin, step, column = (
+            pad * counts_padding,
+            windows.stride[axis],
+            (sums.shape[2 + axis], *[1] * (sums.ndim - 3 - axis)),
+        )
+        if pad > margin or isinstance(windows, RoundedUp):
+            start = Iota(column, int64, 0, step)() - pad
+            counts = counts * astype(
+                apply("minimum", start + width, size + margin) - maximum(start, -margin), sums.dtype
+            )
+        else:
+            counts = counts * width
+    return astype(sums / (counts if divisor is None else divisor), images.dtype)
+
+
+def pool(
+    x: Node,
+    kind: str,
+    rank: int,
+    taps: Any,
+    stride: Any,
+    padding: Any,
+    dilation: Any,
+    ceil: bool = False,
+    counts_padding: bool = True,
+    divisor: int | None = None,
+) -> Node:
     name = f"{kind}_pool{rank}d"
-    images, windows = _windows(name, x, rank, taps, stride, padding, dilation)
+    images, windows = _windows(name, x, rank, taps, stride, padding, dilation, kind=RoundedUp if ceil else Windows)
     if any(2 * pad > size for pad, size in zip(windows.padding, windows.taps, strict=True)):
         raise ArgumentError(f"{name}: the padding {windows.padding} is over half of the window {windows.taps}.")
-    if kind == "max":
-        result = MaxPool(windows)(images)
-    else:
-        result = astype(SumPool(windows)(widened(images)) / math.prod(windows.taps), x.dtype)
+    result = MaxPool(windows)(images) if kind == "max" else window_means(images, windows, counts_padding, divisor)
     return reshape(result, result.shape[-x.ndim :])
 
 

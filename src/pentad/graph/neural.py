@@ -210,10 +210,11 @@ def batch_norm(
     return astype(scale_and_shift("batch_norm", standard, weight, bias, channels, column), x.dtype)
 
 
-def running_statistic(old: Node, x: Node, momentum: Operand, variance: bool) -> Node:
+def running_statistic(old: Node, x: Node, kept: Operand, momentum: Operand, variance: bool) -> Node:
     axes = _beside_channels(x)
     new = stop_gradient(var(widened(x), axes, correction=1) if variance else mean(widened(x), axes))
-    return old + (new - old) * momentum
+    # `kept` is 1 - momentum. In new - old, a small variance would vanish beside the first one, which is 1.
+    return widened(old) * kept + new * momentum
 
 
 def dropout(x: Node, uniform: Node, p: Number, scale: Number) -> Node:

@@ -16,9 +16,13 @@ class _Container(Module):
     def __len__(self) -> int:
         return len(self._names())
 
-    def _put(self, name: str, module: Module) -> None:
+    def _checked(self, module: Module) -> Module:
         if not isinstance(module, Module):
             raise ArgumentError(f"{type(self).__name__} holds modules, not {module!r}.")
+        return module
+
+    def _put(self, name: str, module: Module) -> None:
+        self._checked(module)
         is_name = isinstance(name, str) and name and "." not in name
         if not is_name or (hasattr(self, name) and name not in self._names()):
             raise ArgumentError(f"{name!r} cannot name a module. A name is text without dots, and no method's name.")
@@ -31,11 +35,36 @@ class _Ordered(_Container):
 
     def __getitem__(self, index: int | slice) -> Any:
         if isinstance(index, slice):
-            return self._of(list(self)[index])
+            return self._of({name: getattr(self, name) for name in self._names()[index]})
         return getattr(self, self._name(index))
 
     def __setitem__(self, index: int, module: Module) -> None:
         self._put(self._name(index), module)
+
+    def __delitem__(self, index: int | slice) -> None:
+        gone = self._names()[index] if isinstance(index, slice) else [self._name(index)]
+        self._renumber([getattr(self, name) for name in self._names() if name not in gone])
+
+    def __iadd__(self, modules: Iterable[Module]) -> Self:
+        return self.extend(modules)
+
+    def insert(self, index: int, module: Module) -> Self:
+        """Adds a module before that index. All are then named by their places."""
+        modules = list(self)
+        modules.insert(index, self._checked(module))
+        self._renumber(modules)
+        return self
+
+    def pop(self, index: int) -> Any:
+        """Removes a module, and returns it. The others are then named by their places."""
+        module = self[index]
+        del self[index]
+        return module
+
+    def _renumber(self, modules: list[Module]) -> None:
+        for name in self._names():
+            delattr(self, name)
+        self.extend(modules)
 
     def append(self, module: Module) -> Self:
         """Adds a module at the end."""
@@ -53,7 +82,7 @@ class _Ordered(_Container):
             raise IndexingError(f"This {type(self).__name__} of {len(self)} modules has no index {index!r}.")
         return self._names()[index]
 
-    def _of(self, modules: list[Module]) -> Module:
+    def _of(self, modules: dict[str, Module]) -> Module:
         raise NotImplementedError
 
 
@@ -63,8 +92,8 @@ class ModuleList(_Ordered):
     def __init__(self, modules: Iterable[Module] | None = None) -> None:
         self.extend(() if modules is None else modules)
 
-    def _of(self, modules: list[Module]) -> Module:
-        return ModuleList(modules)
+    def _of(self, modules: dict[str, Module]) -> Module:
+        return ModuleList(modules.values())
 
 
 class Sequential(_Ordered):
@@ -75,8 +104,8 @@ class Sequential(_Ordered):
         for name, module in modules[0].items() if is_named else ((str(i), x) for i, x in enumerate(modules)):
             self._put(name, module)
 
-    def _of(self, modules: list[Module]) -> Module:
-        return Sequential(*modules)
+    def _of(self, modules: dict[str, Module]) -> Module:
+        return Sequential(modules)
 
     def forward(self, input: Any) -> Any:
         for module in self:
@@ -88,7 +117,11 @@ class ModuleDict(_Container):
     """A dictionary of modules."""
 
     def __init__(self, modules: Mapping[str, Module] | Iterable[tuple[str, Module]] | None = None) -> None:
-        for name, module in dict(modules or {}).items():
+        self.update(modules or {})
+
+    def update(self, modules: Mapping[str, Module] | Iterable[tuple[str, Module]]) -> None:
+        """Adds or replaces modules."""
+        for name, module in dict(modules).items():
             self._put(name, module)
 
     def __getitem__(self, name: str) -> Any:
@@ -96,6 +129,15 @@ class ModuleDict(_Container):
 
     def __setitem__(self, name: str, module: Module) -> None:
         self._put(name, module)
+
+    def __delitem__(self, name: str) -> None:
+        self.pop(name)
+
+    def pop(self, name: str) -> Any:
+        """Removes a module, and returns it."""
+        module = self[name]
+        delattr(self, name)
+        return module
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._names())

@@ -194,7 +194,7 @@ def batch_norm(
     x, share = operands[0], momentum if isinstance(momentum, Tensor) else number(name, "momentum", momentum)
     for running, variance in ((running_mean, False), (running_var, True)):
         if training and running is not None and x.size:  # An empty batch has no statistics, and would leave NaN.
-            running[...] = apply(neural.running_statistic, (running, x, share), variance)
+            running[...] = apply(neural.running_statistic, (running, x, 1 - share, share), variance)
     return result
 
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Self
 from pentad.errors import ArgumentError, DTypeError, ShapeError, TraceError
 from pentad.ir.types import DType, as_dtype
 from pentad.targets import get_device
-from pentad.tensor.creation import DeviceLike, asarray
+from pentad.tensor.creation import DeviceLike, asarray, from_dlpack
 from pentad.tensor.handle import Tensor
 from pentad.tensor.trace import Traced, active
 from pentad.tensor.watch import Watched
@@ -83,6 +83,8 @@ class Module(Watched):
             return  # As after `self.count += 1`, which has already changed the tensor.
         if isinstance(old, Parameter) and not isinstance(value, Parameter | None):
             raise ArgumentError(f"`{name}` is a parameter. Write {name}[...] = value, or assign a Parameter.")
+        if name in self._buffers and not isinstance(value, Tensor | None):  # It would drop out of `state_dict`.
+            raise ArgumentError(f"`{name}` is a buffer. Write {name}[...] = value, or assign a tensor.")
         is_traced = isinstance(value, Tensor) and isinstance(value._data, Traced)
         if is_traced and active.trace and active.trace.compiling and isinstance(old, Tensor):
             raise TraceError(f"Under jit, state is updated in place: write self.{name}[...] = value.")
@@ -90,6 +92,8 @@ class Module(Watched):
 
     def register_buffer(self, name: str, tensor: Tensor | None, persistent: bool = True) -> None:
         """Keeps a tensor that is not trained, such as a running mean. If `persistent`, it is part of `state_dict`."""
+        if not isinstance(name, str) or not name or "." in name:
+            raise ArgumentError(f"{name!r} cannot name a buffer. A name is text without dots.")
         setattr(self, name, None if tensor is None else asarray(tensor))
         self._buffers = (*self._buffers, name)
         self._unsaved = (*(other for other in self._unsaved if other != name), *[name] * (not persistent))
@@ -185,20 +189,23 @@ class Module(Watched):
         return {name: asarray(member) for name, member in self._saved().items()}
 
     def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True) -> Unmatched:
-        """Copies in tensors or NumPy arrays, keeping this module's dtypes and device. On an error nothing changes.
+        """Copies in tensors, also PyTorch's, or NumPy arrays. It keeps this module's dtypes and device.
 
-        A tied parameter may be given under any of its names. Unless `strict`, names that are missing or unknown are
-        only returned.
+        On an error nothing changes. A tied parameter may be given under any of its names. Unless `strict`, names that
+        are missing or unknown are only returned.
         """
         if not isinstance(state_dict, Mapping):
             raise ArgumentError(f"load_state_dict takes a dictionary of tensors, not {type(state_dict).__name__}.")
         own = self._saved()
         given = {id(own[name]) for name in state_dict if name in own}
+        # PyTorch's older files have no such counts, and it loads them without a word.
+        given |= {id(x) for name, x in own.items() if name.rpartition(".")[2] == "num_batches_tracked"}
         missing = [name for name in own if id(own[name]) not in given]
         unknown = [str(name) for name in state_dict if name not in own]
         if strict:
             require_names(type(self).__name__, missing, unknown)
-        new = {name: converted(name, value, own[name]) for name, value in state_dict.items() if name in own}
+        # In the module's order, so that a tied parameter keeps the same one of its entries as in PyTorch.
+        new = {name: converted(name, state_dict[name], like) for name, like in own.items() if name in state_dict}
         for name, value in new.items():
             own[name][...] = value
         return Unmatched(missing, unknown)
@@ -257,6 +264,9 @@ def require_names(owner: str, missing: list[str], unknown: list[str]) -> None:
 def converted(name: str, value: Any, like: Tensor, dtype: DType | None = None) -> Tensor:
     """An entry of a state, with the shape and device of `like`, and by default its dtype."""
     try:
+        if hasattr(value, "detach") and hasattr(value, "__dlpack__"):
+            # PyTorch's NumPy view refuses bfloat16, parameters and a GPU's memory.
+            value = from_dlpack(value.detach().cpu(), copy=True)
         new = asarray(value, dtype=dtype or like.dtype, device=like.device)
     except (ArgumentError, DTypeError) as error:
         raise type(error)(f"`{name}` cannot be loaded. {error}") from None

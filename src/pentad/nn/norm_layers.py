@@ -9,6 +9,7 @@ from pentad.nn import defaults, functional
 from pentad.nn.functional import Sizes
 from pentad.nn.layers import fraction
 from pentad.nn.module import Module
+from pentad.tensor.arguments import tensors
 from pentad.tensor.creation import DeviceLike, astype, ones, zeros
 from pentad.tensor.handle import Tensor
 
@@ -31,7 +32,7 @@ class LayerNorm(Module):
         dtype: DType | None = None,
     ) -> None:
         shape = _shape(normalized_shape)
-        self.normalized_shape, self.eps = shape, eps
+        self.normalized_shape, self.eps, self.elementwise_affine = shape, eps, elementwise_affine
         self.weight = defaults.constant(shape, 1.0, device, dtype) if elementwise_affine else None
         self.bias = defaults.constant(shape, 0.0, device, dtype) if elementwise_affine and bias else None
 
@@ -51,7 +52,7 @@ class RMSNorm(Module):
         device: DeviceLike = None,
         dtype: DType | None = None,
     ) -> None:
-        self.normalized_shape, self.eps = _shape(normalized_shape), eps
+        self.normalized_shape, self.eps, self.elementwise_affine = _shape(normalized_shape), eps, elementwise_affine
         self.weight = defaults.constant(self.normalized_shape, 1.0, device, dtype) if elementwise_affine else None
 
     def forward(self, input: Tensor) -> Tensor:
@@ -73,7 +74,7 @@ class GroupNorm(Module):
     ) -> None:
         if num_groups < 1 or num_channels % num_groups:
             raise ArgumentError(f"GroupNorm: {num_groups} groups do not divide {num_channels} channels.")
-        self.num_groups, self.num_channels, self.eps = num_groups, num_channels, eps
+        self.num_groups, self.num_channels, self.eps, self.affine = num_groups, num_channels, eps, affine
         self.weight = defaults.constant((num_channels,), 1.0, device, dtype) if affine else None
         self.bias = defaults.constant((num_channels,), 0.0, device, dtype) if affine else None
 
@@ -104,7 +105,8 @@ class _BatchNorm(Module):
         device: DeviceLike = None,
         dtype: DType | None = None,
     ) -> None:
-        self.num_features, self.eps, tracks = num_features, eps, track_running_stats
+        self.num_features, self.eps, self.affine = num_features, eps, affine
+        self.track_running_stats = tracks = track_running_stats
         self.momentum = None if momentum is None else fraction(type(self).__name__, "momentum", momentum)
         self.weight = defaults.constant((num_features,), 1.0, device, dtype) if affine else None
         self.bias = defaults.constant((num_features,), 0.0, device, dtype) if affine else None
@@ -113,14 +115,17 @@ class _BatchNorm(Module):
         self.register_buffer("num_batches_tracked", zeros((), dtype=int64, device=device) if tracks else None)
 
     def forward(self, input: Tensor) -> Tensor:
+        input, _ = tensors(type(self).__name__, input, optional=[self.weight])
         if input.ndim not in self._ranks:
             raise ShapeError(f"{type(self).__name__} takes {self._layout}, not the shape {input.shape}.")
-        mean, count = self.running_mean, self.num_batches_tracked
+        mean, variance, count = self.running_mean, self.running_var, self.num_batches_tracked
+        if self.training and not self.track_running_stats:  # It may have been set later, to keep them as they are.
+            mean = variance = count = None
         momentum: float | Tensor = self.momentum or 0.0
         if self.momentum is None and mean is not None and count is not None:
             momentum = 1 / astype(count + 1, accumulator(mean.dtype))
         by_batch, affine = self.training or mean is None, (self.weight, self.bias)
-        result = functional.batch_norm(input, mean, self.running_var, *affine, by_batch, momentum, self.eps)
+        result = functional.batch_norm(input, mean, variance, *affine, by_batch, momentum, self.eps)
         if self.training and count is not None:
             count += 1
         return result

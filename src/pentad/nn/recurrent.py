@@ -43,6 +43,7 @@ class _Recurrence(Module):
             setattr(self, what, size)
 
     def _add_weights(self, suffix: str, inputs: int, bias: bool, device: DeviceLike, dtype: DType | None) -> None:
+        self.bias = bool(bias)
         rows = self._gates * self.hidden_size
         shapes: dict[str, Shape] = {"weight_ih": (rows, inputs), "weight_hh": (rows, self._widths()[0])}
         shapes |= {"bias_ih": (rows,), "bias_hh": (rows,)} if bias else {}
@@ -177,7 +178,9 @@ class _Layer(_Recurrence):
         order = (1, 0, 2) if self.batch_first and x.ndim == 3 else range(x.ndim)
         x = permute_dims(x, order)
         if not len(x):
-            raise ShapeError(f"{type(self).__name__} needs at least one step, not the shape {input.shape}.")
+            raise ShapeError(
+                f"{type(self).__name__} needs at least one step, not the shape {permute_dims(x, order).shape}."
+            )
         firsts = zip(*self._first_state(hx, (self.num_layers * (1 + self.bidirectional), *x.shape[1:-1])), strict=True)
         running = None if lengths is None else self._running(x, lengths)
         x = x if running is None else where(running, x, 0)  # Padding that is NaN would reach the weights' gradient.

@@ -1,12 +1,12 @@
 """Convolution and pooling in one, two and three dimensions. `functional` offers them."""
 
 from collections.abc import Callable, Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from pentad.errors import ArgumentError
 from pentad.graph import convolution
 from pentad.library.precision import method_named
-from pentad.tensor.arguments import integers, tensors
+from pentad.tensor.arguments import integer, integers, tensors
 from pentad.tensor.handle import Tensor, apply
 from pentad.tensor.mixed import narrowing
 
@@ -83,37 +83,55 @@ def _conv_transpose(rank: int) -> Callable[..., Tensor]:
 
 
 def _pool(
-    kind: str, rank: int, x: Tensor, taps: Sizes, stride: Sizes | None, padding: Sizes, dilation: Sizes
+    kind: str, rank: int, x: Tensor, taps: Sizes, stride: Sizes | None, padding: Sizes, dilation: Sizes, *choices: Any
 ) -> Tensor:
     name, stride = f"{kind}_pool{rank}d", taps if stride is None else stride
     options = _sizes(name, kernel_size=taps, stride=stride, padding=padding, dilation=dilation)
-    return apply(convolution.pool, tensors(name, x), kind, rank, *options)
+    return apply(convolution.pool, tensors(name, x), kind, rank, *options, *choices)
 
 
 def _max_pool(rank: int) -> Callable[..., Tensor]:
     def max_pool(
-        input: Tensor, kernel_size: Sizes, stride: Sizes | None = None, padding: Sizes = 0, dilation: Sizes = 1
+        input: Tensor,
+        kernel_size: Sizes,
+        stride: Sizes | None = None,
+        padding: Sizes = 0,
+        dilation: Sizes = 1,
+        ceil_mode: bool = False,
     ) -> Tensor:
         """Each window's maximum. The stride is the window's size by default."""
-        return _pool("max", rank, input, kernel_size, stride, padding, dilation)
+        return _pool("max", rank, input, kernel_size, stride, padding, dilation, bool(ceil_mode))
 
     return _named(max_pool, f"max_pool{rank}d")
 
 
 def _avg_pool(rank: int) -> Callable[..., Tensor]:
-    def avg_pool(input: Tensor, kernel_size: Sizes, stride: Sizes | None = None, padding: Sizes = 0) -> Tensor:
-        """Each window's mean, in which padding counts as zeros."""
-        return _pool("avg", rank, input, kernel_size, stride, padding, 1)
+    def avg_pool(
+        input: Tensor,
+        kernel_size: Sizes,
+        stride: Sizes | None = None,
+        padding: Sizes = 0,
+        ceil_mode: bool = False,
+        count_include_pad: bool = True,
+        divisor_override: int | None = None,
+    ) -> Tensor:
+        """Each window's mean, in which padding counts as zeros by default."""
+        if divisor_override is not None and not integer(name, "divisor_override", divisor_override):
+            raise ArgumentError(f"{name}: divisor_override cannot be 0.")
+        choices = bool(ceil_mode), bool(count_include_pad), divisor_override and int(divisor_override)
+        return _pool("avg", rank, input, kernel_size, stride, padding, 1, *choices)
 
-    return _named(avg_pool, f"avg_pool{rank}d")
+    return _named(avg_pool, name := f"avg_pool{rank}d")
 
 
 def _adaptive_pool(kind: str, rank: int) -> Callable[..., Tensor]:
-    def adaptive_pool(input: Tensor, output_size: Sizes) -> Tensor:
-        """Pools windows whose sizes follow from that of the output."""
-        return apply(
-            convolution.adaptive_pool, tensors(name, input), kind, rank, *_sizes(name, output_size=output_size)
-        )
+    def adaptive_pool(input: Tensor, output_size: int | Sequence[int | None]) -> Tensor:
+        """Pools windows whose sizes follow from that of the output. A size of None is the input's."""
+        (x,) = tensors(name, input)
+        sizes: Any = output_size
+        if isinstance(sizes, Sequence) and len(sizes) == rank <= x.ndim:
+            sizes = [own if size is None else size for size, own in zip(sizes, x.shape[-rank:], strict=True)]
+        return apply(convolution.adaptive_pool, (x,), kind, rank, *_sizes(name, output_size=sizes))
 
     return _named(adaptive_pool, name := f"adaptive_{kind}_pool{rank}d")
 

@@ -1,7 +1,7 @@
 """The layers of convolution and pooling."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import ClassVar
 
 from pentad.errors import ArgumentError
@@ -11,8 +11,12 @@ from pentad.nn import defaults, functional
 from pentad.nn.functional import Sizes
 from pentad.nn.module import Module
 from pentad.nn.sliding import named_padding
+from pentad.tensor.arguments import tensors
 from pentad.tensor.creation import DeviceLike
+from pentad.tensor.functions import pad
 from pentad.tensor.handle import Tensor
+
+_PAD_MODES = {"zeros": "constant", "reflect": "reflect", "replicate": "edge", "circular": "wrap"}
 
 
 class _Sliding(Module):
@@ -35,6 +39,7 @@ class _Conv(_Sliding):
         dilation: Sizes = 1,
         groups: int = 1,
         bias: bool = True,
+        padding_mode: str = "zeros",
         *,
         device: DeviceLike = None,
         dtype: DType | None = None,
@@ -42,6 +47,11 @@ class _Conv(_Sliding):
         name = type(self).__name__
         if groups < 1 or in_channels % groups or out_channels % groups:
             raise ArgumentError(f"{groups} groups do not divide {in_channels} and {out_channels} channels.")
+        if padding_mode not in _PAD_MODES:
+            raise ArgumentError(
+                f"{name}: padding_mode is one of {', '.join(map(repr, _PAD_MODES))}, not {padding_mode!r}."
+            )
+        self.padding_mode = padding_mode
         self.in_channels, self.out_channels, self.groups = in_channels, out_channels, groups
         self.kernel_size = for_each_axis(name, "kernel_size", kernel_size, self._rank, 1)
         self.stride = for_each_axis(name, "stride", stride, self._rank, 1)
@@ -58,9 +68,20 @@ class _Conv(_Sliding):
         return outputs, inputs
 
     def forward(self, input: Tensor) -> Tensor:
-        return self._function("conv")(
-            input, self.weight, self.bias, self.stride, self.padding, self.dilation, self.groups
-        )
+        x, padding = (input, self.padding) if self.padding_mode == "zeros" else (self._padded(input), 0)
+        return self._function("conv")(x, self.weight, self.bias, self.stride, padding, self.dilation, self.groups)
+
+    def _padded(self, input: Tensor) -> Tensor:
+        name = type(self).__name__
+        x, _ = tensors(name, input, self.weight)
+        if isinstance(self.padding, str):
+            totals = named_padding(name, self.padding, self._rank, self.kernel_size, self.stride, self.dilation)
+        else:
+            totals = [2 * margin for margin in self.padding]
+        if x.ndim <= self._rank:
+            return x  # For the convolution to refuse.
+        margins = [(total // 2, total - total // 2) for total in totals]
+        return pad(x, [(0, 0)] * (x.ndim - self._rank) + margins, _PAD_MODES[self.padding_mode])
 
 
 class _ConvTranspose(_Conv):
@@ -97,30 +118,48 @@ class _MaxPool(_Sliding):
     """Each window's maximum."""
 
     def __init__(
-        self, kernel_size: Sizes, stride: Sizes | None = None, padding: Sizes = 0, dilation: Sizes = 1
+        self,
+        kernel_size: Sizes,
+        stride: Sizes | None = None,
+        padding: Sizes = 0,
+        dilation: Sizes = 1,
+        *,
+        ceil_mode: bool = False,
     ) -> None:
-        self.kernel_size, self.padding, self.dilation = kernel_size, padding, dilation
+        self.kernel_size, self.padding, self.dilation, self.ceil_mode = kernel_size, padding, dilation, ceil_mode
         self.stride = kernel_size if stride is None else stride
 
     def forward(self, input: Tensor) -> Tensor:
-        return self._function("max_pool")(input, self.kernel_size, self.stride, self.padding, self.dilation)
+        return self._function("max_pool")(
+            input, self.kernel_size, self.stride, self.padding, self.dilation, self.ceil_mode
+        )
 
 
 class _AvgPool(_Sliding):
     """Each window's mean."""
 
-    def __init__(self, kernel_size: Sizes, stride: Sizes | None = None, padding: Sizes = 0) -> None:
-        self.kernel_size, self.padding = kernel_size, padding
+    def __init__(
+        self,
+        kernel_size: Sizes,
+        stride: Sizes | None = None,
+        padding: Sizes = 0,
+        ceil_mode: bool = False,
+        count_include_pad: bool = True,
+        divisor_override: int | None = None,
+    ) -> None:
+        self.kernel_size, self.padding, self.ceil_mode = kernel_size, padding, ceil_mode
+        self.count_include_pad, self.divisor_override = count_include_pad, divisor_override
         self.stride = kernel_size if stride is None else stride
 
     def forward(self, input: Tensor) -> Tensor:
-        return self._function("avg_pool")(input, self.kernel_size, self.stride, self.padding)
+        choices = self.ceil_mode, self.count_include_pad, self.divisor_override
+        return self._function("avg_pool")(input, self.kernel_size, self.stride, self.padding, *choices)
 
 
 class _AdaptiveMaxPool(_Sliding):
     """The maxima of windows that give an output of this size."""
 
-    def __init__(self, output_size: Sizes) -> None:
+    def __init__(self, output_size: int | Sequence[int | None]) -> None:
         self.output_size = output_size
 
     def forward(self, input: Tensor) -> Tensor:
@@ -130,7 +169,7 @@ class _AdaptiveMaxPool(_Sliding):
 class _AdaptiveAvgPool(_Sliding):
     """The means of windows that give an output of this size."""
 
-    def __init__(self, output_size: Sizes) -> None:
+    def __init__(self, output_size: int | Sequence[int | None]) -> None:
         self.output_size = output_size
 
     def forward(self, input: Tensor) -> Tensor:
