@@ -31,7 +31,7 @@ def _checksum(contents: str, arrays: Arrays) -> str:
     return f"{crc:08x}"
 
 
-def _sync(path: Path) -> None:
+def sync(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
@@ -58,9 +58,9 @@ def write(path: Path, contents: dict[str, Any], arrays: Arrays) -> None:
         new.chmod(
             (target if target.is_file() else scratch).stat().st_mode & 0o666
         )  # It came readable by its owner alone.
-        _sync(new)
+        sync(new)
         new.replace(target)
-        _sync(target.parent)
+        sync(target.parent)
     except (OSError, SafetensorError) as error:
         raise CheckpointError(f"{path} cannot be written: {getattr(error, 'strerror', error)}.") from None
     finally:
