@@ -9,7 +9,7 @@ import pentad as pt
 from pentad import models
 from pentad.errors import ArgumentError
 from pentad.models import files
-from pentad.models.generation import generate
+from pentad.models.generation import choose, generate
 from pentad.runtime import cache
 from support.gpt2 import greedy, save_gpt2
 
@@ -61,6 +61,17 @@ def test_drawn_tokens_follow_the_softmax(device, tmp_path, rng, temperature):
     assert chi_squared(2047 * expected**temperature / np.sum(expected**temperature)) > 22.5  # At temperature 1.
 
 
+@pytest.mark.parametrize("top_k, top_p", [(3, 1.0), (None, 0.8), (5, 0.8), (99, 1e-60)])
+def test_top_k_and_top_p_draw_from_the_distribution_of_transformers(device, top_k, top_p):
+    logits, draws = torch.tensor([[0.3, 2.0, -1.0, 1.1, 0.9, 1.5, 0.0, 0.6]]), 4000
+    scores = transformers.TopKLogitsWarper(top_k or 8)(None, logits / 2)
+    expected = draws * transformers.TopPLogitsWarper(top_p)(None, scores).softmax(1)[0].numpy()
+    pt.random.seed(0)
+    drawn = pt.jit(choose)(pt.asarray(logits.repeat(draws, 1).numpy()), 2.0, top_k, top_p)
+    counts = np.bincount(drawn.numpy()[:, 0], minlength=8)
+    assert np.all(np.abs(counts - expected) <= 4 * np.sqrt(expected))
+
+
 def test_a_seed_repeats_the_draws_and_a_tiny_temperature_is_greedy(pair):
     def draw(seed, temperature):
         pt.random.seed(seed)
@@ -72,7 +83,14 @@ def test_a_seed_repeats_the_draws_and_a_tiny_temperature_is_greedy(pair):
 
 @pytest.mark.parametrize(
     "arguments, message",
-    [(([1] * 90, 7), "limit of 96"), (([], 1), "one token"), (([1], 1, -1.0), "-1"), (([1], 1, np.nan), "nan")],
+    [
+        (([1] * 90, 7), "limit of 96"),
+        (([], 1), "one token"),
+        (([1], 1, -1.0), "-1"),
+        (([1], 1, np.nan), "nan"),
+        (([1], 1, 1.0, 0), "top-k"),
+        (([1], 1, 1.0, None, 0.0), "top-p"),
+    ],
 )
 def test_bad_requests_are_named_before_the_first_token(pair, arguments, message):
     with pytest.raises(ArgumentError, match=message):

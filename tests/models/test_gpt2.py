@@ -1,6 +1,5 @@
 """GPT-2 with random weights against `transformers` in float64: logits, gradients and the key-value cache."""
 
-import numpy as np
 import pytest
 import torch
 import transformers
@@ -9,17 +8,12 @@ from numpy.testing import assert_allclose
 import pentad as pt
 from pentad import models, nn, optim
 from pentad.errors import IndexingError, ModelError, ShapeError
+from pentad.models.decoder import Cache
 from pentad.models.generation import generate
-from pentad.models.gpt2 import Cache
 from support.gpt2 import greedy, save_gpt2
+from support.pretrained import assert_close
 
 REAL_WIDTH = {"vocab_size": 50257, "n_positions": 1024, "n_embd": 768, "n_head": 12}
-
-
-def assert_close(ours, theirs, name=""):
-    """Within float32's rounding of the largest element. Products in TF32 or float16 would be far outside."""
-    theirs = theirs.detach().numpy()
-    assert_allclose(ours, theirs, rtol=0, atol=2e-5 * np.abs(theirs).max(), err_msg=name)
 
 
 def next_token_loss(model, tokens):

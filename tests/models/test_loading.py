@@ -77,7 +77,7 @@ def test_a_configuration_saved_on_windows_loads(tmp_path, encoding):
 @pytest.mark.parametrize(
     "changes, message",
     [
-        ({"model_type": "llama"}, "type 'llama'"),
+        ({"model_type": "t5"}, "type 't5'"),
         ({"n_head": 5}, "must divide"),
         ({"n_head": None}, "n_head must be a positive integer"),
         ({"n_layer": "2"}, "n_layer must be a positive integer, not '2'"),

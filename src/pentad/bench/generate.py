@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from pentad import models
 from pentad.bench.timing import installed, torch_for
+from pentad.ir.types import DType
 from pentad.models.generation import generate
+from pentad.models.loading import load_decoder
 from pentad.runtime.device import Device
 
 _ROUNDS, _PROMPT_TOKENS = 5, 8
@@ -25,8 +26,10 @@ class Row:
     ratio: float  # Pentad's speed over this library's.
 
 
-def _peer(torch: Any, transformers: Any, name: str, device: Device, prompt: list[int]) -> Callable[[], Iterator[int]]:
-    model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32).to(device.name).eval()
+def _peer(
+    torch: Any, transformers: Any, name: str, device: Device, dtype: DType, prompt: list[int]
+) -> Callable[[], Iterator[int]]:
+    model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=str(dtype)).to(device.name).eval()
 
     def tokens() -> Iterator[int]:
         # A bare loop over the model, which is quicker than the library's own `generate`.
@@ -40,12 +43,15 @@ def _peer(torch: Any, transformers: Any, name: str, device: Device, prompt: list
     return tokens
 
 
-def measure(device: Device, name: str, count: int) -> list[Row]:
-    model = models.load(name, device=device)
+def measure(device: Device, name: str, count: int, dtype: DType, int8: bool) -> list[Row]:
+    model = load_decoder(name, device, dtype, int8=False)
     prompt = np.random.default_rng(0).integers(model.lm_head.out_features, size=_PROMPT_TOKENS).tolist()
     streams = {"Pentad": lambda: generate(model, prompt, count)}
+    if int8:
+        rounded = load_decoder(name, device, dtype, int8=True)
+        streams["Pentad, int8 weights"] = lambda: generate(rounded, prompt, count)
     if (torch := torch_for(device)) and (transformers := installed("transformers")):
-        streams["transformers (PyTorch eager)"] = _peer(torch, transformers, name, device, prompt)
+        streams["transformers (PyTorch eager)"] = _peer(torch, transformers, name, device, dtype, prompt)
     speeds: dict[str, list[float]] = {library: [] for library in streams}
     results = {}
     for _ in range(_ROUNDS):

@@ -126,13 +126,15 @@ def generate(
         str, typer.Argument(help="A model's name on Hugging Face, or a folder.")
     ] = "openai-community/gpt2",
     max_tokens: Annotated[int, typer.Option(min=2, help="The new tokens of each turn.")] = 32,
+    dtype: Annotated[str, typer.Option(help="float32, bfloat16, float16 or float64.")] = "float32",
+    int8: Annotated[bool, typer.Option("--int8", help="Also measure Pentad with int8 weights.")] = False,
     device: DeviceOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Greedy decoding in float32, and whether the tokens agree."""
+    """Greedy decoding, and whether the tokens agree."""
     from pentad.bench.generate import measure  # The hub would slow the start of every other command.
 
     chosen = get_device(device)
     formats = {"Library": "{library}", "Tokens/s": "{tokens_per_second:.1f}"}
     formats |= {"Same tokens": "{same_tokens}", "Pentad ÷ it": "{ratio:.2f}"}
-    _report(chosen, measure(chosen, model, max_tokens), formats, as_json)
+    _report(chosen, measure(chosen, model, max_tokens, as_dtype(dtype), int8), formats, as_json)

@@ -14,8 +14,18 @@ from tokenizers import Tokenizer
 
 from pentad.errors import ModelError
 
+Source = str | os.PathLike[str]
+Arrays = dict[str, np.ndarray[Any, Any]]
 
-def find(model: str | os.PathLike[str], filename: str) -> Path:
+WEIGHTS = "model.safetensors"
+_COMPANIONS = (
+    *("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json"),
+    *("tokenizer.model", "vocab.txt", "vocab.json", "merges.txt", "chat_template.jinja"),
+    *("generation_config.json", "preprocessor_config.json"),
+)
+
+
+def find(model: Source, filename: str) -> Path:
     """The file in the folder `model` or, if there is no such folder, in the hub's model of that name."""
     if not isinstance(model, str | os.PathLike):
         raise ModelError(f"A model is given by its name or its folder, not by {type(model).__name__}.")
@@ -39,28 +49,76 @@ def find(model: str | os.PathLike[str], filename: str) -> Path:
         ) from None
 
 
-def read_config(model: str | os.PathLike[str]) -> dict[str, Any]:
-    path = find(model, "config.json")
+def find_if_present(model: Source, filename: str) -> Path | None:
+    """The same for a file that a model need not have. Call it once `find` has found the model's config.json."""
+    if os.path.isdir(folder := Path(os.path.expanduser(model))):
+        return folder / filename if os.path.lexists(folder / filename) else None
+    # The hub's cache also remembers which files a revision lacks, and that saves a request for each.
+    if (known := huggingface_hub.try_to_load_from_cache(os.fspath(model), filename)) is not None:
+        return Path(known) if isinstance(known, str) else None
     try:
-        config = json.loads(path.read_bytes())
-    except (ValueError, OSError) as error:
+        return find(model, filename)
+    except ModelError as error:
+        if isinstance(error.__context__, hub_errors.EntryNotFoundError):
+            return None
+        raise
+
+
+def read_bytes(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise ModelError(f"{path} cannot be read: {error.strerror}.") from None
+
+
+def read_json(path: Path | None) -> dict[str, Any]:
+    """A file that is not there holds nothing."""
+    data = b"{}" if path is None else read_bytes(path)
+    try:
+        contents = json.loads(data)
+    except ValueError as error:
         raise ModelError(f"{path} cannot be read as JSON: {error}.") from None
-    if not isinstance(config, dict):
+    if not isinstance(contents, dict):
         raise ModelError(f"{path} must hold a JSON object.")
-    return config
+    return contents
 
 
-def end_tokens(config: dict[str, Any]) -> list[int]:
-    """The tokens that end a text."""
-    given = config.get("eos_token_id")
-    tokens = given if isinstance(given, list) else [] if given is None else [given]
-    if not all(type(token) is int for token in tokens):
-        raise ModelError(f"In config.json, eos_token_id must be an integer or a list of them, not {given!r}.")
-    return tokens
+def read_config(model: Source) -> dict[str, Any]:
+    return read_json(find(model, "config.json"))
 
 
-def read_weights(model: str | os.PathLike[str]) -> dict[str, np.ndarray[Any, Any]]:
-    path = find(model, "model.safetensors")
+def read_companions(model: Source) -> dict[str, bytes]:
+    """Those of the files that prepare a model's input which it has."""
+    return {name: read_bytes(path) for name in _COMPANIONS if (path := find_if_present(model, name))}
+
+
+def end_tokens(model: Source) -> set[int]:
+    """The tokens that end a text. A chat model often names the end of a turn only in the second file."""
+    found = set()
+    for name in ("config.json", "generation_config.json"):
+        given = read_json(find_if_present(model, name)).get("eos_token_id")
+        tokens = given if isinstance(given, list) else [] if given is None else [given]
+        if not all(type(token) is int for token in tokens):
+            raise ModelError(f"In {name}, eos_token_id must be an integer or a list of them, not {given!r}.")
+        found.update(tokens)
+    return found
+
+
+def read_weights(model: Source) -> Arrays:
+    """From one file or, if there is none, from the shards that an index names."""
+    if find_if_present(model, WEIGHTS) or not (index := find_if_present(model, f"{WEIGHTS}.index.json")):
+        return _read_safetensors(find(model, WEIGHTS))
+    places = read_json(index).get("weight_map")
+    if not isinstance(places, dict) or not all(isinstance(x, str) and x == Path(x).name for x in places.values()):
+        raise ModelError(f"In {index}, weight_map must give each weight the name of a file in the same folder.")
+    shards = {shard: _read_safetensors(find(model, shard)) for shard in sorted(set(places.values()))}
+    for name, shard in places.items():
+        if name not in shards[shard]:
+            raise ModelError(f"{index} places `{name}` in {shard}, which does not hold it.")
+    return {name: shards[shard][name] for name, shard in places.items()}
+
+
+def _read_safetensors(path: Path) -> Arrays:
     try:
         return load_file(path)
     except (SafetensorError, OSError, TypeError) as error:
@@ -69,7 +127,7 @@ def read_weights(model: str | os.PathLike[str]) -> dict[str, np.ndarray[Any, Any
         raise ModelError(f"{path} holds {error.name}. Pentad loads floats of 16 bits or more.") from None
 
 
-def read_tokenizer(model: str | os.PathLike[str]) -> Tokenizer:
+def read_tokenizer(model: Source) -> Tokenizer:
     path = find(model, "tokenizer.json")
     try:
         tokenizer = Tokenizer.from_file(str(path))

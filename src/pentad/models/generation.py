@@ -4,20 +4,42 @@ import math
 from collections.abc import Iterator, Sequence
 
 from pentad.errors import ArgumentError
-from pentad.ir.types import int64
-from pentad.models.gpt2 import GPT2, Cache
-from pentad.tensor import random
-from pentad.tensor.creation import asarray
-from pentad.tensor.functions import argmax, max
+from pentad.ir.types import accumulator, int64
+from pentad.models.decoder import Cache, Decoder
+from pentad.nn import functional
+from pentad.tensor import functions, random
+from pentad.tensor.creation import asarray, astype
 from pentad.tensor.handle import Tensor
 from pentad.tensor.jit import jit
 
 _CAPACITY_STEP = 64  # Lengths within one step share their kernels.
 
 
-def generate(model: GPT2, prompt: Sequence[int], count: int, temperature: float = 0.0) -> Iterator[int]:
+def choose(logits: Tensor, temperature: float, top_k: int | None, top_p: float) -> Tensor:
+    """A token for each row, as a column. It is one of the `top_k` likeliest, and of the fewest that make up `top_p`."""
+    if temperature <= 1e-30:  # Below that, float32 cannot tell a draw from the likeliest token.
+        return functions.argmax(logits, axis=-1, keepdims=True)
+    logits = astype(logits, accumulator(logits.dtype))
+    scores = (logits - functions.max(logits, axis=-1, keepdims=True)) / temperature
+    if top_k is None and top_p == 1:
+        return random.categorical(scores)[:, None]
+    scores, tokens = functions.top_k(scores, min(top_k or scores.shape[-1], scores.shape[-1]))
+    if top_p < 1:
+        before = functions.cumulative_sum(functional.softmax(scores, -1), axis=-1, include_initial=True)[:, :-1]
+        scores = functions.where((before < top_p) | (before == 0), scores, -math.inf)
+    return functions.take_along_axis(tokens, random.categorical(scores)[:, None])
+
+
+def generate(
+    model: Decoder,
+    prompt: Sequence[int],
+    count: int,
+    temperature: float = 0.0,
+    top_k: int | None = None,
+    top_p: float = 1.0,
+) -> Iterator[int]:
     """Up to `count` tokens that follow `prompt`: the likeliest, or with a temperature, drawn at random."""
-    limit, device = model._config.n_positions, model.lm_head.weight.device
+    limit, device = model._extent.positions, model._table.weight.device
     if not prompt:
         raise ArgumentError("The prompt must have at least one token.")
     if len(prompt) + count > limit:
@@ -26,14 +48,15 @@ def generate(model: GPT2, prompt: Sequence[int], count: int, temperature: float 
         )
     if not 0 <= temperature < math.inf:
         raise ArgumentError(f"A temperature is a number that is not negative, not {temperature}.")
+    if top_k is not None and top_k < 1:
+        raise ArgumentError(f"top-k is a positive integer, not {top_k}.")
+    if not 0 < top_p <= 1:
+        raise ArgumentError(f"top-p is above 0 and at most 1, not {top_p}.")
     cache = Cache(model, min(limit, -(-(len(prompt) + count) // _CAPACITY_STEP) * _CAPACITY_STEP))
 
     @jit
     def step(tokens: Tensor) -> Tensor:
-        logits = model._next_logits(tokens, cache)
-        if temperature > 1e-30:  # Below that, float32 cannot tell a draw from the likeliest token.
-            return random.categorical((logits - max(logits)) / temperature)[:, None]
-        return argmax(logits, axis=-1, keepdims=True)
+        return choose(model._next_logits(tokens, cache), temperature, top_k, top_p)
 
     def tokens() -> Iterator[int]:
         if count > 1:  # A trial step compiles the plan for single tokens now, so that the stream never stalls.

@@ -1,7 +1,8 @@
 """Products with one or a few rows, as in decoding. They wait for memory, so `b` is read once and in order.
 
 Nothing is packed, and the sums are laid out to match `b`: where its rows lie along memory each program adds
-up scaled rows, and where its columns do, each program takes inner products.
+up scaled rows, and where its columns do, each program takes inner products. Those convert both factors in
+registers, so `b` may be int8 beside an `a` of floats.
 """
 
 from pentad import lang as pl
