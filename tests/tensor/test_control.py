@@ -1,5 +1,7 @@
 """`cond`, `while_loop` and `scan`, and their derivatives, against Python's own control flow on PyTorch."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
@@ -311,3 +313,71 @@ def test_a_body_is_differentiated_by_a_constant_that_it_captures(around, device)
 
     found = pt.jit(lambda: (pt.grad(cubes)(w := pt.full(2, 2.0)), pt.jvp(cubes, (w,), (pt.ones(2),))[1]))()
     assert [x.numpy().tolist() for x in found] == [[12, 12], 24]
+
+
+def averaged(xp, xs):
+    def step(state, x):
+        i, mean, total = state
+        i += 1
+        total += x * 0.5**i
+        return (i, mean + (x - mean) / i, total), xp.cond(x > 0, lambda: i * x, lambda: x)
+
+    (_, mean, total), ys = xp.scan(step, (0, 0, 0.0), xs)
+    return mean, total, ys
+
+
+def swapped(xp, xs):
+    return xp.scan(lambda c, x: ((c[1], c[0] + x), x), (0, 0.5), xs)[0]
+
+
+def counted_twice(xp, xs):
+    def outer(s):
+        return s[0] + 1, xp.while_loop(lambda t: t[0] < 3, lambda t: (t[0] + 1, t[1] + t[0] * xs), s)[1]
+
+    return xp.while_loop(lambda s: s[0] < 3, outer, (0, xs))[1:]
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("program", [averaged, swapped, counted_twice])
+def test_a_number_in_the_carry_promotes_as_a_number(program, dtype, device):
+    xs = np.array([0.1, -2, 3], dtype)
+    for found, expected in zip(program(pt, pt.asarray(xs)), program(Python(np), xs), strict=True):
+        assert found.numpy().dtype == expected.dtype
+        assert_allclose(found.numpy(), expected, rtol=10 * np.finfo(dtype).eps)
+
+
+def test_a_carry_lies_where_it_is_computed(device):
+    step = pt.asarray(2.0, device="emulator")
+    last = pt.while_loop(lambda c: c < 5, lambda c: c + step, 0)
+    assert float(last) == 6 and last.device == "emulator"
+
+    @pt.jit
+    def placed(x):
+        with pt.device("emulator"):
+            return pt.while_loop(lambda c: c < 5, lambda c: c + x, x)
+
+    assert placed(pt.asarray(2.0)).device == "emulator"
+
+
+@MODES
+def test_a_branch_has_its_own_lists_and_dictionaries(wrap, device):
+    def doubled(state):
+        state["x"] = state["x"] * 2
+        return state
+
+    run = wrap(lambda x: pt.cond(x > 0, doubled, lambda state: state, {"x": x})["x"])
+    assert [float(run(pt.asarray(x))) for x in (3.0, -3.0)] == [6, -3]
+
+
+@MODES
+def test_python_cannot_carry_a_tensor_out_of_a_body(wrap, device):
+    def leak(control, x):
+        box = [x]
+        control(lambda *_: box.append(box.pop() + 1) or (None, None))
+        return box[0]
+
+    for control in (lambda f: pt.cond(False, f, lambda: (None, None)), lambda f: pt.scan(f, None, length=3)):
+        with pytest.raises(TraceError, match="used outside"):
+            wrap(leak)(control, pt.ones(())).numpy()
+    with pytest.raises(TraceError, match="only in tuples"):
+        pt.while_loop(lambda s: s.x < 3, lambda s: SimpleNamespace(x=s.x + 1), SimpleNamespace(x=pt.ones(())))

@@ -5,19 +5,19 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from pentad.errors import ArgumentError, DTypeError, ShapeError, TraceError
+from pentad.errors import ArgumentError, DTypeError, PentadError, ShapeError, TraceError
 from pentad.graph import control
 from pentad.graph.control.branch import join
 from pentad.graph.elementwise import astype
 from pentad.graph.node import Node
-from pentad.graph.promotion import result_dtype
-from pentad.graph.sources import scalar
+from pentad.graph.promotion import promote
 from pentad.graph.views import reshape
-from pentad.ir.types import bool_
+from pentad.ir.types import DType, bool_
 from pentad.runtime.device import Device
 from pentad.tensor.arguments import integer
 from pentad.tensor.handle import Tensor, type_name
-from pentad.tensor.staging import Flat, State, device_among, in_trace, op_at_caller
+from pentad.tensor.numbers import fits
+from pentad.tensor.staging import Flat, State, device_among, in_trace, located, op_at_caller
 from pentad.tensor.trace import Trace
 from pentad.tensor.tree import arranged, flatten, outline, unflatten
 
@@ -49,24 +49,54 @@ def _like(first: Flat, tree: Any, trace: Trace, device: Device, what: str) -> Fl
     if other is None or other.structure != first.structure:
         raise TraceError(f"{what} differ in structure: {outline(first.structure)} and {outline(flatten(tree, []))}.")
     for a, b in zip(first.kept, other.kept, strict=True):
-        if a is not b and (Tensor in (a, b) or a != b):
+        if _differ(a, b):
             names = ("a tensor" if x is Tensor else repr(x) for x in (a, b))
-            raise TraceError(f"{what} differ in a value that is no tensor: {' and '.join(names)}.")
+            raise TraceError(
+                f"{what} differ in a value that is no tensor: {' and '.join(names)}. "
+                "Tensors are found only in tuples, named tuples, lists and dictionaries."
+            )
     for i, (a, b) in enumerate(zip(first.nodes, other.nodes, strict=True)):
         if a.shape != b.shape:
             raise ShapeError(f"{what} differ in the shape of tensor {i}: {a.shape} and {b.shape}.")
     return other
 
 
-def _unify(first: Flat, other: Flat, what: str) -> None:
-    """Gives a Python number in either the dtype that it has in the other, if it would take that in arithmetic."""
-    for i, (a, b) in enumerate(zip(first.nodes, other.nodes, strict=True)):
-        for flat, partner in ((other, a), (first, b)):
-            if flat.numbers[i] is not None and result_dtype(partner, flat.numbers[i]) is partner.dtype:
-                flat.nodes[i] = scalar(flat.numbers[i], partner.dtype)
-                break
-        if first.nodes[i].dtype is not other.nodes[i].dtype:
+def _differ(a: Any, b: Any) -> bool:
+    try:
+        return a is not b and (a is Tensor or b is Tensor or bool(a != b))
+    except PentadError:  # They are objects that compare the tensors in them.
+        return True
+
+
+def _convert(flat: Flat, i: int, dtype: DType) -> None:
+    flat.nodes[i] = astype(flat.nodes[i] if flat.numbers[i] is None else flat.numbers[i], dtype)
+
+
+def _unify(first: Flat, other: Flat, what: str, widens: Sequence[bool] = ()) -> None:
+    """Gives a Python number in either the dtype that it has in the other, if it would take that in arithmetic.
+
+    It is then no number any more, unless the other is one too. Those of `first` that `widens` marks began as numbers,
+    and take any wider dtype. None ever gets narrower again, so a loop's carry settles.
+    """
+    for i, (place, a, b) in enumerate(zip(first.places, first.nodes, other.nodes, strict=True)):
+        if first.are_numbers[i] and not other.are_numbers[i]:
+            first.leaves[place] = other.leaves[place]
+        if other.are_numbers[i] and fits(b.dtype, a.dtype):
+            dtype = a.dtype
+        elif first.are_numbers[i] and fits(a.dtype, b.dtype):
+            dtype = b.dtype
+        elif a.dtype is b.dtype or (widens and widens[i]):
+            dtype = promote(a.dtype, b.dtype)
+        else:
             raise DTypeError(f"{what} differ in the dtype of tensor {i}: {a.dtype} and {b.dtype}. Convert with astype.")
+        _convert(first, i, dtype)
+        _convert(other, i, dtype)
+        first.are_numbers[i] &= other.are_numbers[i]
+
+
+def _own(tree: Any) -> Any:
+    """The same leaves in new lists and dictionaries, so that what one branch does to those never shows in the other."""
+    return unflatten(flatten(tree, leaves := list[Any]()), iter(leaves))
 
 
 def cond(pred: Any, true_fun: Callable[..., Any], false_fun: Callable[..., Any], *operands: Any) -> Any:
@@ -79,15 +109,15 @@ def cond(pred: Any, true_fun: Callable[..., Any], false_fun: Callable[..., Any],
     def build(trace: Trace) -> Any:
         device, what = device_among(trace, pred, operands), "cond: the results of the two functions"
         with op_at_caller(trace, device):
-            predicate, state = _predicate("cond", trace, pred, device), State(trace, device)
+            predicate, state = _predicate("cond", trace, pred, device), State(trace, device, runs_once=False)
             first = Node.next_serial()
             with state.body() as left_by_then:
-                then = Flat.of(trace, true_fun(*operands), device)
+                then = Flat.of(trace, true_fun(*_own(operands)), device)
             with state.body() as left_by_other:
-                other = _like(then, false_fun(*operands), trace, device, what)
+                other = _like(then, false_fun(*_own(operands)), trace, device, what)
             _unify(then, other, what)
             sides = [*then.nodes, *state.after(left_by_then)], [*other.nodes, *state.after(left_by_other)]
-            return then.tree(trace, state.finish(join(predicate, first, *sides)))
+            return then.tree(trace, state.finish(join(predicate, first, *sides)), bool(trace.stages))
 
     return in_trace(build)
 
@@ -105,7 +135,10 @@ class _Carry:
             device,
             f"{name}: the carry that goes in and the one that comes out",
         )
-        self.flat, self.state = Flat.of(trace, start, device), State(trace, device)
+        self.flat, self.state = Flat.of(trace, start, device), State(trace, device, runs_once=False)
+        self._were_numbers = list(self.flat.are_numbers)
+        for i in self.flat.places:
+            self.flat.leaves[i] = located(trace, self.flat.leaves[i])[0]
 
     def loop(self, build: Callable[[Nodes], Nodes]) -> Any:
         """The last carry, from a function that builds the loop for its first nodes."""
@@ -114,17 +147,23 @@ class _Carry:
                 last = build([*self.flat.nodes, *self.state.nodes()])
             except _Again:
                 continue
-            return self.flat.tree(self._trace, self.state.finish(last))
+            return self.flat.tree(self._trace, self.state.finish(last), bool(self._trace.stages))
+
+    def given(self, nodes: Nodes) -> Any:
+        """The carry as the user's functions get it."""
+        return self.flat.tree(self._trace, nodes, as_numbers=True)
 
     def step(self, nodes: Nodes, body: Callable[[Any], Any], then: Callable[[Any], Any] = id) -> Nodes:
         """Traces `body` from the carry to the next, and calls `then` on that."""
         flat, count = self.flat, len(self.flat.nodes)
+        were_numbers = list(flat.are_numbers)
         with self.state.body(nodes[count:]) as left:
-            new = _like(flat, body(flat.tree(self._trace, nodes[:count])), self._trace, self._device, self._what)
-            _unify(flat, new, self._what)
-            if any(x.dtype is not y.dtype for x, y in zip(flat.nodes, nodes, strict=False)):
+            new = _like(flat, body(self.given(nodes)), self._trace, self._device, self._what)
+            _unify(flat, new, self._what, self._were_numbers)
+            changed = any(x.dtype is not y.dtype for x, y in zip(flat.nodes, nodes, strict=False))
+            if changed or flat.are_numbers != were_numbers:
                 raise _Again
-            then(flat.tree(self._trace, new.nodes))
+            then(self.given(new.nodes))
         if count + len(self.state.tensors) > len(nodes):
             raise _Again
         return [*new.nodes, *self.state.after(left)]
@@ -150,7 +189,7 @@ def while_loop(cond_fun: Callable[[Any], Any], body_fun: Callable[[Any], Any], i
         def repeat(start: Nodes) -> Nodes:
             count = len(carry.flat.nodes)
             with carry.state.body() as left:
-                test(carry.flat.tree(trace, start[:count]))
+                test(carry.given(start))
             return control.repeat(step, [tests[-1], *start[:count], *carry.state.after(left)])[1:]
 
         with op_at_caller(trace, device):

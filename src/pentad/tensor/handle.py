@@ -27,7 +27,7 @@ from pentad.runtime import dlpack, origin
 from pentad.runtime.array import Array
 from pentad.runtime.device import Device
 from pentad.targets import get_device
-from pentad.tensor import eager, host, kernels, printing, subscripts
+from pentad.tensor import eager, host, kernels, numbers, printing, subscripts
 from pentad.tensor.mixed import narrowing
 from pentad.tensor.trace import Traced, active, different_devices, unknown_elements
 from pentad.tensor.tree import flatten
@@ -38,6 +38,8 @@ _NUMBERS = (bool, int, float, complex)
 
 def _in_place(name: str) -> Callable[[Tensor, Any], Tensor]:
     def update(self: Tensor, other: Any) -> Tensor:
+        if self._is_number:  # As for a Python number, the name gets a new value, perhaps of another dtype.
+            return self._operate(name, self, other)
         return assign(_updated, _given(self, other), name)
 
     return update
@@ -100,6 +102,10 @@ class Tensor(Operators):
             raise ShapeError(f".T needs two axes, but the shape is {self.shape}. Use .mT or permute_dims.")
         return self.mT
 
+    @property
+    def _is_number(self) -> bool:
+        return isinstance(data := self._data, Traced) and data.is_number
+
     # Operators
 
     def _operate(self, name: str, *operands: Any) -> Any:
@@ -120,7 +126,7 @@ class Tensor(Operators):
     __ilshift__, __irshift__ = map(_in_place, ("bitwise_left_shift", "bitwise_right_shift"))
 
     def __ipow__(self, exponent: Any) -> Tensor:
-        return assign(_stored, (self, self**exponent), "pow")
+        return self**exponent if self._is_number else assign(_stored, (self, self**exponent), "pow")
 
     def __getitem__(self, key: Any) -> Tensor:
         return subscripts.read(self, key)
@@ -146,7 +152,7 @@ class Tensor(Operators):
                     "This tensor was made while `jit` traced a function, and has no elements. "
                     "Return it from that function, or assign it there to an existing tensor: old[...] = new."
                 )
-            data = self._data = eager.evaluate([data.node], [data.device], keep=True)[0]
+            data = self._data = eager.evaluate([data.reachable()], [data.device], keep=True)[0]
         return data
 
     def _elements(self) -> Array:
@@ -347,13 +353,18 @@ def apply(
     if trace := active.trace:
         operands = _normalized(operands, device)
         nodes = [trace.read(x) if isinstance(x, Tensor) else x for x in operands]
-        device, placed = trace.locate([x for x in operands if isinstance(x, Tensor)], device)
+        tensors = [x for x in operands if isinstance(x, Tensor)]
+        others = [x for x in tensors if not x._is_number] if trace.stages else tensors
+        device, placed = trace.locate(others or tensors[:1], device)
+        has_numbers = len(others) < len(tensors) and (function in (_power, _updated) or numbers.is_arithmetic(function))
         with origin.at(origin.caller(), placed):
+            if has_numbers:
+                nodes = numbers.promoted(function, nodes, [isinstance(x, Tensor) and x._is_number for x in operands])
             node = function(*nodes, *options)
         if trace.log is not None and not trace.stages:
             trace.log.append(node)
-        return Tensor(Traced(trace, node, device))
-    arrays, numbers, kinds = [], [], list[Any]()
+        return Tensor(Traced(trace, node, device, has_numbers and not others))
+    arrays, scalars, kinds = [], [], list[Any]()
     for x in operands:
         if isinstance(x, Tensor):
             arrays.append(array := x._data if type(x._data) is Array else x._settled())
@@ -361,13 +372,13 @@ def apply(
             if array.device is not (device := device or array.device):
                 raise different_devices(device, array.device)
         elif type(x) in _NUMBERS:
-            numbers.append(x)
+            scalars.append(x)
             kinds.append(type(x))
         elif x is None:
             kinds.append(None)
         else:
             return apply(function, _normalized(operands, device), *options, device=device)
-    return Tensor(eager.compiled(function, device or get_device(), tuple(kinds), options).run(arrays, numbers)[0])
+    return Tensor(eager.compiled(function, device or get_device(), tuple(kinds), options).run(arrays, scalars)[0])
 
 
 def assign(function: Callable[..., Node], operands: Sequence[Any], *options: Any) -> Any:

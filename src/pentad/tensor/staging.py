@@ -35,7 +35,9 @@ def in_trace(build: Callable[[Trace], Result]) -> Result:
         return build(active.trace)
     with tracing(trace := Trace(compiling=False)):
         result = build(trace)
-    pending = [(x, x._data.node) for x in leaves_of(result) if isinstance(x, Tensor) and isinstance(x._data, Traced)]
+    pending = [
+        (x, x._data.reachable()) for x in leaves_of(result) if isinstance(x, Tensor) and isinstance(x._data, Traced)
+    ]
     pending += [(entry.handle, entry.latest) for entry in trace.assigned()]
     trace.captured.clear()
     arrays = eager.evaluate([node for _, node in pending], [x.device for x, _ in pending], keep=False)
@@ -60,10 +62,12 @@ class Flat(NamedTuple):
     leaves: list[Any]
     nodes: list[Node]
     numbers: list[Any]  # For each node, the Python number that it was, or None. A number's dtype may still change.
+    are_numbers: list[bool]  # Whether it was one, or a tensor that stands for one.
 
     @staticmethod
     def of(trace: Trace, tree: Any, device: Device) -> Flat:
         structure, leaves, nodes, numbers = flatten(tree, given := list[Any]()), [], [], []
+        are_numbers = []
         for leaf in given:
             x, is_number = leaf, type(leaf) in (bool, int, float, complex)
             if is_number:
@@ -73,18 +77,25 @@ class Flat(NamedTuple):
             if isinstance(x, Tensor):
                 nodes.append(trace.read(x))
                 numbers.append(leaf if is_number else None)
+                are_numbers.append(is_number or x._is_number)
             leaves.append(x.device if isinstance(x, Tensor) else _Kept(leaf))
-        return Flat(structure, leaves, nodes, numbers)
+        return Flat(structure, leaves, nodes, numbers, are_numbers)
 
     @property
     def kept(self) -> list[Any]:
         return [x.value if isinstance(x, _Kept) else Tensor for x in self.leaves]
 
-    def tree(self, trace: Trace, nodes: Iterable[Node]) -> Any:
-        """The same tree, with new tensors on the devices of the old."""
-        own = iter(nodes)
-        leaves = (x.value if isinstance(x, _Kept) else Tensor(Traced(trace, next(own), x)) for x in self.leaves)
-        return unflatten(self.structure, leaves)
+    @property
+    def places(self) -> list[int]:
+        """Of the nodes among the leaves."""
+        return [i for i, x in enumerate(self.leaves) if not isinstance(x, _Kept)]
+
+    def tree(self, trace: Trace, nodes: Iterable[Node], as_numbers: bool = False) -> Any:
+        """The same tree, with new tensors on the devices of the old. With `as_numbers`, numbers promote as before."""
+        leaves = self.kept
+        for i, node, is_number in zip(self.places, nodes, self.are_numbers, strict=False):
+            leaves[i] = Tensor(Traced(trace, node, self.leaves[i], as_numbers and is_number))
+        return unflatten(self.structure, iter(leaves))
 
 
 class _Kept(NamedTuple):
@@ -94,8 +105,8 @@ class _Kept(NamedTuple):
 class State:
     """The outer tensors that the bodies of one op assign. One of them is a token, which stands for printing."""
 
-    def __init__(self, trace: Trace, device: Device) -> None:
-        self.trace, self.tensors = trace, dict[int, Tensor]()
+    def __init__(self, trace: Trace, device: Device, runs_once: bool = True) -> None:
+        self.trace, self.tensors, self._runs_once = trace, dict[int, Tensor](), runs_once
         self._token = Tensor(Traced(trace, trace.after_effects(scalar(False, bool_)), device))
 
     def nodes(self) -> list[Node]:
@@ -107,7 +118,7 @@ class State:
         trace, left = self.trace, dict[int, Node]()
         outer = trace.compiling, trace.effects
         trace.compiling, trace.effects = True, []
-        trace.stages.append(stage := Stage())
+        trace.stages.append(stage := Stage(trace.stages[-1] if trace.stages else None))
         try:
             with tracing(trace):
                 for tensor, node in zip(self.tensors.values(), start, strict=False):
@@ -121,7 +132,7 @@ class State:
         finally:
             for tensor, old in list(stage.before.values()):
                 trace.write(tensor, old)
-            trace.stages.pop()
+            trace.stages.pop().is_sealed = not self._runs_once
             trace.compiling, trace.effects = outer
 
     def after(self, left: dict[int, Node]) -> list[Node]:
@@ -142,4 +153,9 @@ class State:
 
 def op_at_caller(trace: Trace, device: Device) -> origin.at:
     """Gives the nodes made inside the user's line, and the device that an op on a tensor of `device` would get."""
-    return origin.at(origin.caller(), trace.locate([Tensor(Traced(trace, scalar(False, bool_), device))])[1])
+    return origin.at(origin.caller(), located(trace, device)[1])
+
+
+def located(trace: Trace, device: Device) -> tuple[Device, Device | None]:
+    """`Trace.locate` for an op on a tensor of `device`."""
+    return trace.locate([Tensor(Traced(trace, scalar(False, bool_), device))])

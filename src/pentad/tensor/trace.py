@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 from pentad.compiler import Graph
 from pentad.errors import DeviceError, TraceError
+from pentad.graph.function import escaped
 from pentad.graph.markers import After, Move
 from pentad.graph.node import Node
 from pentad.graph.sources import Input
@@ -50,12 +51,23 @@ def tracing(trace: Trace | None) -> Iterator[None]:
 class Traced:
     """What a tensor holds in place of an array when it was made inside a trace."""
 
-    __slots__ = ("born", "device", "form", "node", "trace")
+    __slots__ = ("born", "device", "form", "is_number", "node", "stage", "trace")
 
-    def __init__(self, trace: Trace, node: Node, device: Device) -> None:
+    def __init__(self, trace: Trace, node: Node, device: Device, is_number: bool = False) -> None:
         self.trace, self.node, self.device = trace, node, device
+        self.is_number = is_number  # Whether it promotes as a Python number, as `tensor.numbers` explains.
         self.form = Form(node.dtype, node.shape, ())
         self.born = Node.next_serial()  # When the tensor was made.
+        self.stage = trace.stages[-1] if trace.stages else None  # And in which body.
+
+    def reachable(self) -> Node:
+        """The node, unless Python has carried it out of a body that may run any number of times."""
+        stage = self.stage
+        while stage:
+            if stage.is_sealed:
+                raise escaped(self.node)
+            stage = stage.outer
+        return self.node
 
 
 @dataclass
@@ -70,6 +82,8 @@ class Captured:
 class Stage:
     """The tracing of a body: a branch, a loop's step, or a function under `vmap` or `checkpoint`."""
 
+    outer: Stage | None
+    is_sealed: bool = False  # Whether its own tensors can no longer be used.
     first: int = field(default_factory=Node.next_serial)
     before: dict[int, tuple[Tensor, Node]] = field(default_factory=dict)  # Of the older tensors that it assigns.
 
@@ -142,7 +156,7 @@ class Trace:
     def read(self, tensor: Tensor) -> Node:
         data = tensor._data
         if isinstance(data, Traced) and data.trace is self:
-            return data.node
+            return data.reachable()
         if id(tensor) in self._stand_ins and id(tensor) not in self.captured:
             entry = self.captured[id(tensor)] = self.captured[id(self._stand_ins[id(tensor)])]
             entry.also = tensor
@@ -174,7 +188,7 @@ class Trace:
         else:
             assert isinstance(data, Traced)
             tensor._data = Traced(self, node, data.device)
-            tensor._data.born = data.born
+            tensor._data.born, tensor._data.stage = data.born, data.stage
 
     def after_effects(self, node: Node) -> Node:
         """`node`, but not before the kernels that print or assert so far have run."""
