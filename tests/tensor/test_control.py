@@ -381,3 +381,23 @@ def test_python_cannot_carry_a_tensor_out_of_a_body(wrap, device):
             wrap(leak)(control, pt.ones(())).numpy()
     with pytest.raises(TraceError, match="only in tuples"):
         pt.while_loop(lambda s: s.x < 3, lambda s: SimpleNamespace(x=s.x + 1), SimpleNamespace(x=pt.ones(())))
+
+
+@pytest.mark.parametrize("dtype", [pt.float32, pt.bfloat16])
+def test_the_gradient_of_a_lookup_costs_a_step_only_its_rows(dtype, device):
+    def total(table, rows):
+        return pt.scan(lambda c, i: (c + pt.sum(table[i] ** 2 + table[i + 1], dtype=pt.float32), None), 0.0, rows)[0]
+
+    table, rows, expected = pt.ones((4096, 2), dtype=dtype), np.arange(40) % 7, np.zeros((4096, 2))
+    np.add.at(expected, rows, 2)
+    np.add.at(expected, rows + 1, 1)
+    assert_array_equal(pt.grad(total)(table, pt.asarray(rows)).numpy(), expected)
+    kernels = pt.explain(pt.grad(total), table, pt.asarray(rows), layers="fused").kernels
+    assert not any("add" in kernel.ops and kernel.bytes > table.size for kernel in kernels)
+
+
+def test_vmap_takes_a_long_chain_of_branches(device):
+    def chain(x, n, k=0):
+        return x if k == 24 else pt.cond(n == k, lambda: x + k, lambda: chain(x, n, k + 1))
+
+    assert pt.vmap(chain, (0, None))(pt.arange(2), pt.asarray(20)).numpy().tolist() == [20, 21]

@@ -177,3 +177,8 @@ def test_faults_are_named(device):
         with pytest.raises(error, match=message):
             call()
     assert not total.numpy().any()
+
+
+def test_stop_gradient_takes_a_tree(device):
+    found = pt.grad(lambda x: x * pt.stop_gradient({"a": [x * x, None]})["a"][0])(3.0)
+    assert float(found) == 9

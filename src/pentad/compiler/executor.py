@@ -16,6 +16,8 @@ from typing import Any, TypeAlias
 from pentad.compiler.copies import exact_copy, on_host, row_major_copy
 from pentad.compiler.dataflow import Dataflow, Inlet, Kind, Outlet, Vertex
 from pentad.compiler.executable import Executable
+from pentad.ir.program import Location
+from pentad.runtime import origin
 from pentad.runtime.array import Array
 from pentad.runtime.device import Device
 
@@ -82,7 +84,10 @@ class _Run:
     def finish(self) -> None:
         first, *others = self._mailboxes.values()
         # The copied context holds the queues that the caller has chosen.
-        threads = [threading.Thread(target=contextvars.copy_context().run, args=(self._serve, box)) for box in others]
+        threads = [
+            threading.Thread(target=contextvars.copy_context().run, args=(self._serve_for, origin.caller(), box))
+            for box in others
+        ]
         for thread in threads:
             thread.start()
         self._serve(first)
@@ -90,6 +95,11 @@ class _Run:
             thread.join()
         if self._failures:
             raise self._failures[0]
+
+    def _serve_for(self, line: Location | None, mailbox: queue.SimpleQueue[Any]) -> None:
+        """A new thread has no line of the user's on its own stack."""
+        with origin.at(line):
+            self._serve(mailbox)
 
     def _serve(self, mailbox: queue.SimpleQueue[Any]) -> None:
         waiting: dict[tuple[_Station, Tag], list[Any]] = {}

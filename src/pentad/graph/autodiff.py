@@ -48,7 +48,7 @@ def _added(total: Any, share: Any) -> Any:
     """total + share, in the form that is cheapest when an unrolled loop has many shares."""
     if isinstance(share, Node):
         # A slice's share is a part among zeros. Adding all of it, n slices would cost n times the whole.
-        if isinstance(share.op, SetSlice) and _is_zeros(share.inputs[0]):
+        if isinstance(share.op, SetSlice) and is_zeros(share.inputs[0]):
             return share.op(total, share.op.where(total) + share.inputs[1])
         # Before the transpose, the sum of a weight's gradients can be the epilogue of each product.
         if isinstance(share.op, Permute) and share.op == total.op:
@@ -56,7 +56,7 @@ def _added(total: Any, share: Any) -> Any:
     return total + share
 
 
-def _is_zeros(x: Node) -> bool:
+def is_zeros(x: Node) -> bool:
     return isinstance(x.op, Broadcast) and isinstance(source := x.inputs[0].op, Constant) and source.value == 0
 
 

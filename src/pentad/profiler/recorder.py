@@ -231,7 +231,8 @@ class Recorder:
             return
         with self.span("call", name), queue.lock:
             track = self._track(device, queue)
-            label = _label("copy", name, track.name, origin.caller(), device=track.device, bytes=nbytes)
+            caller = origin.current.location or origin.caller()
+            label = _label("copy", name, track.name, caller, device=track.device, bytes=nbytes)
             given_at, first = now(), queue.record()
             yield
             track.pending.append(_Batch(given_at, [first, queue.record()], [label]))

@@ -32,7 +32,7 @@ def _flattened(f: Callable[..., Any], args: Sequence[Any]) -> tuple[Flat, dict[s
     structure, leaves, named, parameters = flatten(tuple(args), []), list[Any](), dict[str, Tensor](), []
     for i, arg in enumerate(args):
         for j, leaf in enumerate(own := leaves_of(arg)):
-            leaves.append(x := asarray(leaf) if isinstance(leaf, float | complex | np.ndarray) else leaf)
+            leaves.append(x := asarray(leaf) if isinstance(leaf, float | complex | np.ndarray | np.inexact) else leaf)
             name = f"argument {i}" + f", tensor {j}" * (len(own) > 1)
             named |= {name: x} if _is_float(x) else {}
             trainable = x._trainable() or {} if isinstance(x, Watched) else {}

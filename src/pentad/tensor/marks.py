@@ -63,7 +63,10 @@ class _Marks:
 
     def _new(self, tensor: Tensor) -> Node:
         if not tensor.dtype.part.is_float:
-            raise DTypeError(f"grad differentiates by floats, not by {tensor.dtype}. Choose arguments with argnums.")
+            raise DTypeError(
+                f"grad differentiates by floats, not by {tensor.dtype}. "
+                "Choose arguments with argnums, or let the function capture this one."
+            )
         return Alias()(self._trace.read(tensor))
 
     def _in_place(self, parameter: Tensor) -> Tensor:

@@ -82,7 +82,8 @@ def vmap(
             if any(new.ndim > old.ndim for new, old in zip(nodes[count:], function.results[count:], strict=True)):
                 raise TraceError(
                     "Under vmap, the function assigns a tensor from outside it a value that differs from slice to "
-                    "slice, as a batch norm in training does. Return the value instead."
+                    "slice, as a batch norm in training does. Return the value instead. Random numbers do so too, in "
+                    "a branch or a loop that only some slices run: draw them before it."
                 )
             axes = [a for a, x in zip(_axes("out_axes", out_axes, result), flat.kept, strict=True) if x is Tensor]
             return flat.tree(trace, list(map(_placed, state.finish(nodes), flat.nodes, axes, [size] * count)))

@@ -5,6 +5,7 @@ idle lane computes on a busy one's operands. On its own, it might index out of r
 """
 
 from collections.abc import Callable, Sequence
+from weakref import WeakKeyDictionary
 
 from pentad.graph.batching.walk import Lanes, batched, lead, mapped, rule
 from pentad.graph.control import Call, Cond, Custom, Scan, While, cond, repeat, scan
@@ -18,6 +19,9 @@ from pentad.graph.reductions import any_, arg_extreme
 from pentad.graph.sources import Iota
 from pentad.graph.views import full, move_axis, reshape
 from pentad.ir.types import int64
+
+# A rule asks this and then builds the body again. Without a memory, each level of nesting would double the work.
+_BATCHED = WeakKeyDictionary[Function, dict[tuple[int, ...], list[bool]]]()
 
 
 def _choose(busy: Node, new: Nodes, old: Nodes) -> list[Node]:
@@ -40,8 +44,11 @@ def _led(nodes: Nodes, like: Nodes, size: int, only: Sequence[bool] | None = Non
 
 def _are_batched(function: Function, arguments: Nodes, size: int) -> list[bool]:
     """Of its results."""
-    results = batched(function, list(map(parameter_like, arguments)), size)
-    return [new.ndim > old.ndim for new, old in zip(results, function.results, strict=True)]
+    known, ranks = _BATCHED.setdefault(function, {}), (size, *(x.ndim for x in arguments))
+    if ranks not in known:
+        results = batched(function, list(map(parameter_like, arguments)), size)
+        known[ranks] = [new.ndim > old.ndim for new, old in zip(results, function.results, strict=True)]
+    return known[ranks]
 
 
 @rule.register

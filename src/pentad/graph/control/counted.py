@@ -3,7 +3,7 @@
 from collections.abc import Collection
 
 from pentad.graph.autodiff import by_operand, call_and_pull, or_zeros
-from pentad.graph.control.loop import Loop, Nodes, Step, empty_total
+from pentad.graph.control.loop import Loop, Nodes, Step, accumulated, empty_total
 from pentad.graph.elementwise import astype
 from pentad.graph.function import Parameter, staged
 from pentad.graph.node import Gradients, Node, Result, op
@@ -39,7 +39,7 @@ class Scan(Loop):
         def step(state: Nodes, items: Nodes) -> tuple[Nodes, Nodes]:
             given = dict(zip(results, [*state[:count], *items[end:]], strict=True))
             shares = call_and_pull(self.body, [*items[:end], *fixed], given, [*carried, *summed, *stacked])
-            totals = [total + share for total, share in zip(state[count:], shares[count:], strict=False)]
+            totals = map(accumulated, state[count:], shares[count:])
             return [*shares[:count], *totals], shares[len(state) :]
 
         start = or_zeros(map(seeds.get, carried), (node.inputs[i] for i in carried))

@@ -4,10 +4,12 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from typing import TypeAlias
 
-from pentad.graph.autodiff import call_and_push, or_zeros
+from pentad.graph.autodiff import call_and_push, is_zeros, or_zeros
+from pentad.graph.elementwise import Cast, astype
 from pentad.graph.function import Function, Nested
+from pentad.graph.indexing import Scatter
 from pentad.graph.node import Node, op
-from pentad.graph.views import full
+from pentad.graph.views import Reshape, full, reshape
 from pentad.ir.types import accumulator
 
 Nodes: TypeAlias = Sequence[Node]
@@ -85,3 +87,24 @@ class Loop(Nested):
 def empty_total(x: Node) -> Node:
     """Where the gradients that the steps give to `x` are added up."""
     return full(x.shape, 0, x.dtype if x.dtype.is_complex else accumulator(x.dtype))
+
+
+def accumulated(total: Node, share: Node) -> Node:
+    """total + share. The gradient of `table[i]` is added in place, or each step would cost as much as the table."""
+    terms = share.inputs if share.op.label() == "add" else [share]
+    if not (scatters := [found for x in terms if (found := _scatter(x))]):
+        return total + share
+    for x in terms:
+        total = total if _scatter(x) else total + x
+    for node in scatters:
+        zeros, indices, rows = node.inputs
+        with node.context():
+            total = reshape(node.op(reshape(total, zeros.shape), indices, astype(rows, total.dtype)), total.shape)
+    return total
+
+
+def _scatter(x: Node) -> Node | None:
+    """The sum of some rows among zeros, if that is what `x` is."""
+    while isinstance(x.op, Reshape) or (isinstance(x.op, Cast) and x.inputs[0].dtype is accumulator(x.dtype)):
+        x = x.inputs[0]
+    return x if isinstance(x.op, Scatter) and x.op.add and is_zeros(x.inputs[0]) else None

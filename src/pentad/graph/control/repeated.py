@@ -8,7 +8,7 @@ needs next (Griewank, 1992). While the steps fit on the stack, each is replayed 
 from collections.abc import Callable, Collection, Sequence
 
 from pentad.graph.autodiff import by_operand, call_and_pull, or_zeros
-from pentad.graph.control.loop import Loop, Nodes, Step, empty_total
+from pentad.graph.control.loop import Loop, Nodes, Step, accumulated, empty_total
 from pentad.graph.elementwise import astype, maximum, where
 from pentad.graph.function import Function, staged
 from pentad.graph.indexing import Gather, Scatter
@@ -47,7 +47,7 @@ class While(Loop):
             gradient, totals = state[size : size + count], state[size + count :]
             arguments = [*(row(stack, top) for stack in stacks), *fixed]
             shares = call_and_pull(self.body, arguments, dict(zip(carried, gradient, strict=True)), parameters)
-            totals = tuple(total + share for total, share in zip(totals, shares[count:], strict=True))
+            totals = tuple(map(accumulated, totals, shares[count:]))
             return [left > 1, left - 1, top - 1, *stacks, *shares[:count], *totals]
 
         steps = Part(size - 1)(node)

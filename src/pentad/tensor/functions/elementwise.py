@@ -1,13 +1,14 @@
 """Functions of each element, or of each pair of elements after broadcasting."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 from pentad.errors import DTypeError
 from pentad.graph import elementwise, piecewise, views
 from pentad.graph.node import OPERATORS
 from pentad.tensor.arguments import named, tensors
 from pentad.tensor.handle import Tensor, apply
+from pentad.tensor.tree import flatten, unflatten
 
 __all__ = [
     "abs",
@@ -83,6 +84,7 @@ __all__ = [
 ]  # fmt: skip
 
 Operand = Tensor | complex
+Tree = TypeVar("Tree")
 
 
 def _unary(name: str, meaning: str) -> Callable[[Tensor], Tensor]:
@@ -196,6 +198,11 @@ def where(condition: Tensor, x1: Operand, x2: Operand, /) -> Tensor:
     return apply(elementwise.where, (condition, x1, x2))
 
 
-def stop_gradient(x: Tensor, /) -> Tensor:
-    """`x`, as a constant for `grad`."""
+def stop_gradient(x: Tree, /) -> Tree:
+    """`x`, as a constant for `grad`. It is a tensor, or tuples, lists and dictionaries of them."""
+    structure = flatten(x, leaves := list[Any]())
+    return unflatten(structure, (None if leaf is None else _constant(leaf) for leaf in leaves))
+
+
+def _constant(x: Tensor) -> Tensor:
     return apply(views.stop_gradient, tensors("stop_gradient", x))
