@@ -138,3 +138,29 @@ def test_a_method(device):
         apply.defvjp(lambda self, x: (x, None), lambda self, _, g: (-self.strength * g,))
 
     assert float(pt.grad(Reversal().apply)(1.0)) == -2
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, pt.jit], ids=["eager", "jit"])
+def test_a_rule_may_take_derivatives_itself(wrap, device):
+    def square(x):
+        return x * x
+
+    for pair in [
+        (lambda x: (x * x, x), lambda x, g: pt.vjp(square, x)[1](g)),
+        (lambda x: pt.vjp(square, x), lambda pullback, g: pullback(g)),
+        (pt.value_and_grad(square), lambda slope, g: (slope * g,)),
+    ]:
+        (f := pt.custom_vjp(square)).defvjp(*pair)
+        assert float(wrap(pt.grad(lambda x, f=f: f(f(x))))(pt.asarray(2.0))) == 4 * 2**3
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, pt.jit], ids=["eager", "jit"])
+def test_a_rule_assigns_at_each_call_of_a_pullback(wrap, device):
+    seen, tap = pt.ones(()), pt.custom_vjp(lambda x: x)
+    tap.defvjp(lambda x: (x, None), lambda _, g: (seen.__iadd__(g) * 1,))
+
+    def run():
+        pullback = pt.vjp(lambda x: tap(x) * seen, 1.0)[1]
+        return pullback(2.0)[0], pullback(3.0)[0]
+
+    assert [float(x) for x in (*wrap(run)(), seen)] == [3, 6, 6]

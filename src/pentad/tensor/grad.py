@@ -7,10 +7,11 @@ from typing import Any
 from pentad.errors import ArgumentError, DTypeError, ShapeError
 from pentad.graph.autodiff import gradients, or_zeros, pull_back, push_forward
 from pentad.graph.elementwise import astype
-from pentad.graph.function import staged
+from pentad.graph.function import Function, staged
 from pentad.graph.markers import After
 from pentad.graph.node import Node
 from pentad.graph.views import full
+from pentad.runtime.device import Device
 from pentad.tensor.control import require_functions
 from pentad.tensor.handle import Tensor, type_name
 from pentad.tensor.marks import call_marked
@@ -37,7 +38,7 @@ def value_and_grad(
 
     @functools.wraps(fun, updated=())
     def differentiated(*args: Any, **kwargs: Any) -> tuple[Any, Any]:
-        return in_trace(lambda trace: _differentiate(trace, fun, argnums, has_aux, args, kwargs))
+        return _with_rules(lambda trace: _differentiate(trace, fun, argnums, has_aux, args, kwargs))
 
     return differentiated
 
@@ -72,13 +73,22 @@ def _differentiate(
     marks = Flat.of(trace, marked[0] if isinstance(argnums, int) else marked, loss.device)
     with output.context():
         found = gradients(output, full((), 1, output.dtype), marks.nodes)
-    _forget_rules(trace)
     return value, marks.tree(trace, found)
 
 
-def _forget_rules(trace: Trace) -> None:
-    if not trace.differentiating:
-        trace.rules.clear()
+def _with_rules(build: Callable[[Trace], Any]) -> Any:
+    """`in_trace`, keeping the `custom_vjp` rules until the outermost derivative is built. A rule may take one too."""
+
+    def kept(trace: Trace) -> Any:
+        trace.derivatives += 1
+        try:
+            return build(trace)
+        finally:
+            trace.derivatives -= 1
+            if not trace.derivatives:
+                trace.rules.clear()
+
+    return in_trace(kept)
 
 
 def _main(value: Any, has_aux: bool) -> Any:
@@ -133,11 +143,38 @@ def jvp(fun: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any]
             marks, outputs = Flat.of(trace, marked, device), Flat.of(trace, _main(value, has_aux), device)
             given = _fitted(trace, marks, tangents, "jvp: the tangents", "the primals")
             found = or_zeros(push_forward(outputs.nodes, dict(zip(marks.nodes, given, strict=True))), outputs.nodes)
-        _forget_rules(trace)
         pushed = outputs.tree(trace, found)
         return (value[0], pushed, value[1]) if has_aux else (value, pushed)
 
-    return in_trace(build)
+    return _with_rules(build)
+
+
+def _staged_pullback(
+    trace: Trace, device: Device, outputs: Sequence[Node], marks: Sequence[Node]
+) -> tuple[Function, list[Node], list[Tensor]]:
+    """The backward pass, the older nodes that it reads, and the tensors that its rules assign.
+
+    It takes the seeds, those tensors and those nodes. It gives the gradients, and the tensors' new values.
+    """
+    unspent, assigned = [rule for rule in trace.rules if not rule.is_spent], list[Tensor]()
+
+    def pull(*given: Node) -> list[Node]:
+        with (state := State(trace, device)).body() as left:
+            for tensor, node in zip(assigned, given[len(outputs) :], strict=True):
+                trace.write(tensor, node)
+            found = or_zeros(pull_back(list(zip(outputs, given, strict=False)), marks), marks)
+        if effects := left.get(trace.identity(state.token)):  # A rule's kernel may assert.
+            found = [After()(x, effects) for x in found]
+        assigned[:] = [x for x in state.tensors.values() if x is not state.token]
+        return [*found, *(left[trace.identity(x)] for x in assigned)]
+
+    while True:
+        count = len(assigned)
+        function, read = staged(pull, [*outputs, *map(trace.read, assigned)])
+        if len(assigned) == count:
+            return function, read, assigned
+        for rule in unspent:
+            rule.is_spent = False
 
 
 def vjp(fun: Callable[..., Any], *primals: Any, has_aux: bool = False) -> Any:
@@ -152,14 +189,8 @@ def vjp(fun: Callable[..., Any], *primals: Any, has_aux: bool = False) -> Any:
         device = device_among(trace, marked)
         marks, outputs = Flat.of(trace, marked, device), Flat.of(trace, _main(value, has_aux), device)
 
-        def pull(*seeds: Node) -> list[Node]:
-            with State(trace, device).body() as left:
-                found = or_zeros(pull_back(list(zip(outputs.nodes, seeds, strict=True)), marks.nodes), marks.nodes)
-            return [After()(x, *left.values()) for x in found] if left else found  # A rule's kernel may assert.
-
         # As a graph of its own, it can be called any number of times, and under any other transformation.
-        function, read = staged(pull, outputs.nodes)
-        _forget_rules(trace)
+        function, read, assigned = _staged_pullback(trace, device, outputs.nodes, marks.nodes)
         saved = [Tensor(Traced(trace, x, x.device or device)) for x in read]
         # Their nodes would keep every value of the forward pass alive.
         count = len(outputs.nodes)
@@ -169,11 +200,14 @@ def vjp(fun: Callable[..., Any], *primals: Any, has_aux: bool = False) -> Any:
             def call(trace: Trace) -> Any:
                 with op_at_caller(trace, device):
                     seeds = _fitted(trace, outputs, gradient, "vjp: the gradient", "the results")
-                    return marks.tree(trace, function(*seeds, *map(trace.read, saved)))
+                    found = function(*seeds, *map(trace.read, [*assigned, *saved]))
+                    for tensor, node in zip(assigned, found[len(found) - len(assigned) :], strict=True):
+                        trace.write(tensor, node)
+                    return marks.tree(trace, found)
 
             return in_trace(call)
 
         return value, pullback, saved
 
-    value, pullback, _ = in_trace(build)
+    value, pullback, _ = _with_rules(build)
     return (value[0], pullback, value[1]) if has_aux else (value, pullback)

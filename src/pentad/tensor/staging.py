@@ -107,7 +107,7 @@ class State:
 
     def __init__(self, trace: Trace, device: Device, runs_once: bool = True) -> None:
         self.trace, self.tensors, self._runs_once = trace, dict[int, Tensor](), runs_once
-        self._token = Tensor(Traced(trace, trace.after_effects(scalar(False, bool_)), device))
+        self.token = Tensor(Traced(trace, trace.after_effects(scalar(False, bool_)), device))
 
     def nodes(self) -> list[Node]:
         return [self.trace.read(x) for x in self.tensors.values()]
@@ -125,7 +125,7 @@ class State:
                     trace.write(tensor, node)
                 yield left
             if trace.effects:
-                trace.write(self._token, After()(trace.read(self._token), *trace.effects))
+                trace.write(self.token, After()(trace.read(self.token), *trace.effects))
             for key, (tensor, old) in stage.before.items():
                 if trace.read(tensor) is not old:
                     self.tensors[key], left[key] = tensor, trace.read(tensor)
@@ -143,11 +143,11 @@ class State:
         trace, own = self.trace, nodes[: len(nodes) - len(self.tensors)]
         for tensor, node in zip(self.tensors.values(), nodes[len(own) :], strict=True):
             trace.write(tensor, node)
-        if trace.identity(self._token) in self.tensors:
+        if trace.identity(self.token) in self.tensors:
             if trace.compiling:
-                trace.effects.append(trace.read(self._token))
+                trace.effects.append(trace.read(self.token))
             else:
-                eager.evaluate(nodes, [self._token.device] * len(nodes), keep=True)
+                eager.evaluate(nodes, [self.token.device] * len(nodes), keep=True)
         return own
 
 

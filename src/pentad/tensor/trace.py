@@ -118,6 +118,7 @@ class Trace:
         self._outer_blocks: int | None = None  # Under `jit`, how many `with` blocks on a device were open at its call.
         self._is_free = self._mixes = self._has_several = False
         self.differentiating = 0  # How many calls of `grad` are running the function now.
+        self.derivatives = 0  # How many are under way, with those that are in their backward pass.
         self.rules: list[Any] = []  # The calls of `custom_vjp` functions, which their nodes do not keep alive.
         self.effects: list[Node] = []  # Kernels that print or assert, which run even if nothing uses their results.
         self.captured: dict[int, Captured] = {}
