@@ -6,7 +6,7 @@ import sys
 
 import typer
 
-from pentad.cli import bench, demo, devices, explain, generate, profile, run, serve
+from pentad.cli import bench, compress, demo, devices, explain, generate, profile, run, serve
 from pentad.errors import PentadError
 
 app = typer.Typer(
@@ -19,6 +19,7 @@ app.command()(demo.demo)
 app.command()(devices.devices)
 app.command()(generate.generate)
 app.command()(run.run)
+app.command()(compress.compress)
 app.command()(serve.serve)
 app.command()(explain.explain)
 app.add_typer(profile.app, name="profile")

@@ -95,6 +95,20 @@ class ConvWeightGradient(LibraryOp):
 
 
 @op
+class IntegerConv(_Sliding):
+    """Of int8, into int32. Its weights are (taps × channels, outputs), and its padding holds `fill`."""
+
+    windows: Windows
+    fill: int
+
+    def infer(self, x: Node, weights: Node) -> Result:
+        return (x.shape[0], weights.shape[1], *self.windows.output_shape(x.shape[2:])), int32
+
+    def launches(self, target: Target, inputs: Sequence[View], epilogue: Fused) -> list[Launch]:
+        return library.integer_conv(target, inputs[0], inputs[1], self.windows, self.fill, epilogue)
+
+
+@op
 class MaxPool(_Sliding):
     windows: Windows
     choose: bool = False  # Gives which tap held each maximum, and not its value.

@@ -14,6 +14,7 @@ from pentad.errors import ArgumentError, DTypeError, ModelError, ShapeError
 from pentad.ir.types import tensor_dtype
 from pentad.onnx.elements import dtype_of, type_name
 from pentad.onnx.patterns import fused
+from pentad.onnx.quantized import on_integers
 from pentad.onnx.reading import open_model, read
 from pentad.onnx.runner import Runner
 from pentad.targets import get_device
@@ -97,7 +98,7 @@ class Session:
         if self.dtype and not self.dtype.is_half:
             raise ArgumentError(f"A model runs as float16, bfloat16 or float32, not as {self.dtype}.")
         self.device, (proto, path) = get_device(device), open_model(model)
-        graph = fused(read(proto, path))
+        graph = fused(on_integers(read(proto, path)))
         self._inputs = [_argument(info) for info in proto.graph.input if info.name in graph.inputs]
         self._outputs = list(map(_argument, proto.graph.output))
         with self.device:

@@ -5,6 +5,7 @@ strides work, and channels last is the fastest.
 """
 
 from pentad.library.conv.choice import conv, conv_input_gradient, conv_weight_gradient
+from pentad.library.conv.integer import integer_conv
 from pentad.library.conv.pool import max_pool, spread_pool, sum_pool
 from pentad.library.conv.windows import Windows, channels_last
 
@@ -14,6 +15,7 @@ __all__ = [
     "conv",
     "conv_input_gradient",
     "conv_weight_gradient",
+    "integer_conv",
     "max_pool",
     "spread_pool",
     "sum_pool",

@@ -8,6 +8,7 @@ from pentad.onnx.ops import (  # noqa: F401  (They register their ops.)
     convolution,
     fused,
     indexing,
+    integers,
     norms,
     padding,
     patterns,

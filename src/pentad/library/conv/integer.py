@@ -1,0 +1,39 @@
+"""A convolution of int8. Its windows are unfolded into rows, which the matrix product's dot instructions then take.
+
+Unfolding multiplies the input's bytes by the taps, but they are a quarter of float32's to begin with.
+"""
+
+import math
+from dataclasses import replace
+
+from pentad.library.conv.windows import Windows, channels_last
+from pentad.library.fused import copy
+from pentad.library.gemm import gemm
+from pentad.library.operands import Fused
+from pentad.runtime.launch import Launch
+from pentad.runtime.target import Target
+from pentad.runtime.view import Scalar, View
+
+
+def integer_conv(target: Target, x: View, weights: View, windows: Windows, fill: int, epilogue: Fused) -> list[Launch]:
+    """`weights` is (taps × channels, outputs), and the padding holds `fill`."""
+    order, launches = channels_last(x.ndim), []
+    images, epilogue = x.permute(order), epilogue.map(lambda view: view.permute(order))
+    batch, *sizes, channels = images.shape
+    if any(windows.padding) or images.strides[-1] > 1:
+        wider = View.empty(
+            (batch, *(n + 2 * p for n, p in zip(sizes, windows.padding, strict=True)), channels), x.dtype
+        )
+        launches += copy(target, View.repeat(Scalar(x.dtype, fill), wider.shape), wider) * any(windows.padding)
+        launches += copy(target, images, wider.slice((0, *windows.padding, 0), images.shape))
+        images = wider
+    first, *inner, last = images.strides
+    steps = (
+        stride * step for each in (windows.stride, windows.dilation) for stride, step in zip(inner, each, strict=True)
+    )
+    places = (batch, *windows.output_shape(sizes))
+    unfolded = replace(images, shape=(*places, *windows.taps, channels), strides=(first, *steps, last))
+    if math.prod(windows.taps) > 1 or max(windows.stride) > 1:
+        launches += copy(target, unfolded, unfolded := View.empty(unfolded.shape, x.dtype))
+    rows = unfolded.reshape((*places, weights.shape[0]))
+    return launches + gemm(target, rows, weights.broadcast_to((*places[:-1], *weights.shape)), epilogue)

@@ -1,0 +1,161 @@
+"""`pentad compress` writes files that ONNX Runtime runs, and quantized models run on int8 kernels."""
+
+import json
+
+import numpy as np
+import onnx
+import pytest
+import torch
+from onnx import numpy_helper
+from onnxruntime import quantization
+from torch import nn
+from typer.testing import CliRunner
+
+import pentad as pt
+from pentad.cli import app
+from pentad.compress.ranges import Calibration, histograms
+from pentad.compress.samples import Samples
+from pentad.errors import ArgumentError
+from support.comparing import normal
+from support.onnx_models import assert_matches, exported, parse, reference
+
+
+@pytest.fixture
+def files(tmp_path, rng):
+    """A CNN with three dead channels, and its data."""
+    torch.manual_seed(0)
+    convolutions = nn.Conv2d(3, 8, 3, padding=1), nn.ReLU(), nn.Conv2d(8, 8, 3, 2), nn.ReLU(), nn.Flatten()
+    net = nn.Sequential(*convolutions, nn.Linear(72, 64), nn.Tanh(), nn.Linear(64, 5))
+    net[0].bias.data[:2] = net[2].bias.data[5] = -50
+    x = normal(rng, (16, 3, 7, 7))
+    onnx.save(exported(net, {"x": x}, 11), tmp_path / "model.onnx")
+    np.savez(tmp_path / "data.npz", x=x, labels=net(torch.tensor(x)).argmax(1))
+    return tmp_path, {"x": x}
+
+
+def compress(folder, *options, data="data.npz"):
+    names = [str(folder / "model.onnx"), "-o", str(folder / "out.onnx"), "--calibrate", str(folder / data)]
+    result = CliRunner().invoke(app, ["compress", *names, "--json", *options], catch_exceptions=False)
+    onnx.checker.check_model(model := onnx.load(folder / "out.onnx"), full_check=True)
+    return json.loads(result.stdout), model
+
+
+def weights(model):
+    return [x for x in map(numpy_helper.to_array, model.graph.initializer) if x.ndim > 1]
+
+
+def ops_run(model):
+    return [node.op for piece in pt.onnx.load(model)._runner._pieces for node in piece.nodes]
+
+
+def test_int8_is_small_close_and_runs_on_integers(files, device):
+    folder, feed = files
+    report, model = compress(folder, "--int8")
+    (expected,), (found,) = reference(folder / "model.onnx", feed), pt.onnx.load(model).run(None, feed)
+    assert report["output_change"] == pytest.approx(np.linalg.norm(found - expected) / np.linalg.norm(expected), 1e-2)
+    assert (
+        0 < report["output_change"] < 0.03
+        and report["accuracy"][0] == 1
+        and report["bytes"][1] < report["bytes"][0] / 2
+    )
+    assert ops_run(model).count("pentad.IntegerConv") == ops_run(model).count("pentad.IntegerProduct") == 2
+    assert_matches([found], reference(model, feed), 1e-2)  # A tie may round the other way.
+
+
+@pytest.mark.parametrize("form", ["QDQ", "QOperator", "dynamic"])
+def test_another_tools_models_match_its_runtime(form, files, device):
+    (folder, feed), batches = files, iter([files[1]])
+    paths = folder / "model.onnx", folder / "out.onnx"
+    onnx.save(onnx.version_converter.convert_version(onnx.load(paths[0]), 13), paths[0])
+    if form == "dynamic":
+        quantization.quantize_dynamic(*paths, weight_type=quantization.QuantType.QUInt8)
+    else:
+        reader = type("Reader", (), {"get_next": lambda self: next(batches, None)})()
+        options = {"activation_type": quantization.QuantType.QUInt8, "per_channel": True, "reduce_range": True}
+        kinds = ["Conv", "Gemm"] if form == "QDQ" else ["Conv"]
+        quantization.quantize_static(*paths, reader, quantization.QuantFormat[form], kinds, **options)
+    assert_matches(pt.onnx.load(paths[1]).run(None, feed), reference(paths[1], feed), 1e-2)
+    assert not {"Conv", *["Gemm"] * (form != "QOperator")} & set(ops_run(paths[1]))
+
+
+@pytest.mark.parametrize(
+    "attributes", ["", "<pads = [1, 0, 2, 1], strides = [2, 1]>", "<pads = [2, 2, 2, 2], dilations = [2, 1]>"]
+)
+def test_an_integer_convolution_is_exact(attributes, device, rng):
+    text = """g (uint8[2, 5, 6, 7] q) => (float[] y) {{
+        x = DequantizeLinear(q, one, zero) w = DequantizeLinear(steps, one) y = Conv {} (x, w) }}"""
+    given = {"steps": rng.integers(-127, 128, (4, 5, 3, 2), np.int8), "one": np.float32(1), "zero": np.uint8(31)}
+    model, feed = parse(text.format(attributes), **given), {"q": rng.integers(0, 256, (2, 5, 6, 7), np.uint8)}
+    assert ops_run(model) == ["pentad.IntegerConv"]
+    np.testing.assert_array_equal(pt.onnx.load(model).run(None, feed)[0], reference(model, feed)[0])
+
+
+def test_a_layer_that_int8_would_hurt_stays_float_and_a_bias_cannot_overflow(tmp_path, rng):
+    text = """g (float[n, 8] x) => (float[n, 4] y, float[n, 4] z) {
+        uneven = Mul(x, scales) y = MatMul(uneven, back) z = Gemm(x, tiny, three) }"""
+    scales = np.float32([1e4] + [1] * 7)
+    given = {"back": normal(rng, (8, 4)) / scales[:, None], "tiny": np.full((8, 4), 1e-8, np.float32)}
+    onnx.save(parse(text, scales=scales, three=np.full(4, 3, np.float32), **given), tmp_path / "model.onnx")
+    np.savez(tmp_path / "data.npz", x=(x := rng.uniform(size=(8, 8)).astype(np.float32)))
+    report, model = compress(tmp_path, "--int8")
+    assert report["notes"] == ["1 layers are int8. These 1 stay float: y."] and report["output_change"] < 1e-5
+    np.testing.assert_allclose(pt.onnx.load(model).run(["z"], {"x": x})[0], 3, rtol=1e-6)
+
+
+def test_ranges_merge_over_files_of_other_lengths(tmp_path, rng):
+    arrays = [rng.laplace(size=(2000, n)).astype(np.float32) for n in (5, 90)]
+    arrays[0][0, 0], arrays[1][3, 3] = 60, -20
+    for i, x in enumerate(arrays):
+        np.savez(tmp_path / f"{i}.npz", x=x)
+    session = pt.onnx.load(parse("g (float[n, m] x) => (float[n, m] x) {}"), device="cpu")
+    (histogram,) = histograms(session, Samples(tmp_path, session.get_inputs())).values()
+    ends = np.quantile(np.concatenate([x.ravel() for x in arrays]), [1e-5, 1 - 1e-5], method="inverted_cdf")
+    assert histogram.chosen(Calibration.minmax) == (-20, 60)
+    np.testing.assert_allclose(histogram.chosen(Calibration.percentile), ends, atol=0.05)
+    assert all(4 < abs(end) < 21 for end in histogram.chosen(Calibration.entropy))
+
+
+def test_dead_channels_go_and_change_nothing(files):
+    folder, feed = files
+    _, model = compress(folder, "--prune", "0")
+    assert sorted(x.shape for x in weights(model)) == [(5, 64), (6, 3, 3, 3), (7, 6, 3, 3), (64, 63)]
+    assert_matches(reference(model, feed), reference(folder / "model.onnx", feed), 1e-6)
+    assert sorted(x.shape for x in weights(compress(folder, "--prune", "0.5")[1]))[-1] == (32, 36)
+
+
+def test_weights_are_zeroed_by_size_and_in_twos_of_four(files):
+    before = max(weights(onnx.load(files[0] / "model.onnx")), key=np.size)
+    after = max(weights(compress(files[0], "--prune", "0.75", "--pruning", "weights")[1]), key=np.size)
+    np.testing.assert_array_equal(after, np.where(abs(before) > np.quantile(abs(before), 0.75), before, 0))
+    after, fours = max(weights(compress(files[0], "--pruning", "2:4")[1]), key=np.size), before.reshape(-1, 4)
+    np.testing.assert_array_equal(after.reshape(-1, 4), fours * (abs(fours) > np.median(abs(fours), 1, keepdims=True)))
+
+
+def test_a_codebook_shrinks_the_file(files):
+    report, model = compress(files[0], "--codebook", "4")
+    assert report["bytes"][1] < report["bytes"][0] / 2 and 0 < report["output_change"] < 0.1
+    assert_matches(pt.onnx.load(model).run(None, files[1]), reference(model, files[1]))
+
+
+def test_bad_options_and_data_are_named_and_nothing_is_written(files):
+    folder, x = files[0], files[1]["x"]
+    for name, arrays in {
+        "other": {"y": x},
+        "shape": {"x": x[:, 0]},
+        "nan": {"x": x * np.nan},
+        "short": {"x": x, "labels": [1]},
+    }.items():
+        np.savez(folder / name, **arrays)
+    for message, data, *options in [
+        ("Ask for --int8", "data.npz"),
+        ("fraction from 0", "data.npz", "--prune", "1"),
+        ("Choose one", "data.npz", "--int8", "--codebook", "4"),
+        ("not an .npz file", "model.onnx", "--int8"),
+        ("lacks the input 'x'. It has y", "other.npz", "--int8"),
+        (r"has the shape \(16, 7, 7\)", "shape.npz", "--int8"),
+        ("must be finite", "nan.npz", "--int8"),
+        ("one number of samples", "short.npz", "--int8"),
+    ]:
+        with pytest.raises(ArgumentError, match=message):
+            compress(folder, *options, data=data)
+    assert not (folder / "out.onnx").exists()
