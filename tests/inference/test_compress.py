@@ -102,6 +102,17 @@ def test_a_layer_that_int8_would_hurt_stays_float_and_a_bias_cannot_overflow(tmp
     np.testing.assert_allclose(pt.onnx.load(model).run(["z"], {"x": x})[0], 3, rtol=1e-6)
 
 
+def test_an_embedding_table_shrinks(tmp_path, rng):
+    table, ids = normal(rng, (100, 64)) * np.float32(10) ** rng.integers(-3, 3, (100, 1), np.int8), np.arange(100)
+    onnx.save(
+        parse("g (int64[n] ids) => (float[n, 64] y) { y = Gather(table, ids) }", table=table), tmp_path / "model.onnx"
+    )
+    np.savez(tmp_path / "data.npz", ids=ids)
+    report, model = compress(tmp_path, "--int8")
+    assert report["bytes"][1] < 0.3 * report["bytes"][0]
+    assert (abs(reference(model, {"ids": ids})[0] - table) <= abs(table).max(1, keepdims=True) / 253).all()
+
+
 def test_ranges_merge_over_files_of_other_lengths(tmp_path, rng):
     arrays = [rng.laplace(size=(2000, n)).astype(np.float32) for n in (5, 90)]
     arrays[0][0, 0], arrays[1][3, 3] = 60, -20

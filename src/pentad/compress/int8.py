@@ -18,6 +18,7 @@ from pentad.onnx.graph import HostArray
 from pentad.runtime.device import Device
 
 _TRIAL_BATCHES = 8
+_SMALLEST_TABLE = 1 << 12
 _SMALLEST_SCALE = 1e-18  # The product of two is still a normal float32.
 Ranges = Mapping[str, tuple[float, float]]
 
@@ -33,6 +34,24 @@ def _weight_noise(weight: HostArray, axis: int) -> float:
     return float(np.linalg.norm(steps * scale - weight) / (np.linalg.norm(weight) or 1))
 
 
+def _is_lookup(model: Editable, node: onnx.NodeProto) -> bool:
+    table = model.weights.get(node.input[0]) if node.op_type == "Gather" and attribute(node, "axis", 0) == 0 else None
+    return table is not None and table.dtype == np.float32 and table.ndim == 2 and table.size >= _SMALLEST_TABLE
+
+
+def _lookup(model: Editable, node: onnx.NodeProto) -> list[onnx.NodeProto]:
+    """Only the rows that are read become floats."""
+    (table, indices), (result,) = node.input, node.output
+    model.weights[f"{table}/rows"], model.weights[f"{table}/scales"] = _steps(model.weights[table], 0)
+    steps, scales, floats = (f"{result}/{what}" for what in ("steps", "scales", "floats"))
+    return [
+        helper.make_node("Gather", [f"{table}/rows", indices], [steps]),
+        helper.make_node("Gather", [f"{table}/scales", indices], [scales]),
+        helper.make_node("Cast", [steps], [floats], to=onnx.TensorProto.FLOAT),
+        helper.make_node("Mul", [floats, scales], [result]),
+    ]
+
+
 def _quantized(model: Editable, chosen: Collection[str], ranges: Ranges) -> Editable:
     """`chosen` names layers by their outputs."""
     model, nodes, done = model.copy(), list[onnx.NodeProto](), set[str]()
@@ -46,6 +65,9 @@ def _quantized(model: Editable, chosen: Collection[str], ranges: Ranges) -> Edit
     images = {node.input[0] for node in model.nodes if node.op_type == "Conv" and node.output[0] in chosen}
     for node in model.nodes:
         is_chosen = node.output[0] in chosen
+        if is_chosen and node.op_type == "Gather":
+            nodes += _lookup(model, node)
+            continue
         for i, name in enumerate(node.input):
             # A residual addition reads the int8 image too, and then no float32 copy of it is stored.
             if (is_chosen and i == 0) or (node.op_type == "Add" and name in images):
@@ -77,12 +99,14 @@ def quantize(
     The layers are ranked by their rounding noise, and bisection finds how many of the noisiest must stay.
     """
     layers = [node for node in model.layers() if attribute(node, "group", 1) == 1]  # No int8 kernel is faster there.
-    if not layers:
-        return model, 0, []
-    seen = histograms(model.session(device, list(dict.fromkeys(node.input[0] for node in layers))), samples)
+    watched = list(dict.fromkeys(node.input[0] for node in layers))
+    seen = histograms(model.session(device, watched), samples) if watched else {}
+    layers += [node for node in model.nodes if _is_lookup(model, node)]
     ranges = {name: histogram.chosen(method) for name, histogram in seen.items()}
 
     def noise(node: onnx.NodeProto) -> float:
+        if node.op_type == "Gather":
+            return _weight_noise(model.weights[node.input[0]], 0)
         of_weights = _weight_noise(model.weights[node.input[1]], output_axis(node))
         return float(np.hypot(seen[node.input[0]].noise(*ranges[node.input[0]]), of_weights))
 
