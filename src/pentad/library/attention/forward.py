@@ -35,7 +35,8 @@ def attend(target: Target, x: Operands, out: View, logs: View) -> list[Launch]:
         for view in (out, logs)
     ]
     options: dict[str, Any] = {"threads": tile.threads, "num_stages": tile.stages}
-    launch = attention.bind(target, parts * programs, x, *partial, share * tile.step, tile, **options)
+    wide = target.has("vectors") and x.v.dtype is pl.float16  # A CPU multiplies those in float32 anyway.
+    launch = attention.bind(target, parts * programs, x, *partial, share * tile.step, tile, wide, **options)
     if parts == 1:
         return [launch]
     return [launch, merge_parts.bind(target, logs.size // 2, *partial, out, logs, tile.width)]
@@ -54,7 +55,7 @@ def _finish(out: pl.Array, logs: pl.Array, at: Any, largest: pl.Value, total: pl
 
 
 @tile_template
-def attention(x: Operands, out: pl.Array, logs: pl.Array, share: int, TILE: pl.const) -> None:
+def attention(x: Operands, out: pl.Array, logs: pl.Array, share: int, TILE: pl.const, WIDE: pl.const) -> None:
     tiles, dtype = pl.cdiv(x.queries, TILE.own), accumulator(x.q.dtype)
     *batch, part, number = unravel(pl.program_id(0), (*x.batch, out.shape[0], tiles))
     i = (tiles - 1 - number) * TILE.own  # Under a causal mask the last queries take longest, so they start first.
@@ -70,6 +71,7 @@ def attention(x: Operands, out: pl.Array, logs: pl.Array, share: int, TILE: pl.c
         new = pl.maximum(largest, pl.max(scores, axis=1, keepdims=True))
         weights, rescale = (weight(y - _finite(new), x.q.dtype) for y in (scores, largest))
         values = pl.load(x.v, (*batch, j, 0), (TILE.step, TILE.width))
+        values = values.to(dtype) if WIDE else values
         weighted = pl.dot(x.dropped(weights, batch, i, j).to(values.dtype), values, weighted * rescale)
         return new, total * rescale + pl.sum(weights, axis=1, keepdims=True), weighted
 
