@@ -83,3 +83,24 @@ def test_what_only_looks_like_attention_keeps_its_meaning(opset, axis, mask, dev
     model, shapes = parse(text, opset), {"q": (2, 3, 8), "k": (2, 8, 4), "v": (4, 6), "m": mask}
     feed = {name: normal(rng, shape) for name, shape in shapes.items()}
     assert_matches(pt.onnx.load(model).run(None, feed), reference(model, feed))
+
+
+@pytest.mark.parametrize(("of_values", "through", "count"), [(10, 1, 1), (1, 1, 1), (10, 6, 0)])
+def test_attention_is_found_through_casts_to_floats(of_values, through, count, device, rng):
+    text = f"""g (float16[] q, float16[] k, float[] v) => (float[] y) {{
+        s = MatMul(q, k) t = Cast <to = {through}> (s) u = Cast <to = 1> (t) p = Softmax(u)
+        w = Cast <to = {of_values}> (p) x = Cast <to = {of_values}> (v) z = MatMul(w, x) y = Cast <to = 1> (z) }}"""
+    model, (q, k) = parse(text, 18), (rng.integers(-3, 4, (2, 8, 8)) / 4).astype(np.float16)
+    assert ops(model)["pentad.Attention"] == count
+    feed = {"q": q, "k": k, "v": normal(rng, (8, 5))}
+    assert_matches(pt.onnx.load(model).run(None, feed), reference(model, feed), 2e-3)
+
+
+@pytest.mark.parametrize(("summed", "count"), [(1, 1), (0, 0)])
+def test_log_softmax_is_found_if_its_axes_agree(summed, count, device, rng):
+    text = f"""g (float[] x) => (float[] y) {{
+        m = ReduceMax <axes = [1]> (x) s = Sub(x, m) e = Exp(s) t = ReduceSum <axes = [{summed}]> (e)
+        l = Log(t) y = Sub(s, l) }}"""
+    model, feed = parse(text, 11), {"x": normal(rng, (3, 4, 5))}
+    assert ops(model)["LogSoftmax"] == count
+    assert_matches(pt.onnx.load(model).run(None, feed), reference(model, feed))

@@ -9,7 +9,11 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+from onnx import TensorProto
+
 from pentad.onnx.graph import Graph, HostArray, Node
+
+_FLOATS = (TensorProto.FLOAT16, TensorProto.BFLOAT16, TensorProto.FLOAT)
 
 
 class _Miss(Exception):
@@ -43,6 +47,16 @@ class _Finder:
         x = self.constant(name)
         return None if x is None or x.ndim else float(x.item())
 
+    def is_only(self, name: str, number: float) -> bool:
+        x = self.constant(self.makers[name].inputs[0] if self.is_from(name, "CastLike") else name)
+        return x is not None and x.size == 1 and x.ndim <= 1 and x.item() == number
+
+    def uncast(self, name: str) -> str:
+        """What it was before any casts to floats."""
+        while self.is_from(name, "Cast") and self.makers[name].get("to") in _FLOATS:
+            name = self.makers[name].inputs[0]
+        return name
+
     def product(self, name: str, depth: int = 4) -> tuple[float, list[str]]:
         """A value as a number times some other values."""
         if (number := self.number(name)) is not None:
@@ -62,8 +76,8 @@ class _Finder:
                 return x, number
         raise _Miss
 
-    def mean(self, name: str) -> tuple[str, tuple[int, ...]]:
-        node = self.made(name, "ReduceMean")
+    def reduced(self, name: str, op: str) -> tuple[str, tuple[int, ...]]:
+        node = self.made(name, op)
         axes = self.constant(node.inputs[1]) if node.inputs[1:] else node.get("axes")
         _require(node["keepdims"] and axes is not None and len(axes))
         return node.inputs[0], tuple(map(int, axes))  # type: ignore[arg-type]
@@ -78,8 +92,8 @@ def _norm(f: _Finder, node: Node) -> list[Node]:
     centred, deviation = node.inputs
     x, centre = f.made(centred, "Sub").inputs
     variance, eps = f.plus_number(f.made(deviation, "Sqrt").inputs[0])
-    squares, axes = f.mean(variance)
-    _require(f.mean(centre) == (x, axes) and f.product(squares) == (1, [centred] * 2))
+    squares, axes = f.reduced(variance, "ReduceMean")
+    _require(f.reduced(centre, "ReduceMean") == (x, axes) and f.product(squares) == (1, [centred] * 2))
     return [replace(node, op="pentad.Standardize", inputs=[x], attributes={"axes": axes, "eps": eps})]
 
 
@@ -104,8 +118,27 @@ def _gates(f: _Finder, name: str) -> bool:
     return f.is_from(name, "Add") and any(f.is_from(x, "Erf", "Tanh") for x in f.makers[name].inputs)
 
 
+def _log_softmax(f: _Finder, node: Node) -> list[Node]:
+    """s - log(sum(exp(s))), where s = x - max(x)"""
+    shifted, logarithm = node.inputs
+    x, largest = f.made(shifted, "Sub").inputs
+    powers, axes = f.reduced(f.made(logarithm, "Log").inputs[0], "ReduceSum")
+    _require(
+        len(axes) == 1 and f.made(powers, "Exp").inputs == [shifted] and f.reduced(largest, "ReduceMax") == (x, axes)
+    )
+    return [replace(node, op="LogSoftmax", inputs=[x], attributes={"axis": axes[0]}, opset=13)]
+
+
+def _finds_blind_rows(f: _Finder, test: str, weights: str, mask: str) -> bool:
+    """Those of the queries that see no key: by their weights as in PyTorch, or by the mask as in ONNX's definition."""
+    if f.is_from(test, "IsNaN"):
+        return f.makers[test].inputs == [weights]
+    largest, lowest = f.made(test, "Equal").inputs
+    return f.reduced(largest, "ReduceMax") == (mask, (-1,)) and f.is_only(lowest, -math.inf)
+
+
 def _scores(f: _Finder, name: str) -> tuple[float, list[str]] | None:
-    scale, factors = f.product(name)
+    scale, factors = f.product(f.uncast(name))
     is_product = scale > 0 and len(factors) == 1 and f.is_from(factors[0], "MatMul")
     return (scale, f.makers[factors[0]].inputs) if is_product else None
 
@@ -113,18 +146,19 @@ def _scores(f: _Finder, name: str) -> tuple[float, list[str]] | None:
 def _attention(f: _Finder, node: Node) -> list[Node]:
     """softmax(q kᵀ × scale + mask) v"""
     weights, v = node.inputs
-    if f.is_from(weights, "Where"):  # PyTorch gives zeros for a query that sees no key.
-        undefined, zero, weights = f.makers[weights].inputs
-        _require(f.made(undefined, "IsNaN").inputs == [weights] and f.number(zero) == 0)
-    softmax = f.made(weights, "Softmax")
+    blind = ""
+    if f.is_from(weights, "Where"):  # A query that sees no key gives zeros.
+        blind, zero, weights = f.makers[weights].inputs
+        _require(f.is_only(zero, 0))
+    softmax = f.made(f.uncast(weights), "Softmax")  # A 16-bit model casts around it, and the kernel needs no casts.
     _require(f.readers[node.inputs[0]] == 1)  # Otherwise the scores are stored anyway.
-    ways = [(softmax.inputs[0], "")]
-    if f.is_from(softmax.inputs[0], "Add"):
-        a, b = f.makers[softmax.inputs[0]].inputs
+    ways = [(logits := f.uncast(softmax.inputs[0]), "")]
+    if f.is_from(logits, "Add"):
+        a, b = f.makers[logits].inputs
         ways = [(a, b), (b, a)]
     for scores, mask in ways:
-        if found := _scores(f, scores):
-            attributes = {"scale": found[0], "softmax": softmax, "zeros": weights != node.inputs[0]}
+        if (found := _scores(f, scores)) and (not blind or _finds_blind_rows(f, blind, weights, mask)):
+            attributes = {"scale": found[0], "softmax": softmax, "zeros": bool(blind)}
             return [replace(node, op="pentad.Attention", inputs=[*found[1], v, mask], attributes=attributes)]
     raise _Miss
 
@@ -144,6 +178,7 @@ def _batch_norm(f: _Finder, node: Node) -> list[Node]:
 _BY_LAST_OP: dict[str, list[Callable[[_Finder, Node], list[Node]]]] = {
     "Div": [_norm, _gelu],
     "Mul": [_gelu],
+    "Sub": [_log_softmax],
     "MatMul": [_attention],
     "BatchNormalization": [_batch_norm],
 }

@@ -31,13 +31,14 @@ def gelu(node: Node, x: Any) -> Any:
 def attention(node: Node, q: Any, keys_across: Any, v: Any, mask: Any = None) -> Any:
     """Only now are the shapes known. Those that the fused kernel does not take are spelled out again."""
     softmax, operands = node["softmax"], (q, keys_across, v)
-    if min(x.ndim for x in operands) > 1 and softmax["axis"] in (-1, max(q.ndim, keys_across.ndim) - 1):
+    are_matrices = all(x.ndim > 1 and x.dtype is v.dtype for x in operands)
+    if are_matrices and softmax["axis"] in (-1, max(q.ndim, keys_across.ndim) - 1):
         scores = (*pt.broadcast_shapes(q.shape[:-2], keys_across.shape[:-2]), q.shape[-2], keys_across.shape[-1])
         if mask is None or pt.broadcast_shapes(mask.shape, scores) == scores:
             return functional.scaled_dot_product_attention(q, keys_across.mT, v, mask, scale=node["scale"])
-    logits = q @ keys_across * node["scale"]
+    logits = pt.astype(q @ keys_across, pt.result_type(v, pt.float32)) * node["scale"]
     weights = OPS["Softmax"].function(softmax, logits if mask is None else logits + mask)
-    return (pt.where(pt.isnan(weights), 0, weights) if node["zeros"] else weights) @ v
+    return pt.astype(pt.where(pt.isnan(weights), 0, weights) if node["zeros"] else weights, v.dtype) @ v
 
 
 @op("pentad.FoldBatchNorm")
