@@ -25,15 +25,18 @@ def cases():
         return {case.name: case for case in load_model_tests(kind="node")}
 
 
+def has_usual_numbers(case):
+    """Whether none of its inputs and outputs holds strings, float8 or fewer than 8 bits."""
+    types = (value.type.tensor_type.elem_type for value in (*case.model.graph.input, *case.model.graph.output))
+    return not any(_NOT_PLAIN.fullmatch(onnx.TensorProto.DataType.Name(code)) for code in types)
+
+
 def counts(case):
-    """Whether it is in the default domain, and its inputs and outputs are tensors of the usual numbers."""
+    """Whether it is in the default domain, and its inputs and outputs are plain tensors of the usual numbers."""
     graph = case.model.graph
-    types = [value.type for value in (*graph.input, *graph.output)]
-    return all(node.domain in ("", "ai.onnx") for node in graph.node) and all(
-        each.HasField("tensor_type")
-        and not _NOT_PLAIN.fullmatch(onnx.TensorProto.DataType.Name(each.tensor_type.elem_type))
-        for each in types
-    )
+    is_default = all(node.domain in ("", "ai.onnx") for node in graph.node)
+    are_tensors = all(value.type.HasField("tensor_type") for value in (*graph.input, *graph.output))
+    return is_default and are_tensors and has_usual_numbers(case)
 
 
 def _plain(x):

@@ -147,3 +147,20 @@ def align_regions(node: Node, x: Any, regions: Any, images: Any) -> Any:
             total, pixels, x.shape[2:], first, start, step, grid, pt.asarray(at, dtype=grid.dtype), is_max
         )
     return cast(pt.moveaxis(pt.where(counts > 0, total if is_max else total / counts, 0), -1, 1), x.dtype)
+
+
+@op("MaxRoiPool")
+def pool_regions(node: Node, x: Any, regions: Any) -> Any:
+    """A region is an image's number and two corners, which are rounded to whole pixels. An empty bin gives 0."""
+    if x.ndim != 4 or regions.shape[1:] != (5,):
+        raise ShapeError(f"It takes images and regions of (count, 5), not {x.shape} and {regions.shape}.")
+    scaled = widened(regions[:, 1:]) * node["spatial_scale"]
+    corners, y = cast(scaled + pt.copysign(0.5, scaled), pt.int64), x[cast(regions[:, 0], pt.int64)]
+    filled: Any = True
+    for i, bins in enumerate(node["pooled_shape"][::-1]):  # Each round pools the last axis, and moves it forward.
+        start, places = corners[:, i, None, None], pt.arange(y.shape[-1])
+        edges = pt.arange(bins + 1)[:, None] * pt.maximum(corners[:, i + 2, None, None] - start + 1, 1)
+        inside = (places >= start + edges[:, :-1] // bins) & (places < start + (edges[:, 1:] + bins - 1) // bins)
+        y = pt.max(pt.where(inside[:, None, :, None], y[:, :, None], -math.inf), axis=-1)
+        filled = filled & pt.expand_dims(pt.any(inside, axis=-1), (1, 2 + i))
+    return pt.where(filled, y, 0)
