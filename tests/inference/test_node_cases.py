@@ -1,7 +1,5 @@
 """A sample of onnx's own node tests. `python tests/support/onnx_cases.py` runs them all."""
 
-import re
-
 import pytest
 from onnx import defs
 
@@ -10,9 +8,9 @@ from pentad.onnx.ops import OPS
 from pentad.onnx.reading import has_definition
 from support import onnx_cases, onnx_table
 
-# They have no node test of numbers, or none of their own. test_ops.py has them.
-ELSEWHERE = """Constant ConcatFromSequence MaxRoiPool Multinomial Optional RandomNormal RandomNormalLike RandomUniform
-SequenceEmpty SequenceErase SequenceLength SequenceAt"""
+# No node test has them outside a body. test_ops.py does.
+ELSEWHERE = """ConcatFromSequence MaxRoiPool Multinomial Optional RandomNormal RandomNormalLike RandomUniform
+SequenceEmpty SequenceErase SequenceLength SequenceAt SequenceConstruct"""
 # Each of these needs more than a plain reading of its op would give.
 DELICATE = """if loop11 loop16_seq_none scan9_sum scan_sum slice_neg_steps reshape_zero_dim mod_mixed_sign_int8
 attention_4d_causal_fp16 attention_4d_causal_fp16_expanded dft_axis dynamicquantizelinear_zero_input
@@ -52,7 +50,7 @@ def test_the_rest_are_refused_by_name():
     for name, cause in causes.items():
         with pytest.raises(ModelError, match="not supported") as caught:
             onnx_cases.check(onnx_cases.cases()[f"test_{name}"], "cpu")
-        assert re.search(cause, str(caught.value))
+        assert cause in str(caught.value)
 
 
 def test_the_table_of_ops_is_current():

@@ -80,15 +80,47 @@ def test_bad_input_is_named(device):
             each.run()
 
 
+def test_the_ops_of_onnx_runtimes_quantizer_are_within_a_step_of_its_own(device, rng):
+    x, y = (
+        [rng.integers(256, size=(2, 3, 4, 4), dtype=np.uint8), np.float32(s), np.uint8(z)]
+        for s, z in ((0.02, 99), (0.03, 140))
+    )
+    out, small = [np.float32(0.04), np.uint8(120)], [np.float32(1 / 256), np.uint8(0)]
+    factors = [
+        x[0][0, 0],
+        *x[1:],
+        y[0][0, 0],
+        floats(0.01, 0.02, 0.03, 0.04),
+        np.uint8([1, 99, 128, 200]),
+        np.int32([5, -999, 0, 77]),
+    ]
+    examples = [
+        call("QLinearAdd", *x, *y, *out),
+        call("QLinearMul", *x, *y, out[0]),
+        call("QLinearWhere", x[0] > 99, *x, *y, *out),
+        call("QLinearConcat", *out, *x, *y, axis=1),
+        call("QLinearSigmoid", *x, *small),
+        call("QLinearLeakyRelu", *x, *out, alpha=0.3),
+        call("QLinearGlobalAveragePool", *x, *out, channels_last=1),
+        call("QLinearAveragePool", *x, *out, kernel_shape=[2, 2], pads=[1, 0, 1, 0]),
+        call("QLinearSoftmax", *x, *small)._replace(attributes={"axis": 1, "opset": 13}),
+        call("QGemm", *factors, *out, transB=1, alpha=0.5),
+        call("QGemm", *factors, transA=1),
+    ]
+    for each in examples:
+        each._replace(attributes=each.attributes | {"domain": "com.microsoft"}).compare(steps=1)
+
+
 def test_sequences_and_optionals(device, rng):
-    text = """g (float[5, 2] x, int64 at) => (float[] y, int64 n, float[] item) {
+    text = """g (float[5, 2] x, int64 at) => (float[] y, int64 n, float[] item, seq(float[]) got) {
         parts = SplitToSequence(x, two) fewer = SequenceErase(parts, at) n = SequenceLength(fewer)
         y = ConcatFromSequence <axis = 0> (fewer)
         none = SequenceEmpty() some = SequenceInsert(none, x) maybe = Optional(some) got = OptionalGetElement(maybe)
-        item = SequenceAt(got, last) }"""
+        pair = SequenceConstruct(y, x) item = SequenceAt(pair, last) }"""
     session, x = pt.onnx.load(parse(text, two=2, last=-1)), normal(rng, (5, 2))
-    y, count, item = session.run(None, {"x": x, "at": np.asarray(-2)})
+    y, count, item, (only,) = session.run(None, {"x": x, "at": np.asarray(-2)})
     assert (y.tolist(), count, item.tolist()) == (x[[0, 1, 4]].tolist(), 2, x.tolist())
+    np.testing.assert_array_equal(only, x)
     with pytest.raises(IndexingError, match="Position 3 is out of range"):
         session.run(None, {"x": x, "at": np.asarray(3)})
 

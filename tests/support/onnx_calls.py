@@ -42,15 +42,20 @@ class Call(NamedTuple):
         )
         node = helper.make_node(self.op, names, results, **self.attributes)
         graph = helper.make_graph([node], "call", given, list(map(helper.make_empty_tensor_value_info, results)))
-        return helper.make_model(graph, ir_version=10, opset_imports=[helper.make_opsetid("", self.opset)])
+        return helper.make_model(
+            graph,
+            ir_version=10,
+            opset_imports=[helper.make_opsetid("", self.opset), helper.make_opsetid("com.microsoft", 1)],
+        )
 
     def run(self):
         return pt.onnx.load(self.model).run(None, self.feed)
 
-    def compare(self):
+    def compare(self, steps=0):
+        """`steps` is how far integers may differ."""
         expected = onnxruntime.InferenceSession(self.model.SerializeToString()).run(None, self.feed)
         for ours, theirs in zip(self.run(), expected, strict=True):
-            tolerance = 2e-5 * np.abs(theirs[np.isfinite(theirs)]).max(initial=1) if theirs.dtype.kind == "f" else 0
+            tolerance = 2e-5 * np.abs(theirs[np.isfinite(theirs)]).max(initial=1) if theirs.dtype.kind == "f" else steps
             np.testing.assert_allclose(ours, theirs, rtol=0, atol=tolerance, err_msg=str(self), strict=True)
 
 

@@ -9,6 +9,7 @@ from pentad.onnx.ops import (  # noqa: F401  (They register their ops.)
     fused,
     indexing,
     integers,
+    microsoft,
     norms,
     padding,
     patterns,
