@@ -8,25 +8,15 @@ from typing import Any
 import torch
 
 from pentad.graph.autodiff import gradients
-from pentad.graph.convolution import MaxPool, SpreadPool, SumPool, adaptive_pool
-from pentad.graph.elementwise import apply, astype, maximum
+from pentad.graph.convolution import MaxPool, RoundedUp, SpreadPool, adaptive_pool, window_means
+from pentad.graph.elementwise import astype
 from pentad.graph.node import Node
-from pentad.graph.reductions import widened
 from pentad.graph.views import Alias, counting, reshape, zeros_like
-from pentad.ir.types import Shape, int32, int64
+from pentad.ir.types import int32, int64
 from pentad.library.conv import Windows
 from pentad.torch.ops.indexing import scattered
 from pentad.torch.ops.products import for_each_axis
 from pentad.torch.ops.table import Unsupported, decomposes, lowers
-
-
-class _RoundedUp(Windows):
-    """For `ceil_mode`: a last window may reach past the padding, if it does not start in that."""
-
-    def output_shape(self, sizes: Sequence[int]) -> Shape:
-        counts = super().output_shape([size + step - 1 for size, step in zip(sizes, self.stride, strict=True)])
-        axes = zip(counts, sizes, self.stride, self.padding, strict=True)
-        return tuple(count - ((count - 1) * step >= size + pad) for count, size, step, pad in axes)
 
 
 def _batched(x: Node, rank: int) -> Node:
@@ -40,7 +30,7 @@ def _like(result: Node, x: Node) -> Node:
 
 def _windows(rank: int, taps: Sequence[int], stride: Sequence[int], padding: Any, dilation: Any, ceil: bool) -> Windows:
     each = (for_each_axis(values, rank) for values in (taps, stride or taps, padding or [0], dilation or [1]))
-    return (_RoundedUp if ceil else Windows)(*each)
+    return (RoundedUp if ceil else Windows)(*each)
 
 
 def _starts(pooled: Node, windows: Windows, axis: int) -> Node:
@@ -77,14 +67,7 @@ def average_pool(
     if not x.dtype.is_float:
         raise Unsupported
     images, windows = _batched(x, rank), _windows(rank, taps, stride, padding, [1], ceil)
-    sums = SumPool(windows)(widened(images))
-    if divisor is None:
-        divisor = 1
-        for axis, (size, width, pad) in enumerate(zip(images.shape[2:], windows.taps, windows.padding, strict=True)):
-            start, margin = _starts(sums, windows, axis), pad * counts_padding
-            covered = apply("minimum", start + width, size + margin) - maximum(start, -margin)
-            divisor = divisor * (astype(covered, sums.dtype) if ceil or pad > margin else width)
-    return _like(astype(sums / divisor, x.dtype), x)
+    return _like(window_means(images, windows, counts_padding, divisor), x)
 
 
 def adaptive_average_pool(rank: int, x: Node, sizes: Sequence[int]) -> Node:
