@@ -7,6 +7,7 @@ import numpy as np
 
 import pentad as pt
 from pentad.errors import DTypeError, ShapeError
+from pentad.graph.convolution import IntegerConv
 from pentad.graph.promotion import resolve_axis
 from pentad.ir.types import DType
 from pentad.onnx.elements import dtype_of
@@ -14,8 +15,10 @@ from pentad.onnx.graph import Node
 from pentad.onnx.ops.arithmetic import cast, extremes, is_float, widened
 from pentad.onnx.ops.convolution import convolve, taps_of
 from pentad.onnx.ops.padding import padded
-from pentad.onnx.ops.windows import window_axes
-from pentad.onnx.registry import namespace, op
+from pentad.onnx.ops.shapes import cut
+from pentad.onnx.ops.windows import for_kernels, window_axes
+from pentad.onnx.registry import op
+from pentad.tensor.handle import apply
 
 _EXACT_TERMS = 2**24 // 255**2  # Float32 holds the sum of so many products of 8-bit differences exactly.
 
@@ -114,26 +117,33 @@ def quantized_product(
     return pt.squeeze(_saturated(steps, _by_rows(zero), zero.dtype), gained)
 
 
-def _patches(node: Node, x: Any, zero: Any, taps: tuple[int, ...]) -> Any:
-    """Each window's elements, as (batch, *windows, taps, channels). The padding holds the zero point."""
-    axes = window_axes(node, x.shape[2:], taps)
-    widths = [*((axis.before, axis.after) for axis in axes), (0, 0)]
-    images = padded(pt.moveaxis(x, 1, -1), widths, value=0 if zero is None else zero)
-    keys = (
-        [
-            slice(i * a.dilation, i * a.dilation + (a.outputs - 1) * a.stride + 1, a.stride)
-            for i, a in zip(tap, axes, strict=True)
-        ]
-        for tap in np.ndindex(*taps)
-    )
-    return pt.stack([images[:, *key] for key in keys], axis=-2)
-
-
 def _by_channels(values: Any, trailing: int) -> Any:
     return pt.reshape(values, (-1, *[1] * trailing))
 
 
-@op("ConvInteger", known=(2, 3))
+def _one_group(node: Node, x: Any, x_zero: Any, weight: Any, weight_zero: Any) -> Any:
+    """As `_product`, with windows for rows. The padding holds the zero point, which the kernel must know."""
+    axes, fill = window_axes(node, x.shape[2:], weight.shape[2:]), -128 * (x.dtype is pt.uint8)
+    if isinstance(x_zero, pt.Tensor):
+        x = padded(x, [(axis.before, axis.after) for axis in axes], value=x_zero)
+        axes = [axis._replace(size=size, before=0, after=0) for axis, size in zip(axes, x.shape[2:], strict=True)]
+    elif x_zero is not None:
+        fill += x_zero.item()
+    (x, x_zero), (weight, weight_zero) = _signed(x, x_zero), _signed(weight, weight_zero)
+    x, windows = for_kernels(x, axes, fill)
+    kernel, columns = IntegerConv(windows, fill), pt.reshape(pt.moveaxis(weight, 1, -1), (len(weight), -1)).T
+    total = apply(kernel, (x, columns))
+    if x_zero is not None:
+        total = total - _by_channels(x_zero * pt.sum(columns, axis=0, dtype=pt.int32), len(axes))
+    if weight_zero is not None:
+        sums = apply(kernel, (x, pt.ones_like(columns[:, :1])))
+        total = total - _by_channels(weight_zero, len(axes)) * (
+            sums if x_zero is None else sums - len(columns) * x_zero
+        )
+    return total
+
+
+@op("ConvInteger", known=(2,), host=(3,))
 def integer_convolution(node: Node, x: Any, weight: Any, x_zero: Any = None, weight_zero: Any = None) -> Any:
     groups, (outputs, inputs), taps = node["group"], weight.shape[:2], taps_of(node, weight)
     if x.shape[1] != inputs * groups or outputs % groups or (x_zero is not None and x_zero.size != 1):
@@ -145,18 +155,13 @@ def integer_convolution(node: Node, x: Any, weight: Any, x_zero: Any = None, wei
             for y, zero in ((x, x_zero), (weight, weight_zero))
         )
         return cast(convolve(node, x, weight, precision="fma"), pt.int32)
-    patches, depth = _patches(node, x, x_zero, taps), inputs * math.prod(taps)
-    rows = pt.reshape(
-        pt.moveaxis(pt.reshape(patches, (-1, math.prod(taps), groups, inputs)), 2, 0), (groups, -1, depth)
-    )
-    columns = pt.reshape(pt.moveaxis(weight, 1, -1), (groups, outputs // groups, depth)).mT
-    if weight_zero is not None and weight_zero.size > 1:
-        weight_zero = namespace(weight_zero).reshape(weight_zero, (groups, 1, outputs // groups))
-    products = pt.moveaxis(_product(rows, x_zero, columns, weight_zero), 0, 1)
-    return pt.moveaxis(pt.reshape(products, (*patches.shape[:-2], outputs)), -1, 1)
+    zeros = np.broadcast_to(0 if weight_zero is None else weight_zero, outputs).reshape(groups, -1)
+    parts = zip(cut(x, 1, (inputs,) * groups), cut(weight, 0, (outputs // groups,) * groups), zeros, strict=True)
+    results = [_one_group(node, images, x_zero, filters, zero) for images, filters, zero in parts]
+    return pt.concat(results, axis=1) if groups > 1 else results[0]
 
 
-@op("QLinearConv", known=(2, 5))
+@op("QLinearConv", known=(2,), host=(5,))
 def quantized_convolution(
     node: Node,
     x: Any,
