@@ -16,7 +16,7 @@ NO_REGIONS = np.zeros((0, 4), np.float32), np.zeros(0, np.int64)
 @pytest.mark.parametrize("family", FAMILIES)
 def test_random_calls_match_onnx_runtime(family, device, rng):
     for each in family(rng):
-        each.compare()
+        each.compare(constants=True)  # The node tests feed every input.
 
 
 def test_worked_examples(device):

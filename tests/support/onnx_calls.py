@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import onnxruntime
-from onnx import helper
+from onnx import helper, numpy_helper
 
 import pentad as pt
 from support.comparing import normal
@@ -48,13 +48,17 @@ class Call(NamedTuple):
             opset_imports=[helper.make_opsetid("", self.opset), helper.make_opsetid("com.microsoft", 1)],
         )
 
-    def run(self):
-        return pt.onnx.load(self.model).run(None, self.feed)
+    def run(self, constants=False):
+        """With `constants`, all inputs but the first are the model's weights."""
+        model, feed = self.model, self.feed
+        for name in list(feed)[1:] * constants:
+            model.graph.initializer.append(numpy_helper.from_array(feed.pop(name), name))
+        return pt.onnx.load(model).run(None, feed)
 
-    def compare(self, steps=0):
+    def compare(self, constants=False, steps=0):
         """`steps` is how far integers may differ."""
         expected = onnxruntime.InferenceSession(self.model.SerializeToString()).run(None, self.feed)
-        for ours, theirs in zip(self.run(), expected, strict=True):
+        for ours, theirs in zip(self.run(constants), expected, strict=True):
             tolerance = 2e-5 * np.abs(theirs[np.isfinite(theirs)]).max(initial=1) if theirs.dtype.kind == "f" else steps
             np.testing.assert_allclose(ours, theirs, rtol=0, atol=tolerance, err_msg=str(self), strict=True)
 
@@ -126,7 +130,7 @@ def pools(rng):
 
 
 def resizes(rng):
-    x, mode = normal(rng, (1, 2, *_sizes(rng, 4, 10, 2))), _one(rng, "nearest", "linear", "cubic")
+    x, mode = normal(rng, (1, _one(rng, 9, 2), *_sizes(rng, 4, 10, 2))), _one(rng, "nearest", "linear", "cubic")
     transforms = ("half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric")
     options = {"mode": mode, "coordinate_transformation_mode": _one(rng, *transforms)}
     options |= {
@@ -136,13 +140,13 @@ def resizes(rng):
     }[mode]
     scales = floats(1, 1, *rng.choice([0.5, 0.6, 0.7, 1.5, 2, 3], 2))
     yield call("Resize", x, None, scales, **options)
-    yield call("Resize", x, None, None, [1, 2, *_sizes(rng, 1, 15, 2)], **options)
+    yield call("Resize", x, None, None, [*x.shape[:2], *_sizes(rng, 1, 15, 2)], **options)
     old = _one(rng, "nearest", "linear")
     yield call("Resize", x, scales, opset=10, mode=old)
     yield call("Upsample", x, opset=7, mode=old, scales=[1.0, 1.0, 2.0, 1.5])
     region = floats(0, 0, *rng.uniform(-0.2, 0.4, 2), 1, 1, *rng.uniform(0.6, 1.2, 2))
     crop = {"coordinate_transformation_mode": "tf_crop_and_resize", "extrapolation_value": 7.0}
-    yield call("Resize", x, region, None, [1, 2, 3, 11], mode=old, **crop)
+    yield call("Resize", x, region, None, [*x.shape[:2], 3, 11], mode=old, **crop)
 
 
 def samplings(rng):
@@ -286,7 +290,7 @@ if __name__ == "__main__":
             for each in family(np.random.default_rng(seed)):
                 total += 1
                 try:
-                    each.compare()
+                    each.compare(constants=seed % 2)
                 except Exception as error:
                     cause = " ".join(str(error).replace(str(each), "").split())[:230]
                     print("DIFFERS", seed, each, type(error).__name__, cause, flush=True)

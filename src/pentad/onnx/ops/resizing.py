@@ -14,6 +14,8 @@ from pentad.onnx.graph import HostArray, Node
 from pentad.onnx.ops.arithmetic import cast, extremes, is_float, widened
 from pentad.onnx.registry import choice, ints, namespace, op
 
+_SHORTEST_ROW = 8
+
 
 class _Stretch(NamedTuple):
     """Of one axis. `start` and `end` are the fractions of it that "tf_crop_and_resize" keeps."""
@@ -110,8 +112,12 @@ def resize(node: Node, x: Any, roi: Any = None, scales: Any = None, sizes: Any =
     radius = choice(node, "mode", {"nearest": 0, "linear": 1, "bilinear": 1, "cubic": 2})
     locate = choice(node, "coordinate_transformation_mode", _SOURCES) if node.opset > 10 else _SOURCES["asymmetric"]
     y, outside = x if not radius else widened(x) if is_float(x) else cast(x, pt.float64), []
+    # With the channels last, as convolutions keep them, a gather moves whole rows.
+    channels = 1 if x.ndim > 2 and x.shape[1] >= _SHORTEST_ROW else x.ndim - 1
+    y, order = pt.moveaxis(y, channels, -1), [*range(channels), *range(channels + 1, x.ndim), channels]
+    stretches = [s._replace(axis=order.index(s.axis)) for s in _stretches(node, x.shape, roi, scales, sizes)]
     # The axes that shrink come first. Of the others the last does, whose gather is the slowest for each element.
-    for s in sorted(_stretches(node, x.shape, roi, scales, sizes), key=lambda s: (s.new > s.old, -s.axis)):
+    for s in sorted(stretches, key=lambda s: (s.new > s.old, -s.axis)):
         if not s.new:
             y = y[(slice(None),) * s.axis + (slice(0),)]
         elif (s.new, s.scale, s.start, s.end) != (s.old, 1, 0, 1):
@@ -123,6 +129,7 @@ def resize(node: Node, x: Any, roi: Any = None, scales: Any = None, sizes: Any =
                 outside.append(_column((snapped < 0) | (snapped > s.old - 1), x, s.axis))
     for mask in outside:
         y = pt.where(pt.asarray(mask), cast(pt.full((), node["extrapolation_value"]), y.dtype), y)
+    y = pt.moveaxis(y, -1, channels)
     return cast(pt.clip(pt.round(y), *extremes(x.dtype)) if radius and not is_float(x) else y, x.dtype)
 
 
