@@ -17,6 +17,8 @@ from pentad.runtime.launch import Launch
 from pentad.runtime.target import Target
 
 _MOST_SUMS = 4096  # Of a core's program. They stay in the first-level cache.
+# A core fetches ahead along one stream in each page. Shorter columns share pages, so it reads them one at a time.
+_STREAM_BYTES = 8192
 
 
 def suits(target: Target, product: Product) -> bool:
@@ -29,6 +31,8 @@ def schedule(target: Target, product: Product) -> list[Launch]:
     vectors, down, work = target.has("vectors"), product.batches * pl.cdiv(m, rows), product.epilogue.argument()
     if b.strides[-2] == 1:
         columns, depth = (min(4, 8 // rows), 2 * target.lanes if rows == 1 else target.lanes) if vectors else (4, 512)
+        if vectors and rows == 1 and k >= 16 * target.lanes and k * b.dtype.itemsize < _STREAM_BYTES:
+            columns, depth = 1, 4 * target.lanes
         kernel, tile = inner_products, (rows, columns, depth if vectors else covering(k, depth, 32))
     elif vectors:
         columns = covering(n, 4 * target.lanes, target.lanes)
