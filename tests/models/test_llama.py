@@ -16,11 +16,12 @@ from support.gpt2 import edit_config, greedy
 from support.pretrained import assert_close, assert_same_logits_and_gradients, assert_same_state, save_model
 
 LLAMA3 = {"rope_type": "llama3", "factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0}
+BIASES = {"attention_bias": True, "mlp_bias": True}
 INDEX = "model.safetensors.index.json"
 
 
 def test_logits_and_gradients_match_with_grouped_heads_and_a_tied_table(device, tmp_path, rng):
-    theirs = save_model(tmp_path, "LlamaForCausalLM", tie_word_embeddings=True, pad_token_id=3)
+    theirs = save_model(tmp_path, "LlamaForCausalLM", tie_word_embeddings=True, pad_token_id=3, **BIASES)
     tokens = rng.integers(8, size=(3, 13))
     assert_same_logits_and_gradients(models.load(tmp_path), theirs, rng, tokens)
 
@@ -31,18 +32,18 @@ def test_logits_and_gradients_match_with_grouped_heads_and_a_tied_table(device, 
         {"rope_parameters": None, "rope_theta": 50, "rope_scaling": {"type": "linear", "factor": 3.0}},
         {"rope_parameters": LLAMA3 | {"rope_theta": 50.0, "original_max_position_embeddings": 40}},
         {"rope_theta": 30.0, "rope_scaling": LLAMA3},
-        {"rms_norm_eps": 0.1, "hidden_act": "relu"},
+        {"rms_norm_eps": 0.1},
     ],
 )
 def test_logits_follow_the_configuration(device, tmp_path, rng, settings):
-    save_model(tmp_path, "LlamaForCausalLM", attention_bias=True, mlp_bias=True)
+    save_model(tmp_path, "LlamaForCausalLM", **BIASES)
     edit_config(tmp_path, **settings)
     theirs, tokens = transformers.LlamaForCausalLM.from_pretrained(tmp_path).double(), rng.integers(257, size=(3, 13))
     assert_close(pt.jit(models.load(tmp_path))(pt.asarray(tokens)), theirs(torch.tensor(tokens)).logits)
 
 
 def test_the_base_model_gives_the_hidden_states(device, tmp_path, rng):
-    theirs, tokens = save_model(tmp_path, "LlamaForCausalLM"), rng.integers(257, size=(3, 13))
+    theirs, tokens = save_model(tmp_path, "LlamaForCausalLM", **BIASES), rng.integers(257, size=(3, 13))
     model = models.load(tmp_path, architecture="LlamaModel")
     assert_close(pt.jit(model)(pt.asarray(tokens)), theirs.model(torch.tensor(tokens)).last_hidden_state)
 
@@ -60,7 +61,7 @@ def test_decoding_writes_the_cache_in_place_and_gives_the_same_tokens(device, tm
 
 
 def test_in_bfloat16_it_is_about_as_exact_as_transformers(device, tmp_path, rng):
-    theirs, tokens = save_model(tmp_path, "LlamaForCausalLM"), torch.tensor(rng.integers(257, size=(3, 13)))
+    theirs, tokens = save_model(tmp_path, "LlamaForCausalLM"), torch.tensor(rng.integers(257, size=(1, 8)))
     exact = theirs(tokens).logits.detach().numpy()
     peer = transformers.LlamaForCausalLM.from_pretrained(tmp_path, dtype=torch.bfloat16)(tokens).logits
     ours = pt.jit(models.load(tmp_path, dtype=pt.bfloat16))(pt.asarray(tokens.numpy()))

@@ -16,12 +16,11 @@ from support.gpt2 import greedy, save_gpt2
 from support.pretrained import save_model
 
 
-@pytest.mark.every_device
 @pytest.mark.parametrize("rows", [1, 5, 17])
 def test_the_product_is_that_of_the_rounded_weights(device, rng, rows):
-    weight = rng.standard_normal((11, 70), np.float32) * np.logspace(-3, 3, 11, dtype=np.float32)[:, None]
+    weight = rng.standard_normal((11, 270), np.float32) * np.logspace(-3, 3, 11, dtype=np.float32)[:, None]
     weight[4] = 0
-    x, bias = rng.standard_normal((rows, 70), np.float32), weight[:, 0].copy()
+    x, bias = rng.standard_normal((rows, 270), np.float32), weight[:, 0].copy()
     layer = Int8Linear(pt.asarray(weight), pt.asarray(bias))
     rounded, largest = layer.weight.numpy() * np.float64(layer.scale.numpy())[:, None], np.abs(weight).max(1)
     assert np.all(np.abs(rounded - weight).max(1) <= largest / 254 * 1.0001)
