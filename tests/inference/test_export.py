@@ -205,6 +205,16 @@ def test_ops_follow_the_sizes(function, path):
     assert_runs(function, path, (normal(11, 17),))
 
 
+def test_functions_that_onnx_lacks_keep_their_special_values(path):
+    def function(x):
+        of_two = [getattr(pt, name)(x[:, None], x) for name in ("atan2", "logaddexp", "remainder", "floor_divide")]
+        return of_two, pt.hypot(x[:, None], x[:-1])[:-1], pt.expm1(x) / x, pt.log1p(x) / x
+
+    x = np.array([0.0, -0.0, 1e-10, -0.5, 3, 1e30, np.inf, -np.inf, np.nan], np.float32)
+    pt.onnx.export(function, x, path)
+    assert_runs(function, path, (x,))
+
+
 @pytest.mark.parametrize(
     ("function", "message"),
     [
@@ -223,9 +233,11 @@ def test_what_does_not_follow_the_sizes_is_refused_with_its_line(function, messa
     assert not path.exists()
 
 
-def test_axes_that_must_be_equal_need_one_name(path):
+def test_axes_that_must_be_equal_need_one_name_or_none(path):
     with pytest.raises(TraceError, match=r"same name.*cannot broadcast"):
-        pt.onnx.export(pt.add, (normal(4), normal(4)), path, dynamic_axes={"input_0": [0], "input_1": [0]})
+        pt.onnx.export(pt.add, (normal(4), normal(4)), path, dynamic_axes={"input_0": {0: "a"}, "input_1": [0]})
+    pt.onnx.export(pt.add, (normal(4, 4), normal(4, 4)), path, dynamic_axes={"input_0": [0, 1], "input_1": [0, 1]})
+    assert_runs(pt.add, path, (normal(3, 5), normal(3, 5)))
 
 
 @pytest.mark.parametrize(("make", "message"), [(nn.Dropout, "random numbers"), (lambda: nn.BatchNorm1d(6), "assigns")])

@@ -23,7 +23,7 @@ from pentad.graph.function import Function
 from pentad.onnx.exporting import control, layers  # noqa: F401 (They register their rules.)
 from pentad.onnx.exporting.builder import Builder, Shared, reads
 from pentad.onnx.exporting.interface import Interface
-from pentad.onnx.exporting.probing import general_graph
+from pentad.onnx.exporting.probing import RigidAxis, general_graph
 from pentad.onnx.exporting.tracing import Tracer
 from pentad.onnx.exporting.writing import write
 from pentad.tensor.trace import active
@@ -56,12 +56,20 @@ def export(
     interface = Interface(function.parameters, function.results, input_names, output_names, dynamic_axes)
     graph, shared = _built(function, interface, tracer)  # This names unsupported ops before any time goes into probing.
     if interface.example:
-        function = general_graph(lambda sizes: tracer(interface.shapes(sizes)), interface.example, function)
-        graph, shared = _built(function, interface, tracer)
+        graph, shared = _built(_general(function, interface, tracer), interface, tracer)
     opsets = [helper.make_opsetid("", _OPSET)]
     proto = helper.make_model(graph, opset_imports=opsets, ir_version=_IR_VERSION, producer_name="pentad")
     used = {name for node in graph.node for name in reads(node)}
     write(proto, {name: elements for name, elements in shared.initializers.items() if name in used}, Path(path))
+
+
+def _general(first: Function, interface: Interface, tracer: Tracer) -> Function:
+    while True:
+        try:
+            return general_graph(lambda sizes: tracer(interface.shapes(sizes)), interface.example, first)
+        except RigidAxis as rigid:
+            if not interface.tie(rigid.label):
+                raise
 
 
 def _built(function: Function, interface: Interface, tracer: Tracer) -> tuple[onnx.GraphProto, Shared]:

@@ -49,6 +49,10 @@ class Interface:
         if unknown := [name for name in dynamic_axes if name not in names]:
             raise ArgumentError(f"export: dynamic_axes names {unknown[0]!r}, but the model has {', '.join(names)}.")
         self._labels = {name: _axes(name, dynamic_axes.get(name, {}), len(self._shapes[name])) for name in names}
+        self._unnamed = [name for name in self.inputs if not isinstance(dynamic_axes.get(name, {}), Mapping)]
+        self._find_axes()
+
+    def _find_axes(self) -> None:
         self.example: dict[str, int] = {}  # Each dynamic axis's size in the example.
         self.sources: dict[str, tuple[str, int]] = {}  # And an input and an axis of it that have that size.
         for name in self.inputs:
@@ -61,6 +65,21 @@ class Interface:
                     )
         if len(self.example) > MOST_AXES:
             raise ArgumentError(f"export takes at most {MOST_AXES} dynamic axes, not {len(self.example)}.")
+
+    def tie(self, label: str) -> bool:
+        """Gives this name to the same axis of the other inputs, where a list left it open. False if there is none."""
+        (source, axis), size = self.sources[label], self.example[label]
+        others = [
+            name
+            for name in self._unnamed
+            if source in self._unnamed
+            and self._labels[name].get(axis, label) != label
+            and self._shapes[name][axis] == size
+        ]
+        for name in others:
+            self._labels[name][axis] = label
+        self._find_axes()
+        return bool(others)
 
     def shapes(self, sizes: Sizes) -> list[Shape]:
         """Of the inputs."""

@@ -55,10 +55,12 @@ class _Spelling:
 
     def floor_divide(self, a: str, b: str) -> str:
         (rest, is_off), quotient = self._truncated(a, b), self.op("Div", a, b)
-        if self._dtype.is_float:
-            whole = self.op("Round", self.op("Div", self.op("Sub", a, rest), b))
-            quotient = self.op("Where", self.op("Equal", b, 0), quotient, whole)
-        return self.op("Sub", quotient, self._builder.cast(is_off, bool_, self._dtype))
+        correction = self._builder.cast(is_off, bool_, self._dtype)
+        if not self._dtype.is_float:
+            return self.op("Sub", quotient, correction)
+        whole = self.op("Sub", self.op("Round", self.op("Div", self.op("Sub", a, rest), b)), correction)
+        is_finite = self.op("And", *(self.op("Less", self.op("Abs", x), math.inf) for x in (quotient, b)))
+        return self.op("Where", is_finite, whole, quotient)
 
     def trunc(self, x: str) -> str:
         return self.op("Where", self.op("Less", x, 0), self.op("Ceil", x), self.op("Floor", x))

@@ -14,6 +14,12 @@ from pentad.onnx.exporting.tracing import line_of
 _FITTED, _FRESH, _MOST_DRAWS, _LONGEST_SWEEP, _LARGEST = 10, 6, 200, 64, 1 << 17
 
 
+class RigidAxis(TraceError):
+    """The model does not let this axis change alone."""
+
+    label: str
+
+
 def general_graph(trace: Callable[[Sizes], Function], example: dict[str, int], first: Function) -> Function:
     """`example` has each dynamic axis's size in the trace `first`."""
     prober = _Prober(trace, example, first)
@@ -76,10 +82,12 @@ class _Prober:
         pool = [size for size in sorted(tried) if size > 1 and self._takes(self._with(axis, size))]
         if len(pool) < 3:
             sizes, error = next(reversed(self._refused.items()))
-            raise TraceError(
+            rigid = RigidAxis(
                 f"The axis {self._names[axis]!r} cannot be dynamic, since the model takes too few other sizes. "
                 f"Axes that must be equal need the same name. At {self.describe(sizes)}, the model says: {error}"
-            ) from error
+            )
+            rigid.label = self._names[axis]
+            raise rigid from error
         self._refuse_unrolled(axis, pool[-3:])
         return pool
 

@@ -7,11 +7,13 @@ import tempfile
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
+import numpy as np
 import onnx
 from onnx import external_data_helper, numpy_helper
 
 from pentad.errors import ModelError
 from pentad.onnx.graph import HostArray
+from pentad.saving.file import sync
 
 LARGEST_FILE = 2**31 - 2**26  # Protocol buffers end at 2 GB, and the nodes need room too.
 _SMALLEST_EXTERNAL, _ALIGNMENT = 1024, 4096  # Shape inference reads small tensors, and a runtime maps large ones.
@@ -22,14 +24,13 @@ def write(model: onnx.ModelProto, initializers: Mapping[str, Callable[[], HostAr
         path = path.resolve()
         with tempfile.TemporaryDirectory(dir=path.parent, prefix=f".{path.name}.") as folder:
             data = _add_initializers(model, initializers, staged := Path(folder) / path.name)
-            with staged.open("wb") as file:
-                file.write(model.SerializeToString())
-                file.flush()
-                os.fsync(file.fileno())
+            staged.write_bytes(model.SerializeToString())
+            sync(staged)
             onnx.checker.check_model(staged, full_check=True)
             if data:
                 data.replace(path.with_name(data.name))
             staged.replace(path)
+        sync(path.parent)
         own_data = re.compile(re.escape(path.name) + r"\.[0-9a-f]{16}\.data")
         for old in path.parent.iterdir():
             if own_data.fullmatch(old.name) and not (data and data.name == old.name):
@@ -59,10 +60,10 @@ def _add_initializers(
     with (unnamed := path.with_name(f"{path.name}.data")).open("wb") as file:
         for name, array in external.items():
             offsets[name] = file.seek(-file.tell() % _ALIGNMENT, os.SEEK_CUR)
-            file.write(elements := array.tobytes())
-            digest.update(f"{offsets[name]}".encode() + elements)
-        file.flush()
-        os.fsync(file.fileno())
+            file.write(elements := np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
+            digest.update(f"{offsets[name]}:".encode())
+            digest.update(elements)
+    sync(unnamed)
     data = unnamed.replace(path.with_name(f"{path.name}.{digest.hexdigest()[:16]}.data"))
     for name, array in external.items():
         code = onnx.helper.np_dtype_to_tensor_dtype(array.dtype)
