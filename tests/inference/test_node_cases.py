@@ -7,6 +7,7 @@ from pentad.errors import ModelError
 from pentad.onnx.ops import OPS
 from pentad.onnx.reading import has_definition
 from support import onnx_cases, onnx_table
+from support.onnx_models import needs_opset_29
 
 # No node test has them outside a body. test_ops.py does.
 ELSEWHERE = """ConcatFromSequence MaxRoiPool Multinomial Optional RandomNormal RandomNormalLike RandomUniform
@@ -28,6 +29,7 @@ def sample():
     return chosen
 
 
+@needs_opset_29
 def test_every_op_passes_a_node_test(device):
     chosen = sample()
     assert {name for name in OPS if "." not in name} <= {*chosen, *ELSEWHERE.split()}

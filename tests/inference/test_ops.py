@@ -7,7 +7,7 @@ import pentad as pt
 from pentad.errors import ArgumentError, IndexingError, ModelError, ShapeError
 from support.comparing import normal
 from support.onnx_calls import FAMILIES, call, floats
-from support.onnx_models import parse
+from support.onnx_models import needs_opset_29, parse
 
 ROW = floats(1, 2, 3, 4, 5).reshape(1, 1, 5)
 NO_REGIONS = np.zeros((0, 4), np.float32), np.zeros(0, np.int64)
@@ -19,6 +19,7 @@ def test_random_calls_match_onnx_runtime(family, device, rng):
         each.compare(constants=True)  # The node tests feed every input.
 
 
+@needs_opset_29
 def test_worked_examples(device):
     zeros, high = np.zeros((1, 2, 2), np.float32), np.full((1, 1, 2), 255, np.uint8)
     weights, one, zero = np.full((1, 1, 2), 127, np.int8), np.float32(1), np.uint8(0)

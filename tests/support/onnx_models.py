@@ -7,8 +7,11 @@ import numpy as np
 import onnx
 import onnx.parser
 import onnxruntime
+import pytest
 import torch
 from onnx import numpy_helper
+
+needs_opset_29 = pytest.mark.skipif(onnx.defs.onnx_opset_version() < 29, reason="needs onnx 1.24")
 
 
 def parse(text, opset=18, **weights):

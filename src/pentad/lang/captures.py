@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 
 _MISSING: Any = object()
-_LIBRARIES = sys.stdlib_module_names | {"pentad", "numpy", "ml_dtypes", "torch"}
+# pytest rewrites each `assert` to name its own modules, from which every imported package can be reached.
+_LIBRARIES = sys.stdlib_module_names | {"pentad", "numpy", "ml_dtypes", "torch", "pytest", "_pytest"}
 _LONGEST = 4096  # A longer list or dictionary is data, and watching it would slow every call.
 
 
