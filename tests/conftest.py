@@ -5,6 +5,7 @@ slower back ends too. PENTAD_TEST_DEVICES=opencl,emulator runs all such tests on
 Without an OpenCL driver its tests are skipped, unless PENTAD_TEST_NO_SKIPS is set, as in CI.
 """
 
+import gc
 import os
 
 import numpy as np
@@ -13,6 +14,10 @@ import pytest
 os.environ["PENTAD_VERIFY"] = "1"
 
 from pentad.targets import BACK_ENDS, list_devices
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Otherwise every full collection would walk all that PyTorch and the other oracles have imported.
 
 
 def pytest_runtest_setup(item):

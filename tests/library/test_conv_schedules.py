@@ -68,7 +68,6 @@ def test_depthwise(device, rng, monkeypatch, images, weights, options, dtype):
     compare(normal(rng, images, dtype), normal(rng, weights, dtype), **options)
 
 
-@pytest.mark.every_device
 @pytest.mark.parametrize(
     ("kind", "images", "weights", "options", "dtype"),
     [
@@ -85,6 +84,15 @@ def test_depthwise(device, rng, monkeypatch, images, weights, options, dtype):
 )
 def test_transforms(device, rng, alone, kind, images, weights, options, dtype):
     compare(normal(rng, images, dtype), normal(rng, weights, dtype), **options)
+    assert set(alone) == {kind}
+
+
+@pytest.mark.parametrize("device", ["opencl", "emulator"], indirect=True)
+@pytest.mark.parametrize(
+    ("kind", "size", "taps"), [(winograd, (8, 6), (3, 3)), (fourier, (20,), (13,))], ids=["w", "f"]
+)
+def test_transforms_on_the_slower_devices(device, rng, alone, kind, size, taps):
+    compare(normal(rng, (2, 5, *size)), normal(rng, (3, 5, *taps)), padding=1)
     assert set(alone) == {kind}
 
 
