@@ -78,6 +78,8 @@ CASES = {
     "singular values": (lambda x: pt.linalg.matrix_norm(x, ord=2), (2, 3)),
     "softmax": (lambda x: F.softmax(x, -1) + F.log_softmax(x, -1), M),
     "layer_norm": (lambda x: F.layer_norm(x, 5), M),
+    "cross_entropy": (lambda x: F.cross_entropy(x, pt.asarray([4, -100, 0]), label_smoothing=0.1), M),
+    "plain cross_entropy": (lambda x: F.cross_entropy(x, pt.asarray([4, -100, 0]), reduction="none"), M),
     "glu": (F.glu, (3, 4)),
     "bce": (lambda x, y: F.binary_cross_entropy(x / 2 + 0.5, y / 2 + 0.5), V, V),
     "conv": (lambda x, w: F.conv2d(x, w, stride=(2, 1), groups=2), IMAGES, (4, 1, 2, 2)),
