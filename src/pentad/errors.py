@@ -3,6 +3,7 @@
 __all__ = [
     "ArgumentError",
     "CheckpointError",
+    "ChipError",
     "DTypeError",
     "DeviceError",
     "GradientError",
@@ -66,6 +67,10 @@ class ModelError(PentadError, ValueError):
 
 class CheckpointError(PentadError, ValueError):
     """A checkpoint cannot be written or read, or does not match what it is loaded into."""
+
+
+class ChipError(PentadError, ValueError):
+    """A simulated chip's description is wrong."""
 
 
 class IRError(PentadError, ValueError):

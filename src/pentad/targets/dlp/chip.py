@@ -110,6 +110,33 @@ class Dram:
 
 
 @dataclass(frozen=True)
+class Energy:
+    """For an estimate, in pJ. The defaults are Horowitz's figures for 45 nm (ISSCC 2014)."""
+
+    add_int8: float = key(0.03, "Other widths lie on the power law through the two that are given.", 1e-6)
+    add_int32: float = key(0.1, "", 1e-6)
+    add_float16: float = key(0.4, "", 1e-6)
+    add_float32: float = key(0.9, "", 1e-6)
+    multiply_int8: float = key(0.2, "", 1e-6)
+    multiply_int32: float = key(3.1, "", 1e-6)
+    multiply_float16: float = key(1.1, "", 1e-6)
+    multiply_float32: float = key(3.7, "", 1e-6)
+    on_chip_access: float = key(10.0, "64 bits of an 8 KiB memory. It grows with the root of the capacity.", 0)
+    dram_access: float = key(1300.0, "64 bits.", 0)
+
+
+@dataclass(frozen=True)
+class Area:
+    """For an estimate, in µm² at 45 nm."""
+
+    multiplier: float = key(400.0, "One of 8 bits, with its adder. It grows with the square of the width.", 0)
+    vector_byte: float = key(2000.0, "For each byte that the vector unit takes in a cycle.", 0)
+    memory_byte: float = key(5.0, "For each byte of a scratchpad or the cache.", 0)
+    memory_ports: float = key(200_000.0, "For each such memory, whatever its size.", 0, 1 << 30)
+    control: float = key(70_000.0, "For each core.", 0, 1 << 30)
+
+
+@dataclass(frozen=True)
 class Chip:
     name: str = key("dlp", "For reports.")
     clock_mhz: float = key(1000.0, "Every other time is in cycles of this clock.", 1 / 1024)
@@ -124,6 +151,8 @@ class Chip:
     mmu: Mmu = Mmu()
     cache: Cache = Cache()
     dram: Dram = Dram()
+    energy: Energy = Energy()
+    area: Area = Area()
 
     @property
     def all_cores(self) -> int:
