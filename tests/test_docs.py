@@ -24,6 +24,7 @@ PUBLIC = {
     "pentad.models": pt.models,
     "pentad.onnx": pt.onnx,
     "pentad.onnx.backend": pt.onnx.backend,
+    "pentad.dlp": pt.dlp,
     "pentad.lang": pt.lang,
     "pentad.errors": pt.errors,
 }

@@ -1,5 +1,6 @@
 """Chips as TOML files. A file gives the keys that differ from the defaults, or from the chip that it `extends`."""
 
+import contextlib
 import difflib
 import json
 import os
@@ -99,7 +100,7 @@ def _read(path: Path, extended_by: tuple[Path, ...]) -> Chip:
 
 def _flattened(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     for name, value in table.items():
-        if isinstance(value, Mapping):
+        if isinstance(value, Mapping) and (value or any(name == each.name for each in _SECTIONS)):
             yield from _flattened(value, f"{prefix}{name}.")
         else:
             yield f"{prefix}{name}", value
@@ -123,10 +124,10 @@ def _parsed(key: str, value: Any) -> Any:
         return os.fspath(value)
     if not isinstance(value, str) or isinstance(_field(key).default, str):
         return value
-    try:
-        return tomllib.loads(f"value = {value.lower()}")["value"]
-    except tomllib.TOMLDecodeError:
-        return value
+    for kind in (int, float):
+        with contextlib.suppress(ValueError):
+            return kind(value)
+    return {"true": True, "false": False}.get(value.strip().lower(), value)
 
 
 def _checked(key: str, value: Any) -> Any:
