@@ -71,6 +71,7 @@ def test_what_else_a_row_may_say(read):
         "line 4",
         "fc#2",
     ]
+    assert read("Layer,M,N,K\nfc,7,11,30\nfc,7,1.1E+01,30\nTotal,14,22,60") == [PRODUCT, PRODUCT]
     assert read(HEADER + LINE + "Layer,M,N,K\nfc,7,11,30") == [STEM, PRODUCT]
 
 

@@ -81,13 +81,14 @@ def read_topology(path: str | os.PathLike[str]) -> list[Row]:
     lines = max(readings, key=lambda lines: sum(_count_numbers(cells) for _, cells in lines))
     first_header = next((line for line, cells in lines if _names_columns(cells)), 0)
     columns: list[str] = []
-    rows = []
+    rows: list[Row] = []
     for line, cells in lines:
         try:
             if _names_columns(cells) or (not (columns or rows or first_header) and _is_only_text(cells)):
                 columns = _header(cells)
             elif not _is_title(cells, columns, is_above_header=line < first_header):
-                rows.append(_row(cells, columns or _unnamed_columns(cells), line))
+                row = _row(cells, columns or _unnamed_columns(cells), line)
+                rows += [row] * (not _is_total(row, rows))
         except _Unclear as error:
             raise ModelError(f"{path}, line {line}: {error}") from None
     if not rows:
@@ -99,7 +100,7 @@ def _lines(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
     """Each row's line number and cells, without its comment and its empty cells at the end."""
     reader, line = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True), 1
     for raw in reader:
-        cells = [cell.replace("\ufeff", "").replace("\u200b", "").strip() for cell in raw]
+        cells = [re.sub(r"[\x00-\x08\x1b\u200b\ufeff]", "", cell).strip() for cell in raw]
         is_header = _names_columns(cells)  # Which may have a column "# Filters".
         for i, cell in enumerate(cells):
             # A name may have a # inside, and a spreadsheet writes #REF! where a number is lost.
@@ -170,7 +171,7 @@ def _unnamed_columns(cells: list[str]) -> list[str]:
 
 
 def _is_title(cells: list[str], columns: list[str], is_above_header: bool) -> bool:
-    """Or a remark, or a total: anything that has none of a layer's sizes."""
+    """Or a remark: anything that has none of a layer's sizes."""
     if "\n" in "".join(cells) and re.search(r"\n.*[0-9]\s*[,;\t]\s*[0-9]", "".join(cells)):
         raise _Unclear("a quotation mark opens here, and takes in the rows below.")
     if re.search(r"([\s,;|]+[0-9]+){3}[\s,;|]*$", cells[0]) and not _count_numbers(cells):
@@ -181,9 +182,16 @@ def _is_title(cells: list[str], columns: list[str], is_above_header: bool) -> bo
     return len(sizes) < len(_PRODUCT) and not _count_numbers(sizes)
 
 
+def _is_total(row: Row, above: list[Row]) -> bool:
+    is_called_so = re.fullmatch(r"(grand )?totals?:?|sum:?", row.name.lower())
+    return bool(is_called_so) and row.filters == sum(each.filters for each in above)
+
+
 def _size(column: str, cell: str) -> int:
     if not cell:
         raise _Unclear(f"{column} is missing.")
+    if (power := re.fullmatch(r"([0-9])\.([0-9]+)E\+0?([0-9])", cell, re.I)) and len(power[2]) == int(power[3]):
+        cell = power[1] + power[2]  # With fewer digits, as in 1.02E+03, a spreadsheet may have rounded it.
     match = _WHOLE.fullmatch(cell)
     if not match or not (size := int(re.sub(r"\D", "", match[1]))):
         raise _Unclear(f"{column} must be a whole number from 1, not {cell!r}.")
