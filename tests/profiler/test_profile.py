@@ -13,6 +13,7 @@ from pentad import nn
 from pentad.profiler import log, record
 from pentad.profiler.report import summarize
 from support.comparing import normal
+from support.onnx_models import parse
 
 
 def here():
@@ -119,3 +120,13 @@ def test_a_full_record_says_so(monkeypatch):
         for _ in range(20):
             pt.ones(3, device="cpu")
     assert profile.report().truncated and "filled up" in str(profile)
+
+
+def test_an_onnx_models_kernels_have_the_names_of_its_nodes(rng):
+    model = parse("g (float[3, 4] x) => (float[3, 4] y) { h = MatMul(x, w) y = MatMul(h, w) }", w=normal(rng, (4, 4)))
+    model.graph.node[0].name = "/encoder/MatMul"
+    with pt.profile() as profile:
+        pt.onnx.load(model, device="cpu").run(None, {"x": normal(rng, (3, 4))})
+    rows = [row for row in profile.report().kernels if row.flops]
+    assert {(row.file, row.line, row.code) for row in rows} == {("/encoder/MatMul", 0, ""), ("y", 0, "")}
+    assert "  /encoder/MatMul\n" in str(profile)

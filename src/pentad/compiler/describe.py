@@ -10,4 +10,4 @@ def origin(step: Step) -> Origin:
     counts = [node.op.flops(node) for node in step.nodes]
     flops = None if None in counts else sum(filter(None, counts))
     ops = tuple(node.op.label() for node in step.nodes)
-    return Origin(step.position, ops, main.location, flops, main.op.nbytes(main))
+    return Origin(step.position, ops, main.location, flops, main.op.nbytes(main), main.op.macs(main))

@@ -103,12 +103,12 @@ class _Fused(Update):
     def kernels(self, target: Target, operands: library.Operands, *own: View) -> list[Launch]:
         raise NotImplementedError
 
-    def flops(self, node: Node) -> int:
+    def macs(self, node: Node) -> int:
         q, k, v = node.inputs[:3]
         queries, keys = q.shape[-2], k.shape[-2]
         rising = min(queries, keys) if self.definition.causal else 0
         seen = rising * (rising + 1) // 2 + (queries - rising) * keys
-        return 2 * math.prod(q.shape[:-2]) * seen * self.multiply_adds(q.shape[-1], v.shape[-1])
+        return math.prod(q.shape[:-2]) * seen * self.multiply_adds(q.shape[-1], v.shape[-1])
 
     def multiply_adds(self, depth: int, width: int) -> int:
         """For each score."""

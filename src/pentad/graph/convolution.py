@@ -43,8 +43,8 @@ class Conv(_Sliding):
     def launches(self, target: Target, inputs: Sequence[View], epilogue: Fused) -> list[Launch]:
         return library.conv(target, inputs[0], inputs[1], self.windows, self.groups, epilogue, self.method)
 
-    def flops(self, node: Node) -> int:
-        return 2 * node.size * math.prod(node.inputs[1].shape[1:])
+    def macs(self, node: Node) -> int:
+        return node.size * math.prod(node.inputs[1].shape[1:])
 
     def backward(self, node: Node, gradient: Node) -> Gradients:
         x, weight = node.inputs
@@ -64,8 +64,8 @@ class ConvInputGradient(_Sliding):
             target, inputs[0], inputs[1], self.conv.windows, self.conv.groups, epilogue, self.conv.method
         )
 
-    def flops(self, node: Node) -> int:
-        return 2 * node.inputs[0].size * math.prod(node.inputs[1].shape[1:])
+    def macs(self, node: Node) -> int:
+        return node.inputs[0].size * math.prod(node.inputs[1].shape[1:])
 
     def backward(self, node: Node, gradient: Node) -> Gradients:
         y, weight = node.inputs
@@ -86,8 +86,8 @@ class ConvWeightGradient(LibraryOp):
             target, x, gradient, self.conv.windows, self.conv.groups, epilogue.outputs[0], self.conv.method
         )
 
-    def flops(self, node: Node) -> int:
-        return 2 * node.inputs[1].size * math.prod(node.shape[1:])
+    def macs(self, node: Node) -> int:
+        return node.inputs[1].size * math.prod(node.shape[1:])
 
     def backward(self, node: Node, gradient: Node) -> Gradients:
         x, y = node.inputs
@@ -106,6 +106,9 @@ class IntegerConv(_Sliding):
 
     def launches(self, target: Target, inputs: Sequence[View], epilogue: Fused) -> list[Launch]:
         return library.integer_conv(target, inputs[0], inputs[1], self.windows, self.fill, epilogue)
+
+    def macs(self, node: Node) -> int:
+        return node.size * node.inputs[1].shape[0]
 
 
 @op

@@ -107,9 +107,13 @@ class Op:
         """A short name, for people."""
         return re.sub(r"(?<=[a-z])(?=[A-Z])", "_", type(self).__name__).lower()
 
+    def macs(self, node: Node) -> int:
+        """The multiply-accumulates of its definition, if it is a product of any dtype."""
+        return 0
+
     def flops(self, node: Node) -> int | None:
         """The floating-point operations of its definition, or None if only its kernel's IR can tell."""
-        return 0
+        return 2 * self.macs(node) * node.dtype.is_float
 
     def nbytes(self, node: Node) -> int | None:
         """The bytes that it moves, if it does not simply read and write the whole of its operands."""

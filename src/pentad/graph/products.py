@@ -41,8 +41,8 @@ class MatMul(LibraryOp):
     def label(self) -> str:
         return "matmul"
 
-    def flops(self, node: Node) -> int:
-        return 2 * node.size * node.inputs[0].shape[-1] * node.dtype.is_float
+    def macs(self, node: Node) -> int:
+        return node.size * node.inputs[0].shape[-1]
 
     def backward(self, node: Node, gradient: Node) -> Gradients:
         a, b = node.inputs

@@ -20,14 +20,17 @@ Level = Literal["tile", "thread"]
 
 
 class Location(NamedTuple):
-    """The line of Python that an instruction came from."""
+    """The line of Python that an instruction came from. With line 0, `file` is the name of a model's layer."""
 
     file: str
     line: int
 
+    @property
+    def code(self) -> str:
+        return linecache.getline(self.file, self.line).strip() if self.line else ""
+
     def __str__(self) -> str:
-        source = linecache.getline(self.file, self.line).strip()
-        return f"{os.path.basename(self.file)}:{self.line}   {source}".rstrip()
+        return f"{os.path.basename(self.file)}:{self.line}   {self.code}".rstrip() if self.line else self.file
 
 
 @dataclass(eq=False, slots=True)

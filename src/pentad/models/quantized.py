@@ -36,8 +36,8 @@ class Int8Product(LibraryOp):
         a, b = inputs
         return thin.schedule(target, Product(a, b, epilogue))
 
-    def flops(self, node: Node) -> int:
-        return 2 * node.size * node.inputs[0].shape[-1]
+    def macs(self, node: Node) -> int:
+        return node.size * node.inputs[0].shape[-1]
 
 
 def _linear(x: Node, weight: Node, scale: Node, bias: Node | None) -> Node:

@@ -29,7 +29,11 @@ class Node:
         return self.attributes.get(name, default)
 
     def __str__(self) -> str:
-        return f"{self.op} node {self.name or next(filter(None, self.outputs), '')!r}"
+        return f"{self.op} node {self.label!r}"
+
+    @property
+    def label(self) -> str:
+        return self.name or next(filter(None, self.outputs), "")
 
     @property
     def bodies(self) -> dict[str, Graph]:

@@ -17,6 +17,7 @@ from pentad.onnx.graph import Graph, HostArray, Node
 from pentad.onnx.narrowing import narrowed, narrowed_weights
 from pentad.onnx.registry import OPS
 from pentad.onnx.steps import Piece, Steps
+from pentad.runtime import origin
 from pentad.tensor.trace import tracing
 
 _SMALL = 64  # A constant of at most so many elements stays on the host.
@@ -105,7 +106,8 @@ class Runner:
         values = self._constants | dict(zip(piece.inputs, given, strict=False))
         downloaded = dict(zip(piece.downloads, given[len(piece.inputs) :], strict=True))
         for node in piece.nodes:
-            values |= self._apply(node, values, downloaded)
+            with origin.named(node.label):
+                values |= self._apply(node, values, downloaded)
         return [values[name] for name in piece.outputs]
 
     def _apply(self, node: Node, values: Mapping[str, Any], downloaded: Mapping[str, Any]) -> dict[str, Any]:

@@ -9,7 +9,6 @@ from __future__ import annotations
 import contextlib
 import itertools
 import json
-import linecache
 import os
 import threading
 import weakref
@@ -37,8 +36,7 @@ _MOST_PENDING = 1024  # Batches whose events have not been read. Beyond this, th
 
 def _label(category: str, name: str, track: str, location: Location | None, **args: Any) -> str:
     if location:
-        code = linecache.getline(*location).strip()
-        args |= {"file": location.file, "line": location.line, "code": code}
+        args |= {"file": location.file, "line": location.line, "code": location.code}
     return json.dumps({"cat": category, "name": name, "track": track, "args": args})
 
 

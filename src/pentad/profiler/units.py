@@ -19,8 +19,8 @@ def scaled(number: float, unit: str, bound: str = "exact") -> str:
 
 
 def place(file: str, line: int | None) -> str:
-    """The file's name and the line. A Windows path takes either separator, so this suits a record from anywhere."""
-    return f"{PureWindowsPath(file).name}:{line}"
+    """The file's name and the line, or a layer's name. A Windows path takes either separator, so suits any record."""
+    return f"{PureWindowsPath(file).name}:{line}" if line else file
 
 
 def aligned(rows: Sequence[Sequence[str]], right: Collection[int]) -> str:

@@ -4,6 +4,7 @@ import contextlib
 import os
 import sys
 import threading
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -29,11 +30,13 @@ class Origin:
     location: Location | None  # None in an eager op, whose one plan serves every line that calls it.
     flops: int | None
     nbytes: int | None
+    macs: int = 0  # The multiply-accumulates of its product, convolution or attention, by their definitions.
 
 
 class _Current(threading.local):
     location: Location | None = None
     device: "Device | None" = None
+    name: str | None = None
 
 
 current = _Current()
@@ -53,6 +56,16 @@ class at:
         current.location, current.device = self._outer
 
 
+@contextlib.contextmanager
+def named(name: str) -> Iterator[None]:
+    """Inside, `name` stands in for the user's line. A model from a file has names for its layers, and no lines."""
+    outer, current.name = current.name, name
+    try:
+        yield
+    finally:
+        current.name = outer
+
+
 @cache
 def _is_inside(file: str) -> bool:
     return file == contextlib.__file__ or (file.startswith(f"{_PACKAGE}{os.sep}") and not file.startswith(_PROGRAMS))
@@ -60,6 +73,8 @@ def _is_inside(file: str) -> bool:
 
 def caller() -> Location | None:
     """The innermost line of the user's code on the stack."""
+    if current.name is not None:
+        return Location(current.name, 0)
     frame: FrameType | None = sys._getframe(1)
     while frame and _is_inside(frame.f_code.co_filename):
         frame = frame.f_back
