@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# Modules are compiled when they are first imported, and kept. Most of those installed never are.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint test-gpu
 
@@ -7,7 +9,7 @@ demo: .venv/pentad
 	$(BIN)/pentad demo
 
 test: .venv/tests
-	$(BIN)/pytest -q -n auto
+	$(BIN)/pytest -q -n auto --dist worksteal
 
 lint: .venv/tests
 	$(BIN)/ruff check .
@@ -29,5 +31,5 @@ test-gpu:
 	touch $@
 
 .venv/tests: .venv/pentad constraints.txt
-	$(BIN)/pip install -q -c constraints.txt -e ".[test]"
+	$(BIN)/pip install -q --no-compile -c constraints.txt -e ".[test]"
 	touch $@

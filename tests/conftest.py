@@ -3,6 +3,9 @@
 A test that takes `device` runs on the CPU and, where there is one, on the GPU. Marked `every_device`, it runs on the
 slower back ends too. PENTAD_TEST_DEVICES=opencl,emulator runs all such tests on those devices instead.
 Without an OpenCL driver its tests are skipped, unless PENTAD_TEST_NO_SKIPS is set, as in CI.
+
+Most of a test's time would go to optimising kernels that run once. So only the CPU's tests of the language and the
+layers below it, and tests marked `optimized`, get the code that users get. PENTAD_TEST_OPTIMIZED=1 gives it to all.
 """
 
 import gc
@@ -12,8 +15,18 @@ import numpy as np
 import pytest
 
 os.environ["PENTAD_VERIFY"] = "1"
+os.environ.setdefault("POCL_WORK_GROUP_METHOD", "loops")  # PoCL builds much sooner without its vectoriser.
 
 from pentad.targets import BACK_ENDS, list_devices
+
+
+def is_optimized(item):
+    is_low = item.path.parent.name in ("lang", "targets", "runtime", "ir") and "opencl" not in item.name
+    return bool(is_low or item.get_closest_marker("optimized") or os.environ.get("PENTAD_TEST_OPTIMIZED"))
+
+
+def pytest_collection_modifyitems(items):
+    items.sort(key=is_optimized, reverse=True)  # Or they would find unoptimised kernels in memory.
 
 
 def pytest_collection_finish():
@@ -21,6 +34,7 @@ def pytest_collection_finish():
 
 
 def pytest_runtest_setup(item):
+    os.environ["PENTAD_UNOPTIMIZED"] = "" if is_optimized(item) else "1"
     if item.get_closest_marker("gpu") and "cuda" not in list_devices():
         pytest.skip("needs an NVIDIA GPU")
     wants_opencl = getattr(item, "callspec", None) and item.callspec.params.get("device") == "opencl"

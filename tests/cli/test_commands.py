@@ -39,6 +39,7 @@ def small(tmp_path_factory):
     return folder, tokenizer, greedy(model, tokenizer.encode(PROMPT).ids, 24)
 
 
+@pytest.mark.optimized
 def test_the_demo_learns_without_the_network_and_the_same_each_time(device):
     out, progress = succeed("demo", "--device", device, entry=("-c", WITHOUT_NETWORK), PENTAD_DEVICE="")
     instruction_set = get_device(device).target.instruction_set

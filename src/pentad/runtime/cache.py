@@ -20,6 +20,11 @@ def folder() -> Path:
     return Path(os.path.expanduser(os.environ.get("PENTAD_CACHE") or usual))
 
 
+def optimizing() -> bool:
+    """PENTAD_UNOPTIMIZED asks for slow code at once. That pays where each kernel runs once on little data."""
+    return not os.environ.get("PENTAD_UNOPTIMIZED")
+
+
 @cache
 def _compiler_digest() -> bytes:
     digest = hashlib.sha256(metadata.version("llvmlite").encode())
@@ -36,7 +41,7 @@ def cached(key: str, compile_: Callable[[], bytes]) -> bytes:
     An entry starts with its own digest, so a damaged one is compiled again. A folder that cannot be read or
     written costs only time.
     """
-    path = folder() / hashlib.sha256(_compiler_digest() + key.encode()).hexdigest()
+    path = folder() / hashlib.sha256(_compiler_digest() + f"{optimizing()} {key}".encode()).hexdigest()
     with contextlib.suppress(OSError):
         entry = path.read_bytes()
         if hashlib.sha256(entry[_DIGEST_BYTES:]).digest() == entry[:_DIGEST_BYTES]:

@@ -8,6 +8,7 @@ import numpy as np
 
 from pentad.errors import DeviceError, KernelError
 from pentad.ir import Kernel
+from pentad.runtime.cache import optimizing
 from pentad.runtime.device import Device, Plan
 from pentad.runtime.host import HostQueue, memory_bytes, reserve
 from pentad.runtime.launch import FIRST_BINDING, REPORT, ZERO, Schedule, Word
@@ -73,7 +74,7 @@ class CpuDevice(Device):
         self._imports = system_functions("memcpy", "memmove", "memset")
 
     def _compile(self, kernel: Kernel) -> bytes:
-        return toolchain.to_object(to_llvm(kernel, self.target), self.target)
+        return toolchain.to_object(to_llvm(kernel, self.target), self.target, optimizing())
 
     def _load(self, kernel: Kernel, code: bytes) -> toolchain.Library:
         return toolchain.Library(code, ["run"], self._imports)

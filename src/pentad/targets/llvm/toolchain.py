@@ -24,41 +24,46 @@ def host() -> tuple[str, str, dict[str, bool]]:
 
 
 @cache
-def _machine(triple: str, processor: str, flags: str) -> Any:
+def _machine(triple: str, processor: str, flags: str, level: int) -> Any:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     return llvm.Target.from_triple(triple).create_target_machine(
-        cpu=processor, features=flags, opt=2, reloc="pic", codemodel="small"
+        cpu=processor, features=flags, opt=level, reloc="pic", codemodel="small"
     )
 
 
-def _compile(source: str, target: Target, write: Callable[[Any, Any], Any]) -> Any:
+def _compile(source: str, target: Target, level: int, write: Callable[[Any, Any], Any]) -> Any:
     with _lock:
-        machine = _machine(target.triple, target.processor, target.flags)
+        machine = _machine(target.triple, target.processor, target.flags, level)
         # A context of its own keeps a module's types and constants from piling up in the global one.
         with llvm.create_context() as context, llvm.parse_assembly(source, context) as module:
             module.triple, module.data_layout = target.triple, str(machine.target_data)
             module.verify()
-            options = llvm.create_pipeline_tuning_options(speed_level=2)
-            # Vectors are explicit, and on a CPU so is unrolling.
-            options.loop_vectorization = options.slp_vectorization = options.loop_interleaving = False
-            options.loop_unrolling = target.has("threads")
-            builder = llvm.create_pass_builder(machine, options)
-            passes = builder.getModulePassManager()
-            passes.run(module, builder)
-            # llvmlite's own clean-up of a module pass manager does nothing, and leaks it.
-            NewPassManager._dispose(passes)
-            passes.detach()
-            builder.close()
+            if level:
+                _optimize(module, machine, target, level)
             return write(machine, module)
 
 
+def _optimize(module: Any, machine: Any, target: Target, level: int) -> None:
+    options = llvm.create_pipeline_tuning_options(speed_level=level)
+    # Vectors are explicit, and on a CPU so is unrolling.
+    options.loop_vectorization = options.slp_vectorization = options.loop_interleaving = False
+    options.loop_unrolling = target.has("threads")
+    builder = llvm.create_pass_builder(machine, options)
+    passes = builder.getModulePassManager()
+    passes.run(module, builder)
+    # llvmlite's own clean-up of a module pass manager does nothing, and leaks it.
+    NewPassManager._dispose(passes)
+    passes.detach()
+    builder.close()
+
+
 def to_assembly(source: str, target: Target) -> str:
-    return _compile(source, target, lambda machine, module: machine.emit_assembly(module))
+    return _compile(source, target, 2, lambda machine, module: machine.emit_assembly(module))
 
 
-def to_object(source: str, target: Target) -> bytes:
-    return _compile(source, target, lambda machine, module: machine.emit_object(module))
+def to_object(source: str, target: Target, optimize: bool = True) -> bytes:
+    return _compile(source, target, 2 if optimize else 0, lambda machine, module: machine.emit_object(module))
 
 
 class Library:

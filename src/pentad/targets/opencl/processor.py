@@ -10,6 +10,7 @@ import pyopencl as cl
 from pentad.errors import KernelError
 from pentad.ir import Kernel
 from pentad.ir.lazy import lazy
+from pentad.runtime.cache import optimizing
 from pentad.runtime.device import Device, Plan
 from pentad.runtime.launch import Schedule
 from pentad.runtime.memory import Pool
@@ -78,9 +79,10 @@ class OpenCLDevice(Device):
 
     def _load(self, kernel: Kernel, code: bytes) -> Function:
         program = cl.Program(self._context, code.decode())
+        flags = self.target.flags if optimizing() else f"{self.target.flags} -cl-opt-disable"
         try:
             with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):  # NVIDIA's log is never empty.
-                return Function(cl.Kernel(program.build(self.target.flags), codegen.entry_name(kernel)))
+                return Function(cl.Kernel(program.build(flags), codegen.entry_name(kernel)))
         except cl.Error as error:
             raise KernelError(f"The OpenCL driver cannot build {kernel.name}:\n{error}") from None
 
