@@ -4,8 +4,8 @@ A test that takes `device` runs on the CPU and, where there is one, on the GPU. 
 slower back ends too. PENTAD_TEST_DEVICES=opencl,emulator runs all such tests on those devices instead.
 Without an OpenCL driver its tests are skipped, unless PENTAD_TEST_NO_SKIPS is set, as in CI.
 
-Most of a test's time would go to optimising kernels that run once. So only the CPU's tests of the language and the
-layers below it, and tests marked `optimized`, get the code that users get. PENTAD_TEST_OPTIMIZED=1 gives it to all.
+Most of a test's time would go to optimising kernels that run once. So only those marked `optimized` get the code that
+users get, and not from PoCL. PENTAD_TEST_OPTIMIZED=1 gives it to all.
 """
 
 import gc
@@ -21,8 +21,8 @@ from pentad.targets import BACK_ENDS, list_devices
 
 
 def is_optimized(item):
-    is_low = item.path.parent.name in ("lang", "targets", "runtime", "ir") and "opencl" not in item.name
-    return bool(is_low or item.get_closest_marker("optimized") or os.environ.get("PENTAD_TEST_OPTIMIZED"))
+    is_marked = item.get_closest_marker("optimized") and "opencl" not in item.name
+    return bool(is_marked or os.environ.get("PENTAD_TEST_OPTIMIZED"))
 
 
 def pytest_collection_modifyitems(items):
@@ -31,6 +31,7 @@ def pytest_collection_modifyitems(items):
 
 def pytest_collection_finish():
     gc.freeze()  # Otherwise every full collection would walk all that PyTorch and the other oracles have imported.
+    gc.set_threshold(50_000)  # Compiling makes many objects, and few cycles.
 
 
 def pytest_runtest_setup(item):

@@ -10,6 +10,7 @@ import operator
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
 from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
@@ -19,7 +20,9 @@ from pentad.ir.instructions import DEFINITIONS
 from pentad.ir.program import Block, Instruction, Location
 from pentad.ir.types import (
     DType,
+    Pointer,
     Shape,
+    TensorMap,
     Tile,
     Type,
     as_dtype,
@@ -91,7 +94,7 @@ def result_types(
         raise IRError(f"{op} cannot take ({given}): {error}.") from None
     if op == "if":
         return [value.type for value in blocks[0].yielded]
-    return () if types is None else types if isinstance(types, Sequence) else (types,)
+    return () if types is None else (types,) if isinstance(types, (Tile, Pointer, TensorMap)) else types
 
 
 def emit_all(op: str, *operands: Value, blocks: Sequence[Block] = (), **attributes: Any) -> tuple[Value, ...]:
@@ -139,6 +142,7 @@ def _python_number(x: Any) -> float:
     return x
 
 
+@cache
 def _wider(a: DType, b: DType) -> DType:
     if a.is_half and b.is_half and a is not b:
         return float32
@@ -306,20 +310,14 @@ def _binary(op: str) -> tuple[Callable[[Value, Number], Value], ...]:
 class Value:
     """A scalar or a tile that is known only when the kernel runs. Python's operators work on it."""
 
-    __slots__ = ("block", "producer", "type", "weak")
+    __slots__ = ("block", "dtype", "producer", "shape", "type", "weak")
     __array_ufunc__ = None  # Makes NumPy scalars defer to the reflected operators.
 
     def __init__(self, type_: Type, block: Block, producer: Instruction | None = None) -> None:
         self.type, self.block, self.producer = type_, block, producer
+        self.dtype: DType = type_.dtype
+        self.shape: Shape = type_.shape if isinstance(type_, Tile) else ()
         self.weak = False  # A Python float passed at launch: it takes the type of the value that it meets.
-
-    @property
-    def dtype(self) -> DType:
-        return self.type.dtype
-
-    @property
-    def shape(self) -> Shape:
-        return self.type.shape if isinstance(self.type, Tile) else ()
 
     @property
     def constant(self) -> float | None:

@@ -30,19 +30,19 @@ class DType:
     def __reduce__(self) -> tuple[Any, ...]:
         return tensor_dtype, (self.name,)  # Dtypes compare by identity, so a copy must be the same object.
 
-    @property
+    @lazy
     def bits(self) -> int:
         return 8 * self.itemsize
 
-    @property
+    @lazy
     def is_float(self) -> bool:
         return self.kind == "float"
 
-    @property
+    @lazy
     def is_integer(self) -> bool:
         return self.kind in ("int", "uint")
 
-    @property
+    @lazy
     def is_half(self) -> bool:
         return self.is_float and self.itemsize == 2
 

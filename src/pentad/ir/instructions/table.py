@@ -47,7 +47,7 @@ def same(first: Type, *others: Type, kinds: str = "bool int uint float") -> Tile
     """The one type of all operands, whose elements must be of one of `kinds`."""
     if not isinstance(first, Tile) or first.dtype.kind not in kinds.split():
         raise IRError(f"expected elements of kind {kinds.replace(' ', ' or ')}")
-    require(all(other == first for other in others), "operands of one type")
+    require(others.count(first) == len(others), "operands of one type")
     return first
 
 

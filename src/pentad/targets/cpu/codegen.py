@@ -4,12 +4,10 @@ from pentad.ir import Kernel, Pointer, Value
 from pentad.ir.expand import expand
 from pentad.ir.types import int32
 from pentad.runtime.target import Target
+from pentad.targets.cpu.helpers import ATTRIBUTES
 from pentad.targets.cpu.lockstep import to_tiles
 from pentad.targets.cpu.tiles import TileEmitter
 from pentad.targets.llvm.writer import Reg, Writer, register_type
-
-# Without this, LLVM splits 512-bit vectors on the Intel cores where it prefers 256 bits.
-_ATTRIBUTES = 'nounwind "min-legal-vector-width"="512" "prefer-vector-width"="512" "no-builtins"'
 
 
 def to_tile_level(kernel: Kernel, target: Target) -> Kernel:
@@ -28,8 +26,9 @@ def to_llvm(kernel: Kernel, target: Target) -> str:
         alone = reg.element == "ptr" and len(kernel.overlapping(parameter)) == 1
         parameters.append(f"ptr noalias {reg.name}" if alone else str(reg))
     emitter.block(kernel.body)
-    header = f"define internal void @program({', '.join(parameters)}) alwaysinline {_ATTRIBUTES}"
-    return "\n".join([emitter.w.function(header), _runner(kernel), *emitter.w.declarations.values()])
+    header = f"define internal void @program({', '.join(parameters)}) alwaysinline {ATTRIBUTES}"
+    # LLVM inlines in this order. The helpers must be inside `program` by then, to gain from its `noalias`.
+    return "\n".join([*emitter.w.declarations.values(), emitter.w.function(header), _runner(kernel)])
 
 
 def _type_of(parameter: Value) -> str:
@@ -55,4 +54,4 @@ def _runner(kernel: Kernel) -> str:
         ]
         ids = [w.convert("trunc", index, register_type(int32)) for index in place]
         w.line(f"call void @program({', '.join(map(str, [*ids, *fixed]))})")
-    return w.function(f"define void @run(ptr %words, i64 %begin, i64 %end, ptr %scratch) {_ATTRIBUTES}")
+    return w.function(f"define void @run(ptr %words, i64 %begin, i64 %end, ptr %scratch) {ATTRIBUTES}")

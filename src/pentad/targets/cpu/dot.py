@@ -7,6 +7,7 @@ factor, and multiplies it by one broadcast element of the left factor for each r
 from collections.abc import Callable
 
 from pentad.ir import Instruction, Value
+from pentad.runtime.cache import optimizing
 from pentad.runtime.target import Target
 from pentad.targets.cpu.memory import Region
 from pentad.targets.cpu.vectors import Index, Spot, chunks, nest, plus
@@ -25,7 +26,7 @@ _DOT_WORDS = {
 def emit_dot(w: Writer, target: Target, dot: Instruction, read: Callable[[Value, Spot], Reg], out: Region) -> None:
     a, b, total = dot.operands
     (rows, columns), dtype = total.shape, total.dtype
-    lanes = target.vector_bytes // dtype.itemsize
+    lanes, depth = target.vector_bytes // dtype.itemsize, _UNROLLED_DEPTH if optimizing() else 1
     block_rows, block_columns = target.register_block(dtype.itemsize)
     # A thin result is blocked the other way, to keep enough independent sums in flight.
     if rows < block_rows:
@@ -54,7 +55,7 @@ def emit_dot(w: Writer, target: Target, dot: Instruction, read: Callable[[Value,
                     for vector, variable in zip(right, row, strict=True):
                         w.set(variable, multiply_add(w.splat(left, vector.lanes), vector, w.get(variable)))
 
-        chunks(w, a.shape[1], _UNROLLED_DEPTH, steps, unroll=a.shape[1] <= 2 * _UNROLLED_DEPTH)
+        chunks(w, a.shape[1], depth, steps, unroll=a.shape[1] <= 2 * depth)
         for spot_row, row in zip(spots, sums, strict=True):
             for spot, variable in zip(spot_row, row, strict=True):
                 out.write(spot, w.get(variable))

@@ -13,6 +13,7 @@ from pentad.errors import KernelError
 from pentad.ir import Instruction, Kernel, Value
 from pentad.ir.analysis import Window, source_axes, step_along
 from pentad.ir.types import DType, Shape
+from pentad.runtime.cache import optimizing
 from pentad.runtime.target import Target
 from pentad.runtime.view import dense_strides
 from pentad.targets.cpu.dot import DOTS, emit_dot
@@ -100,6 +101,8 @@ class TileEmitter(Emitter):
         if value in self._buffers:
             return self._buffers[value].read(spot)
         assert producer is not None
+        if value.constant is not None:
+            return constant(value.constant, value.dtype, spot.lanes)
         if producer.definition.elementwise:
             return self.elementwise(producer, [known[operand, spot] for operand in producer.operands])
         if producer.op == "load_tile":
@@ -129,7 +132,7 @@ class TileEmitter(Emitter):
     def _in_registers(self, shape: Shape) -> bool:
         axis = lane_axis(shape)
         vectors = math.prod(shape) // shape[axis] * -(-shape[axis] // self.target.lanes)
-        return vectors <= self.target.vector_registers
+        return optimizing() and vectors <= self.target.vector_registers
 
     def _sweep(
         self,

@@ -24,9 +24,16 @@ def host() -> tuple[str, str, dict[str, bool]]:
 
 
 @cache
-def _machine(triple: str, processor: str, flags: str, level: int) -> Any:
+def _initialize() -> None:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
+    # Unoptimised code would get a selector of its own, which aborts on AVX-512 where a function takes a mask.
+    llvm.set_option("pentad", "-fast-isel=false")
+
+
+@cache
+def _machine(triple: str, processor: str, flags: str, level: int) -> Any:
+    _initialize()
     return llvm.Target.from_triple(triple).create_target_machine(
         cpu=processor, features=flags, opt=level, reloc="pic", codemodel="small"
     )

@@ -73,12 +73,13 @@ def escaped(data: bytes) -> str:
 class Writer:
     def __init__(self) -> None:
         self.declarations: dict[str, str] = {}
+        self.helpers: dict[object, tuple[str, Reg]] = {}  # The name and the result of each function defined so far.
         self._entry: list[str] = []
         self._lines: list[str] = []
         self._count = 0
 
-    def function(self, header: str) -> str:
-        return "\n".join([f"{header} {{", *self._entry, *self._lines, "  ret void", "}"])
+    def function(self, header: str, result: Reg | None = None) -> str:
+        return "\n".join([f"{header} {{", *self._entry, *self._lines, f"  ret {result or 'void'}", "}"])
 
     def line(self, text: str) -> None:
         self._lines.append(f"  {text}")
@@ -108,7 +109,8 @@ class Writer:
 
     def call(self, name: str, element: str, arguments: Sequence[Reg] = (), lanes: int = 1) -> Reg:
         returns = vector_type(element, lanes)
-        self.declarations[name] = f"declare {returns} @{name}({', '.join(a.type for a in arguments)})"
+        if name not in self.declarations:
+            self.declarations[name] = f"declare {returns} @{name}({', '.join(a.type for a in arguments)})"
         text = f"call {returns} @{name}({', '.join(map(str, arguments))})"
         if element == "void":
             self.line(text)
@@ -124,7 +126,7 @@ class Writer:
         if a.lanes == lanes:
             return a
         first = self.insert(Reg(a.element, "poison", lanes), a, 0)
-        return self.shuffle(first, first, [0] * lanes)
+        return self.assign(a.element, f"shufflevector {first}, {first}, <{lanes} x i32> zeroinitializer", lanes)
 
     def insert(self, vector: Reg, a: Reg, lane: int) -> Reg:
         return self.assign(a.element, f"insertelement {vector}, {a}, i32 {lane}", vector.lanes)
