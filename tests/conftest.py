@@ -5,7 +5,8 @@ slower back ends too. PENTAD_TEST_DEVICES=opencl,emulator runs all such tests on
 Without an OpenCL driver its tests are skipped, unless PENTAD_TEST_NO_SKIPS is set, as in CI.
 
 Most of a test's time would go to optimising kernels that run once. So only those marked `optimized` get the code that
-users get, and not from PoCL. PENTAD_TEST_OPTIMIZED=1 gives it to all.
+users get, and not from PoCL. Those marked `sampled` run some of their combinations of parameters.
+PENTAD_TEST_ALL=1 optimises every kernel and runs every combination.
 """
 
 import gc
@@ -18,14 +19,18 @@ os.environ["PENTAD_VERIFY"] = "1"
 os.environ.setdefault("POCL_WORK_GROUP_METHOD", "loops")  # PoCL builds much sooner without its vectoriser.
 
 from pentad.targets import BACK_ENDS, list_devices
+from support.sampling import sampled
+
+EVERYTHING = bool(os.environ.get("PENTAD_TEST_ALL"))
 
 
 def is_optimized(item):
-    is_marked = item.get_closest_marker("optimized") and "opencl" not in item.name
-    return bool(is_marked or os.environ.get("PENTAD_TEST_OPTIMIZED"))
+    return EVERYTHING or bool(item.get_closest_marker("optimized") and "opencl" not in item.name)
 
 
 def pytest_collection_modifyitems(items):
+    if not EVERYTHING:
+        items[:] = sampled(items)
     items.sort(key=is_optimized, reverse=True)  # Or they would find unoptimised kernels in memory.
 
 

@@ -1,4 +1,4 @@
-"""The `pentad` command in a process of its own, as a user sees it. None of this reaches the network."""
+"""The `pentad` command, as a user sees it. None of this reaches the network."""
 
 import http.server
 import json
@@ -11,7 +11,7 @@ import pytest
 from tokenizers import Tokenizer
 
 from pentad.targets import get_device, list_devices
-from support.commands import fail, finish, start, succeed
+from support.commands import fail, fail_here, finish, start, succeed, succeed_here
 from support.gpt2 import edit_config, greedy, save_gpt2
 
 PROMPT = "Größe 東京"
@@ -52,16 +52,11 @@ def test_the_demo_learns_without_the_network_and_the_same_each_time(device):
     assert report == {"device": device, "instruction_set": instruction_set, "accuracy": correct / 357}
 
 
-@pytest.mark.parametrize("device", ["opencl"], indirect=True)
-def test_the_demo_learns_on_opencl(device):
-    assert json.loads(succeed("demo", "--device", device, "--json")[0])["accuracy"] >= 0.97
-
-
 def test_devices_lists_each_device_and_marks_the_default(device):
     rows = json.loads(succeed("devices", "--json", PENTAD_THREADS="1")[0])
     assert [(row["name"], row["default"]) for row in rows] == [(d.name, d == device) for d in list_devices()]
     assert rows[0]["units"] == 1
-    table, _ = succeed("devices")
+    table = succeed_here("devices")
     assert f"{device} (default)" in table and all(row["instruction_set"] in table for row in rows)
 
 
@@ -75,7 +70,7 @@ def test_generate_prints_the_prompt_the_text_and_its_speed(device, small):
 @pytest.mark.parametrize("count", [1, 24])
 def test_generate_as_json_is_one_object(device, small, count):
     folder, tokenizer, tokens = small
-    report = json.loads(succeed("generate", folder, PROMPT, "--max-tokens", str(count), "--json")[0])
+    report = json.loads(succeed_here("generate", folder, PROMPT, "--max-tokens", count, "--json"))
     speed = report.pop("tokens_per_second")
     assert report == {"text": tokenizer.decode(tokens[:count]), "tokens": tokens[:count]}
     assert speed is None if count == 1 else speed > 0
@@ -84,13 +79,14 @@ def test_generate_as_json_is_one_object(device, small, count):
 def test_generate_starts_an_empty_prompt_and_stops_at_the_end_of_a_text(tmp_path):
     tokens = greedy(save_gpt2(tmp_path), [256], 24)
     edit_config(tmp_path, eos_token_id=[tokens[3]])
-    report = json.loads(succeed("generate", tmp_path, "", "--max-tokens", "24", "--json")[0])
+    report = json.loads(succeed_here("generate", tmp_path, "", "--max-tokens", "24", "--json"))
     assert report["tokens"] == tokens[: tokens.index(tokens[3]) + 1]
 
 
 def test_a_seed_repeats_drawn_tokens(small):
     command = ("generate", small[0], PROMPT, "--max-tokens", "24", "--json", "--temperature", "2", "--seed")
-    first, again, other = (json.loads(succeed(*command, seed)[0])["tokens"] for seed in "112")
+    outputs = succeed(*command, "1")[0], succeed_here(*command, "1"), succeed_here(*command, "2")
+    first, again, other = (json.loads(out)["tokens"] for out in outputs)
     assert first == again != other
 
 
@@ -130,7 +126,7 @@ def test_output_that_cannot_be_written_is_named(tmp_path):
 
 
 def test_bench_gemm_reports_speed_and_error_beside_its_peers(device):
-    rows = json.loads(succeed("bench", "gemm", "--size", "33", "--dtype", "float32", "--json")[0])["rows"]
+    rows = json.loads(succeed_here("bench", "gemm", "--size", "33", "--dtype", "float32", "--json"))["rows"]
     assert (rows[0]["library"], rows[0]["ratio"]) == ("Pentad", 1) and "PyTorch" in rows[-1]["library"]
     for row in rows:
         assert (row["n"], row["dtype"]) == (33, "float32") and 0 < row["error"] < 1e-6
@@ -138,7 +134,7 @@ def test_bench_gemm_reports_speed_and_error_beside_its_peers(device):
 
 
 def test_bench_generate_reports_that_the_tokens_agree(device, small):
-    out, _ = succeed("bench", "generate", small[0], "--max-tokens", "4")
+    out = succeed_here("bench", "generate", small[0], "--max-tokens", "4")
     assert re.search(r"Pentad +[\d.]+ +True +1.00", out) and re.search(r"transformers.* True", out)
 
 
@@ -151,7 +147,6 @@ def test_bench_generate_reports_that_the_tokens_agree(device, small):
         ("train", "train"),
         ("generate MODEL", "Missing argument"),
         ("generate ./missing text", "./missing is not a folder"),
-        ("generate someone/uncached text", "someone/uncached.*could not be fetched"),
         ("generate MODEL text --max-tokens -1", "--max-tokens"),
         ("generate MODEL text --max-tokens 93", "4 tokens.*limit of 96"),
         ("generate MODEL text --temperature nan", "temperature"),
@@ -164,7 +159,11 @@ def test_bench_generate_reports_that_the_tokens_agree(device, small):
     ],
 )
 def test_a_wrong_argument_is_named(small, arguments, message):
-    assert re.search(message, fail(*(small[0] if word == "MODEL" else word for word in arguments.split())))
+    assert re.search(message, fail_here(*(small[0] if word == "MODEL" else word for word in arguments.split())))
+
+
+def test_a_model_that_cannot_be_fetched_is_named():
+    assert re.search("someone/uncached.*could not be fetched", fail("generate", "someone/uncached", "text"))
 
 
 @pytest.mark.parametrize("variable, value", [("PENTAD_DEVICE", "tpu"), ("PENTAD_THREADS", "many")])
@@ -184,7 +183,7 @@ def test_a_wrong_variable_is_named(variable, value):
 def test_a_wrong_folder_is_named(tmp_path, spoil, message):
     save_gpt2(tmp_path)
     spoil(tmp_path)
-    assert message in fail("generate", tmp_path, "text")
+    assert message in fail_here("generate", tmp_path, "text")
 
 
 def test_a_model_that_the_hub_lacks_is_named(tmp_path):

@@ -10,6 +10,7 @@ from pentad.lang.specialize import DEFAULT_THREADS, tile_template
 from support.launching import Bench
 
 pytestmark = [
+    pytest.mark.optimized,
     pytest.mark.filterwarnings("ignore::RuntimeWarning"),
     pytest.mark.parametrize("half", [float16, bfloat16], ids=str),
 ]

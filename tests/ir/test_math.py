@@ -103,6 +103,7 @@ def arguments(name, dtype, rng):
     return [np.concatenate([abs(x), x, np.repeat(special, len(special))]), y]
 
 
+@pytest.mark.optimized
 @both_dtypes
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_accurate_over_the_whole_range(name, dtype, device, rng):

@@ -28,6 +28,7 @@ def update_by_tiles(places, values, out, ATOMICS: pl.const):
         atomic(out, (row, pl.load(places, start, (50,), fill=-1)), pl.load(values, start, (50,)), mask=wanted)
 
 
+@pytest.mark.sampled(opencl=2)
 @pytest.mark.parametrize("bound", [update_by_threads[7, 50], update_by_tiles[7]], ids=["threads", "tiles"])
 @pytest.mark.parametrize("dtype", [np.int32, np.uint32, np.int64, np.uint64, np.float32, np.float64])
 def test_every_update_arrives(device, rng, bound, dtype):
@@ -47,6 +48,7 @@ def draw_tickets(counters, out):
     pl.store(out, (pl.program_id(0), 1), 2 * pl.atomic_add(counters, pl.full((5,), 1, pl.int32), 1))
 
 
+@pytest.mark.optimized
 def test_a_program_gets_each_old_value_once(device):
     _, out = launch(draw_tickets[20], device, np.zeros(2, np.int32), np.zeros((20, 6), np.int32))
     assert sorted(out[:, 0]) == list(range(20))
@@ -68,6 +70,7 @@ def histogram(x, out):
         pl.atomic_add(out, pl.thread_idx.x, counts[pl.thread_idx.x])
 
 
+@pytest.mark.optimized
 def test_atomics_in_shared_memory(device, rng):
     x = rng.integers(0, 16, 1009)
     np.testing.assert_array_equal(launch(histogram[3, 64], device, x, np.zeros(16, np.int32))[1], np.bincount(x))
@@ -83,6 +86,7 @@ def multiply_by_swapping(x, product):
         seen = old
 
 
+@pytest.mark.optimized
 def test_compare_and_swap_builds_any_update(device, rng):
     x = rng.integers(0, 1 << 20, (2, 12), np.int32) | 1
     assert launch(multiply_by_swapping[2, 12], device, x, np.ones(1, np.int32))[1] == np.prod(x, dtype=np.int32)
@@ -102,6 +106,7 @@ def queue_under_a_lock(lock, length, order):
     order[place] = me
 
 
+@pytest.mark.optimized
 def test_the_threads_of_a_warp_can_share_a_lock(device):
     arrays = np.zeros(1, np.int32), np.zeros(1, np.int32), np.zeros(24, np.int32)
     _, length, order = launch(queue_under_a_lock[3, 8], device, *arrays)
@@ -115,6 +120,7 @@ def sum_in_the_last_program(x, partial, done, out):
         pl.store(out, 0, pl.sum(pl.load(partial, (0, 0), (16, 32)), 0))
 
 
+@pytest.mark.optimized
 def test_a_programs_atomic_publishes_its_stores(device, rng):
     x = rng.integers(0, 99, (101, 32), np.int32)
     *_, out = launch(sum_in_the_last_program[13], device, x, 0 * x[:13], np.zeros(1, np.int32), 0 * x[0])

@@ -22,6 +22,7 @@ VIEWS = {
 }
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.int64], ids=str)
 @pytest.mark.parametrize("name", VIEWS)
 def test_any_strides_need_no_copy(device, name, dtype):

@@ -35,6 +35,7 @@ def check(bench, rng, sizes, tile, dtype=pl.float16, layouts="rr", **options):
     np.testing.assert_allclose(bench.get(out), x.astype(np.float64) @ y.astype(np.float64), atol=2e-6 * k, rtol=0)
 
 
+@pytest.mark.sampled
 @with_tensor_cores
 @every_architecture
 @pytest.mark.parametrize("layouts", ["rr", "rc", "cr", "cc"])
@@ -43,6 +44,7 @@ def test_every_dtype_and_layout(where, rng, architecture, dtype, layouts):
     check(bench_for(where, architecture), rng, (80, 112, 208), (64, 64, 32), dtype, layouts)
 
 
+@pytest.mark.sampled
 @with_tensor_cores
 @every_architecture
 @pytest.mark.parametrize(
@@ -55,6 +57,7 @@ def test_any_tile_on_aligned_and_odd_arrays(where, rng, architecture, sizes, til
     check(bench_for(where, architecture), rng, sizes, tile, threads=threads)
 
 
+@pytest.mark.sampled
 @with_tensor_cores
 @pytest.mark.parametrize("architecture", ["sm_80", "sm_90a"])
 @pytest.mark.parametrize("stages", [1, 2, 3, 5])

@@ -12,6 +12,7 @@ from pentad.targets.cuda.codegen import to_ptx
 from support.kernels import launch, traced
 from support.ptxas import assemble
 
+pytestmark = pytest.mark.optimized
 PROGRAMS = []
 
 

@@ -32,6 +32,7 @@ def from_global(a, b, out, NAME: pl.const, SHAPE: pl.const):
     total.store(out, (top, left))
 
 
+@pytest.mark.sampled
 @with_tensor_cores
 @pytest.mark.parametrize("sizes", [(32, 32, 64), (21, 19, 37)], ids=str)
 @pytest.mark.parametrize(
@@ -109,6 +110,7 @@ def mapped(x, y, by_column, out, USE: pl.const, DTYPE: pl.const):
     result.store(out, (pl.block_idx.x, 0, 0))
 
 
+@pytest.mark.sampled(cpu=1, opencl=1)
 @pytest.mark.every_device
 @pytest.mark.parametrize(("use", "dtype"), [("accumulator", pl.float32), ("a", "tf32"), ("b", pl.float16)], ids=str)
 def test_map_sees_elements_and_their_indices_after_a_branch(device, rng, use, dtype):

@@ -22,6 +22,7 @@ def reverse_rows(x, out, start, COUNT: pl.const, PENDING: pl.const = 0):
         out[i, j] = staged[31 - i, j]
 
 
+@pytest.mark.sampled(opencl=1)
 @pytest.mark.every_device
 @pytest.mark.parametrize("width", [32, 19])
 @pytest.mark.parametrize(("dtype", "count"), [(np.float16, 8), (np.float32, 2), (np.int8, 4)])

@@ -29,6 +29,7 @@ def along(x, picks, out, SHAPE: pl.const, AXIS: pl.const):
         pl.store(out, (i, *corner), pl.broadcast_to(result, SHAPE))
 
 
+@pytest.mark.sampled(opencl=2)
 @pytest.mark.parametrize("shape, axis, warps", SHAPES)
 def test_scans_and_picks_match_numpy(device, rng, shape, axis, warps):
     if device == "opencl":  # PoCL takes half a minute to build this kernel for a large tile.
@@ -48,6 +49,7 @@ def running_sums(x, out):
     pl.store(out, 0, pl.cumsum(pl.load(x, 0, (600,))))
 
 
+@pytest.mark.sampled(opencl=1)
 @pytest.mark.parametrize("dtype, tolerance", [(np.float16, 1e-3), (np.float32, 1e-6), (np.float64, 1e-14)])
 def test_a_float_scan_is_accurate_and_keeps_nan_from_earlier_elements(device, rng, dtype, tolerance):
     x = rng.random(590).astype(dtype)

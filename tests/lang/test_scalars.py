@@ -73,6 +73,7 @@ def assert_equal(found, wanted, name):
     np.testing.assert_array_equal(found.astype(wide), wanted.astype(wide), err_msg=name)
 
 
+@pytest.mark.optimized
 @pytest.mark.parametrize("dtype", DTYPES.values(), ids=str)
 def test_operators_give_numpys_results_on_every_pair_of_hard_values(device, rng, dtype):
     a, b = (x.ravel() for x in np.meshgrid(*[samples(dtype, rng)] * 2))
@@ -86,6 +87,7 @@ def casts():
     return [lambda x, to=to: x.to(to) for to in DTYPES.values()]
 
 
+@pytest.mark.optimized
 @pytest.mark.parametrize("source", DTYPES.values(), ids=str)
 def test_every_cast_gives_numpys_result(device, rng, source):
     x = samples(source, rng)
@@ -98,6 +100,7 @@ def test_every_cast_gives_numpys_result(device, rng, source):
         assert_equal(found[defined], exact[defined], to.name)
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("dtype", [pl.bool, pl.int8, pl.uint16, pl.int64, *FLOATS], ids=str)
 @pytest.mark.parametrize("architecture", ["sm_75", "sm_80"])
 def test_every_operator_and_cast_assembles(architecture, dtype):
@@ -124,6 +127,7 @@ def test_math_functions_are_within_a_few_roundings(device, rng, dtype):
         np.testing.assert_allclose(out.astype(np.float64), exact(x.astype(np.float64)), 3 * spacing, err_msg=name)
 
 
+@pytest.mark.optimized
 def test_hard_arguments_of_functions(device):
     a, b = np.array([[1e10, 100, -2, -2, 0, 65536], [0, 0, 3, 0.5, 0, 0]], np.float32)
     functions = [lambda a, b: pl.sin(a), lambda a, b: pl.tanh(a), operator.pow, lambda a, b: a.to(pl.float16)]
@@ -132,6 +136,7 @@ def test_hard_arguments_of_functions(device):
     np.testing.assert_array_equal(power[2:5], [-8, math.nan, 1])
 
 
+@pytest.mark.optimized
 def test_only_fma_fuses_a_product_with_a_sum(device, rng):
     a, b = rng.standard_normal((2, 101), np.float32)
     functions = [lambda a, b, c: a * b + c, pl.fma]

@@ -20,6 +20,7 @@ def number_each(out):
         out[z, y, x] = 10000 * z + 100 * y + x + pl.grid_dim.z * 1000000
 
 
+@pytest.mark.sampled(opencl=2)
 @pytest.mark.parametrize("block", [(1, 1, 1), (4, 3, 2), (32, 1, 5), (1, 7, 1), (16, 8, 8)])
 def test_grids_and_blocks_have_three_axes(device, block):
     grid = tuple(map(pl.cdiv, (37, 11, 5), block))
@@ -46,6 +47,7 @@ def filter_in_three_memories(x, out):
     out[first + pl.thread_idx.x] = window[0] + window[1] + window[2] + window[3] + window[4]
 
 
+@pytest.mark.sampled(opencl=1)
 @pytest.mark.parametrize("threads", [3, 64])
 def test_shared_local_and_constant_memory(device, rng, threads):
     x = rng.standard_normal(205, np.float32)
@@ -60,6 +62,7 @@ def reverse_fours(x, out, start):
     pl.store_vector(out, 4 * pl.thread_idx.x, four[::-1])
 
 
+@pytest.mark.sampled(opencl=1)
 @pytest.mark.parametrize("dtype", [np.float32, np.float16, np.int8])
 @pytest.mark.parametrize("start, length", [(0, 64), (3, 64), (4, 61)])
 def test_vectors_move_whatever_their_alignment(device, rng, dtype, start, length):
@@ -78,6 +81,7 @@ def shuffles(x, out, WIDTH: pl.const):
     out[3, t] = pl.shfl_xor_sync(ALL, x[t], 6, WIDTH)
 
 
+@pytest.mark.sampled(opencl=2)
 @pytest.mark.parametrize("dtype, width", [(np.float32, 32), (np.int64, 32), (np.float16, 8), (np.int8, 16)])
 def test_shuffles_are_cudas(device, rng, dtype, width):
     x, t = rng.permutation(96).astype(dtype), np.arange(96)

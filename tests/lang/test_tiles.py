@@ -11,6 +11,8 @@ from pentad.ir.types import DTYPES
 from support.kernels import launch
 from support.samples import double
 
+pytestmark = pytest.mark.optimized
+
 
 @pl.kernel
 def move(x, out, row, column, to_row, to_column):

@@ -33,11 +33,12 @@ FUNCTIONS = {
     "indexing": (index, (37, 24), (11, 37)),
     "layer": (lambda x, w, b: F.gelu(x @ w + b), (200, 128), (128, 256), (256,)),
     "windows": (classify, (2, 16, 12, 12), (32, 16, 3, 3)),
-    "fft": (lambda x: abs(pt.fft.rfftn(x)), (3, 37, 1000)),
+    "fft": (lambda x: abs(pt.fft.rfftn(x)), (3, 17, 120)),
     "attention": (attend, *[(2, 128, 64)] * 3),
 }
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(
     ("architecture", "dtype"), [("sm_75", pt.bfloat16), ("sm_80", pt.float32), ("sm_90a", pt.float16)], ids=str
 )

@@ -47,6 +47,7 @@ ON_ALL_BUT_OPENCL = pytest.mark.parametrize(
 )
 
 
+@pytest.mark.sampled
 @ON_ALL_BUT_OPENCL
 @pytest.mark.parametrize("is_causal", [False, True])
 @pytest.mark.parametrize(
@@ -102,6 +103,7 @@ def test_memory_grows_linearly_with_the_length():
     assert 0 < temporaries(8192) <= 4 * temporaries(2048)
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
 @pytest.mark.parametrize("dtype", [pt.float16, pt.float64], ids=str)
 def test_the_largest_head_fits_each_gpu(architecture, dtype):

@@ -64,6 +64,7 @@ def test_a_residual_whose_channels_come_first(device, rng):
     assert_close(found, T.conv2d(as_torch(x), as_torch(w), padding=1) + as_torch(r))
 
 
+@pytest.mark.sampled(opencl=1)
 @pytest.mark.every_device
 @pytest.mark.parametrize(
     ("precision", "least", "most"),

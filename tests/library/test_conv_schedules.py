@@ -96,6 +96,7 @@ def test_transforms_on_the_slower_devices(device, rng, alone, kind, size, taps):
     assert set(alone) == {kind}
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("where", ["image", "filter"])
 @pytest.mark.parametrize("value", [np.inf, np.nan, 3e38])
 @pytest.mark.parametrize("side", [3, 7])

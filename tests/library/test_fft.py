@@ -39,12 +39,14 @@ def test_float64(device, rng, n):
     check("ifft", signal(rng, (3, n), np.complex128))
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(("given", "n"), [(24, None), (25, 25), (24, 15), (9, 24), (40, 37), (5000, 8192)])
 @pytest.mark.parametrize("name", ["rfft", "irfft", "hfft", "ihfft"])
 def test_real_signals_are_cropped_or_padded(device, rng, name, given, n):
     check(name, signal(rng, (3, given), np.float32 if name in ("rfft", "ihfft") else np.complex64), n=n)
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("norm", ["backward", "ortho", "forward"])
 @pytest.mark.parametrize("name", ["fftn", "ifftn", "rfftn", "irfftn"])
 def test_several_axes(device, rng, name, norm):

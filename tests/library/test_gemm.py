@@ -44,12 +44,15 @@ def test_the_thin_product(device, rng, layout):
         check(Bench(device), rng, thin.schedule, sizes, layout)
 
 
+@pytest.mark.optimized
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_the_packed_product_across_the_edges_of_its_blocks(rng, layout):
     for sizes in [(13, 17, 2), (6, 64, 512), (97, 601, 1031), (4201, 19, 523)]:
         check(Bench("cpu"), rng, packed.schedule, sizes, layout)
 
 
+@pytest.mark.optimized
+@pytest.mark.sampled
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize("dtype", [pt.bfloat16, pt.int8], ids=str)
 def test_narrow_factors_in_whole_and_ragged_words(rng, layout, dtype):
@@ -57,6 +60,7 @@ def test_narrow_factors_in_whole_and_ragged_words(rng, layout, dtype):
         check(Bench("cpu"), rng, packed.schedule, sizes, layout, dtype)
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("layout", ["nn", "tt"])
 @pytest.mark.parametrize("dtype", [pt.float64, pt.float32, pt.bfloat16, pt.int8], ids=str)
 def test_a_result_narrower_than_the_registers(rng, layout, dtype):
@@ -73,6 +77,7 @@ def test_every_dtype_is_summed_in_its_accumulator(device, rng, dtype):
         check(Bench(device), rng, chosen, sizes, "nt", dtype)
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("units", [1, 3, 64])
 @pytest.mark.parametrize(("vector_bytes", "registers"), [(16, 16), (16, 32), (32, 16)])
 def test_the_blocking_of_other_processors_is_right(rng, units, vector_bytes, registers):
@@ -95,6 +100,7 @@ def test_an_epilogue_reads_operands_and_writes_several_outputs(device, rng, m):
     np.testing.assert_allclose(bench.get(outputs[1]), product**2, rtol=1e-4, atol=1e-3)
 
 
+@pytest.mark.optimized
 def test_an_infinity_stays_in_its_own_row_and_column(device, rng):
     a, b = rng.uniform(1, 2, (23, 19)).astype(np.float32), rng.uniform(1, 2, (19, 29)).astype(np.float32)
     a[-1, -1] = b[-1, -1] = np.inf

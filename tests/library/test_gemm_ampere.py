@@ -34,6 +34,7 @@ def check(where, rng, sizes, layouts="rr", dtype=pl.float16, target=AMPERE, tili
     np.testing.assert_allclose(bench.get(out), x @ y, rtol=0, atol=2e-6 * k)
 
 
+@pytest.mark.sampled
 @with_tensor_cores
 @pytest.mark.parametrize("layouts", ["rr", "rc", "cr", "cc"])
 @pytest.mark.parametrize(("target", "dtype"), [(TURING, pl.float16), (AMPERE, pl.bfloat16)], ids=["sm_75", "sm_80"])
@@ -41,6 +42,7 @@ def test_every_layout(where, rng, target, dtype, layouts):
     check(where, rng, (72, 88, 168), layouts, dtype, target)
 
 
+@pytest.mark.sampled
 @with_tensor_cores
 @pytest.mark.parametrize("layouts", ["rr", "cc"])
 @pytest.mark.parametrize("sizes", [(3, 1, 1), (67, 37, 43)], ids=str)
@@ -90,6 +92,7 @@ def launches(target, n, dtype=pl.float16, order=(0, 1), tiling=None):
     return gemm(target, a, b, Fused.store(out), tiling)
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(("n", "order"), [(4096, (0, 1)), (256, (1, 0)), (32768, (0, 1))])
 @pytest.mark.parametrize("target", [TURING, AMPERE], ids=["sm_75", "sm_80"])
 def test_older_gpus_get_it_without_copies_or_spills(target, n, order):

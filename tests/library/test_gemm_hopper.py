@@ -56,6 +56,7 @@ def check_product(bench, rng, m, n, k, dtype=pl.float16, layouts="rr", config=No
     assert_close(bench.get(out), left @ right, k)
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("layouts", LAYOUTS)
 @pytest.mark.parametrize("dtype", [pl.float16, pl.bfloat16], ids=str)
 def test_every_layout(bench, rng, dtype, layouts):
@@ -73,12 +74,14 @@ def test_teams_keep_their_turns_with_fewer_or_more_steps_than_stages(bench, rng,
     check_product(bench, rng, *large(bench, 2344, 3000), k, config=config)
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("sizes", [(3, 1, 1), (5, 8, 8), (131, 257, 67), (127, 509, 1031), (257, 61, 1)], ids=str)
 @pytest.mark.parametrize("layouts", ["rr", "cc"])
 def test_sizes_that_the_copy_engine_cannot_address(bench, rng, sizes, layouts):
     check_product(bench, rng, *sizes, layouts=layouts)
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("n", [200, 201])
 @pytest.mark.parametrize("out_dtype", [pl.float32, pl.float64], ids=str)
 def test_wide_outputs(bench, rng, out_dtype, n):
@@ -120,6 +123,7 @@ def dense_layer(product, bias, residual):
     return before, pl.maximum(before, 0) + residual
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("n", [2120, 203])
 @pytest.mark.parametrize("teams", [1, 2])
 def test_bias_residual_and_two_outputs(bench, rng, teams, n):

@@ -62,6 +62,7 @@ def test_a_batch_of_small_matrices(where, rng, architecture, dtype, sizes, layou
     assert check(bench_for(where, architecture), rng, (3, 7), sizes, dtype, layouts) == ["small_gemm"]
 
 
+@pytest.mark.sampled
 @with_tensor_cores
 @pytest.mark.parametrize("layouts", ["rr", "rc", "cr", "cc"])
 @pytest.mark.parametrize("sizes", [(144, 272, 304), (67, 41, 131)], ids=str)

@@ -46,6 +46,7 @@ def product(bench, x, y, precision, layouts="rr", by_columns=False):
     return bench.get(out).mT if by_columns else bench.get(out)
 
 
+@pytest.mark.sampled
 @with_tensor_cores
 @pytest.mark.parametrize(
     ("architecture", "layouts"), [("sm_90a", "rr"), ("sm_90a", "cc"), ("sm_80", "rc"), ("sm_75", "cr")]
@@ -57,6 +58,7 @@ def test_each_mode_on_tensor_cores(where, rng, always_cut, architecture, layouts
     assert low <= error(product(bench_for(where, architecture), x, y, precision, layouts), wide(x) @ wide(y)) <= high
 
 
+@pytest.mark.sampled(opencl=2)
 @pytest.mark.every_device
 @pytest.mark.parametrize("precision", ERRORS)
 def test_each_mode_and_its_gradients_on_every_device(device, rng, precision):
@@ -81,6 +83,7 @@ def test_only_the_first_operand_is_refined_whichever_way_the_result_lies(where, 
     assert error(found, wide(x) @ y.astype(np.float16)) < 1e-6
 
 
+@pytest.mark.sampled
 @with_tensor_cores
 @pytest.mark.parametrize("architecture", ["sm_90a", "sm_80"])
 @pytest.mark.parametrize("precision", ["float32", "refined"])
@@ -107,6 +110,7 @@ def test_refined_takes_any_scale_of_rows_and_columns(device, rng):
     assert error(found / rows / columns, wide(x) @ wide(y) / rows / columns) < 5e-7
 
 
+@pytest.mark.sampled
 @with_tensor_cores
 @pytest.mark.parametrize("architecture", ["sm_90a", "sm_80"])
 @pytest.mark.parametrize(

@@ -23,6 +23,7 @@ def long_rows(device, extra=0):
     return target.units + 1, 2 * target.row_elements + extra
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(("extra", "dtype"), [(0, pt.float32), (77, pt.float32), (3, pt.bfloat16)])
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_long_rows(device, rng, name, extra, dtype):
@@ -31,6 +32,7 @@ def test_long_rows(device, rng, name, extra, dtype):
     check_gradients(FUNCTIONS[name](F), FUNCTIONS[name](T), x)
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("shape", [(5, 40), (3, 10, 16), (300, 77), (5000, 150)], ids=str)
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_rows_across_memory(device, rng, name, shape):
@@ -69,6 +71,7 @@ def test_many_long_rows_take_one_launch_and_a_few_are_shared_out(monkeypatch, na
     assert max(launch.programs for launch in few.schedule.launches) > 2
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("across", [False, True])
 @pytest.mark.parametrize("length", [768, 100_000, 1 << 18])
 def test_a_large_mean_leaves_norms_and_variances_alone(device, length, across):

@@ -1,11 +1,17 @@
-"""Runs the `pentad` command in a process of its own."""
+"""Runs the `pentad` command in a process of its own or, which saves seconds, in this one."""
 
+import contextlib
+import io
 import os
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
+
+import pytest
 
 import pentad
+from pentad.cli import main
 
 
 def start(*arguments, entry=("-m", "pentad"), stdout=subprocess.PIPE, **variables):
@@ -30,4 +36,28 @@ def succeed(*arguments, **options):
 def fail(*arguments, **options):
     status, out, errors = finish(start(*arguments, **options))
     assert status > 0 and not out
+    return errors
+
+
+def _run_here(arguments):
+    with (
+        mock.patch.object(sys, "argv", ["pentad", *map(str, arguments)]),
+        contextlib.redirect_stdout(io.StringIO()) as out,
+        contextlib.redirect_stderr(io.StringIO()) as errors,
+        pytest.raises(SystemExit) as ending,
+    ):
+        main()
+    status = ending.value.code  # Python prints one that is a message.
+    return status, out.getvalue(), errors.getvalue() + (status if isinstance(status, str) else "")
+
+
+def succeed_here(*arguments):
+    status, out, errors = _run_here(arguments)
+    assert not status, errors
+    return out
+
+
+def fail_here(*arguments):
+    status, out, errors = _run_here(arguments)
+    assert status and not out
     return errors

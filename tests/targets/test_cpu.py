@@ -83,6 +83,7 @@ def processor(request):
     return CpuDevice(TARGETS[request.param])
 
 
+@pytest.mark.optimized
 def test_each_family_computes_the_same(processor, rng):
     x, half, brain, wide, _ = given = arguments(rng)
     _, new_half, new_brain, _, out = launch(assorted[1], processor, *given)

@@ -17,12 +17,16 @@ from support.random_kernels import Case
 SEEDS = range(int(os.environ.get("PENTAD_TEST_SEEDS", 16)))
 
 
+@pytest.mark.optimized
+@pytest.mark.sampled(opencl=4)
 @pytest.mark.every_device
 @pytest.mark.parametrize("seed", SEEDS)
 def test_a_random_program_gives_numpys_numbers(device, tmp_path, seed):
     Case(seed, tmp_path).check(device)
 
 
+@pytest.mark.optimized
+@pytest.mark.sampled(opencl=4)
 @pytest.mark.every_device
 @pytest.mark.parametrize("seed", SEEDS)
 def test_a_random_thread_program_does_what_python_does(device, tmp_path, seed):

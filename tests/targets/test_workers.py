@@ -101,6 +101,8 @@ import numpy as np
 import pentad as pt
 from support.samples import double
 
+
+pytestmark = pytest.mark.optimized
 def total():
     return int(pt.sum(pt.arange(1 << 20, dtype=pt.int64)))
 
