@@ -2,18 +2,17 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from typing import Any, TypeVar, cast
 
 from pentad.targets.llvm.writer import Reg, Writer
 
 # Without this, LLVM splits 512-bit vectors on the Intel cores where it prefers 256 bits.
 ATTRIBUTES = 'nounwind "min-legal-vector-width"="512" "prefer-vector-width"="512" "no-builtins"'
 
-Arguments = ParamSpec("Arguments")
-Result = TypeVar("Result", Reg, None)
+Write = TypeVar("Write", bound=Callable[..., Reg | None])
 
 
-def helper(write: Callable[Concatenate[Writer, Arguments], Result]) -> Callable[Concatenate[Writer, Arguments], Result]:
+def helper(write: Write) -> Write:
     """Registers become the function's parameters. Their types and the other arguments pick its version."""
 
     @functools.wraps(write)
@@ -22,11 +21,11 @@ def helper(write: Callable[Concatenate[Writer, Arguments], Result]) -> Callable[
         if (write, parameters) not in w.helpers:
             inner = Writer()
             inner.declarations, inner.helpers = w.declarations, w.helpers
-            result = write(inner, *parameters) or Reg("void", "")  # type: ignore[call-arg]
+            result = write(inner, *parameters) or Reg("void", "")
             name, listed = f"{write.__name__}{len(w.helpers)}", ", ".join(str(x) for x in parameters if type(x) is Reg)
             header = f"define internal {result.type} @{name}({listed}) alwaysinline {ATTRIBUTES}"
             w.declarations[name], w.helpers[write, parameters] = inner.function(header, result), (name, result)
         name, result = w.helpers[write, parameters]
         return w.call(name, result.element, [x for x in arguments if isinstance(x, Reg)], result.lanes)
 
-    return call  # type: ignore[return-value]
+    return cast(Write, call)
