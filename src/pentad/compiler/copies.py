@@ -18,14 +18,14 @@ from pentad.runtime.view import Form
 
 
 @functools.lru_cache(4096)
-def _copier(device: Device, form: Form) -> Executable:
+def _copier(device: Device, key: str, form: Form) -> Executable:
     with origin.at(None):
         x = Input(form.shape, form.dtype)()
         return Executable(device, Program(device.target, [x], [form], optimize([RowMajorCopy()(x)], device)))
 
 
 def row_major_copy(array: Array) -> Array:
-    return _copier(array.device, array.form).run([array])[0]
+    return _copier(array.device, array.device.key, array.form).run([array])[0]
 
 
 def row_major(array: Array) -> Array:

@@ -139,7 +139,7 @@ class Lowering:
         work = Fused(Recipe.of(step, nodes), tuple(inputs), outputs)
         if step.head and isinstance(head, LibraryOp):
             operands = [self.in_memory(x) for x in step.head.inputs]
-            launches = head.launches(self._target, operands, work)
+            launches = head.launches(self._target.for_layer(step.head.location), operands, work)
         elif step.reduction and isinstance(step.reduction.op, Reduce):
             launches = fused.reduce(self._target, work, step.reduction.op.axes, step.reduction.op.combine)
         elif step.by_rows:

@@ -4,7 +4,7 @@ Afterwards float16 and bfloat16 are only moved, selected and, where the target c
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from pentad.ir.builder import Value, broadcast_to, const, emit
@@ -17,11 +17,16 @@ from pentad.ir.program import Kernel
 from pentad.ir.types import DType, float32, float64
 
 
-def expand(kernel: Kernel, features: frozenset[str]) -> Kernel:
-    """Of the target's `features`, those that matter here are the conversions, the Tensor Cores and bounds."""
+def expand(kernel: Kernel, features: frozenset[str], is_native: Callable[..., bool] | None = None) -> Kernel:
+    """Of the target's `features`, those that matter here are the conversions, the Tensor Cores and bounds.
+
+    An instruction also stays if `is_native(op, operands)`.
+    """
 
     def substitute(op: str, operands: Sequence[Value], attributes: dict[str, Any]) -> list[Value] | None:
         result = None
+        if is_native and is_native(op, operands):
+            return None
         if op == "print":
             write_record(operands, attributes)
             return []

@@ -176,4 +176,4 @@ class TensorMap:
 
 
 Type: TypeAlias = Tile | Pointer | TensorMap
-SPACES = ("global", "shared", "local", "constant")
+SPACES = ("global", "shared", "local", "weights", "constant")

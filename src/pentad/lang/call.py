@@ -130,7 +130,7 @@ class Call:
         return self.template.launch(target, grid, self.threads, arguments, 1, may_overlap, self.stages), scalars
 
     def prepare(self, device: Device, grid: Triple, forms: tuple[Form, ...], may_overlap: bool) -> Prepared:
-        key = (self, device.name, grid, forms, may_overlap)
+        key = (self, device.key, grid, forms, may_overlap)
         return self.plans.get(key) or self.remember(key, Prepared(self, device, grid, forms, may_overlap))
 
     def remember(self, key: Any, plan: Any) -> Any:

@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 
 from pentad.errors import DeviceError
+from pentad.ir.lazy import lazy
 from pentad.ir.program import Kernel
 from pentad.ir.text import to_text
 from pentad.runtime import cache, observer, report
@@ -85,6 +86,11 @@ class Device(ABC):
         self.spare_queues: list[Queue] = []  # A queue lives for ever, since work and failures may be left in it.
         self._by_kernel: weakref.WeakKeyDictionary[Kernel, Any] = weakref.WeakKeyDictionary()
         self._by_text: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
+
+    @lazy
+    def key(self) -> str:
+        """For caches of plans. It changes when the device's target does, as a simulated chip's can."""
+        return self.name
 
     def __repr__(self) -> str:
         return self.name

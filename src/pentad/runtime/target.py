@@ -1,9 +1,38 @@
 """What code generators and the library may know of a device, without holding one."""
 
-from dataclasses import dataclass
+import os
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Protocol
 
 from pentad.errors import KernelError
-from pentad.ir import Instruction
+from pentad.ir import Instruction, Location
+
+
+class LayerTiling(NamedTuple):
+    """The tiles of one product or convolution on an accelerator, where the library would otherwise choose them."""
+
+    rows: int  # For a convolution, pixels of the result.
+    columns: int
+    depth: int  # For a convolution, channels of the input, each with all its taps.
+    order: str = "mnk"  # Of the loops over those three, from the outermost.
+
+
+class MatrixCosts(Protocol):
+    @property
+    def drains(self) -> bool: ...
+
+    def block(self, bits: int) -> tuple[int, int, int]: ...
+
+    def cycles(self, m: int, n: int, k: int, bits: int) -> int: ...
+
+
+@dataclass(frozen=True)
+class Accelerator:
+    cores: int  # Of one cluster.
+    sram_bytes: int
+    matrix: MatrixCosts
+    tilings: tuple[tuple[str, LayerTiling], ...] = ()  # By the layer's name.
+    tiling: LayerTiling | None = None  # That of the layer at hand.
 
 
 @dataclass(frozen=True)
@@ -23,6 +52,7 @@ class Target:
     strong_mma         six of their products take less time than one on plain cores
     copy_async         copies to shared memory in the background
     tma, wgmma         Hopper's copy engine and its warpgroup matrix instructions; clusters, its groups of blocks
+    scratchpads        an `accelerator`, whose NRAM and WRAM have `near_bytes` and `far_bytes`
     """
 
     triple: str  # LLVM's names for the architecture, the processor and its options.
@@ -38,6 +68,15 @@ class Target:
     vector_registers: int = 0
     near_bytes: int = 0  # The first-level data cache of a core, or the shared memory of a block.
     far_bytes: int = 0  # The second-level cache.
+    accelerator: Accelerator | None = None
+
+    def for_layer(self, layer: str | Location | None) -> "Target":
+        """With the tiling that a user has fixed for the layer of that name, or for that line of Python."""
+        if not (layer and self.accelerator and self.accelerator.tilings):
+            return self
+        if isinstance(layer, Location):
+            layer = f"{os.path.basename(layer.file)}:{layer.line}" if layer.line else layer.file
+        return replace(self, accelerator=replace(self.accelerator, tiling=dict(self.accelerator.tilings).get(layer)))
 
     def has(self, feature: str) -> bool:
         return feature in self.features

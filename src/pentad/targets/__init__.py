@@ -16,7 +16,7 @@ from pentad.runtime import dlpack
 from pentad.runtime.array import Array
 from pentad.runtime.device import Device, chosen_devices
 
-BACK_ENDS = ("cpu", "cuda", "opencl", "emulator")
+BACK_ENDS = ("cpu", "cuda", "opencl", "emulator", "dlp")
 _opened: dict[str, Device] = {}
 _lock = threading.Lock()
 

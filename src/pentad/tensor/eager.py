@@ -40,7 +40,7 @@ def compiled(
 
     So a function checks and promotes once for each kind of operands. With `assigns`, its result replaces the first.
     """
-    key = (function, device.name, operands, options, assigns)
+    key = (function, device.key, operands, options, assigns)
     if (executable := _cache.get(key)) is not None:
         return executable
     nodes: list[Any] = []
@@ -107,7 +107,7 @@ def _run_piece(device: Device, piece: Sequence[Node], results: Sequence[Node]) -
         return node.op, tuple(places[x] for x in node.inputs)
 
     described = list(map(describe, piece))
-    key = (device.name, *described, *map(places.get, results))
+    key = (device.key, *described, *map(places.get, results))
     if (executable := _cache.get(key)) is None:
         nodes: list[Node] = []
         with origin.at(None, device):

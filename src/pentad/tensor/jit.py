@@ -13,6 +13,7 @@ import numpy as np
 
 from pentad.compiler import Graph, compile_graph
 from pentad.errors import ArgumentError, TraceError
+from pentad.graph.node import ancestors
 from pentad.lang.captures import Captures
 from pentad.runtime.device import Device, chosen_devices
 from pentad.targets import get_device
@@ -199,6 +200,8 @@ class _Compiled:
         self.assigned = [old for _, old in graph.assigns]
         self._expected = [(x, form, x.device) for x, form in zip(self._captured, graph.forms[arguments:], strict=True)]
         self._executable = compile_graph(graph)
+        devices = {graph.home, *graph.choices, *(node.device for node in ancestors(graph.outputs))}
+        self._simulated = [(device, device.key) for device in devices if device and device.is_simulated]
         # What the trace held would count as a second holder of the arguments, and make every write copy.
         trace.captured.clear()
         for entry in entries[:arguments]:
@@ -212,6 +215,9 @@ class _Compiled:
                 return False
         for tensor, form, device in self._expected:
             if tensor._data.form != form or tensor._data.device is not device:
+                return False
+        for device, key in self._simulated:
+            if device.key != key:
                 return False
         for x in arguments:
             if id(x) in self._captured_ids and (self.assigned or x._tracked_by_handle):

@@ -165,8 +165,8 @@ def prefetch(pointer: Type) -> None:
 
 @define("allocate", effect="reads")
 def allocate(*, dtype: DType, size: int, space: str, alignment: int) -> Pointer:
-    """Uninitialised memory of one block (`shared`) or of one program or thread (`local`)."""
-    require(space in ("shared", "local") and size > 0, "a positive size of shared or local memory")
+    """Uninitialised memory of one block (`shared`) or of one program or thread (`local`, or its `weights`)."""
+    require(space in ("shared", "local", "weights") and size > 0, "a positive size of shared or local memory")
     require(alignment >= dtype.itemsize and alignment.bit_count() == 1, "an alignment that is a power of two")
     return Pointer(dtype, space)
 

@@ -9,7 +9,7 @@ import math
 from typing import Any
 
 from pentad.ir.types import float32
-from pentad.library import precision
+from pentad.library import precision, scratchpads
 from pentad.library.conv import depthwise, fourier, hopper, portable, winograd
 from pentad.library.conv.problem import Correlation, as_filters, as_images, cost
 from pentad.library.conv.windows import Windows
@@ -77,18 +77,34 @@ def _correlate(
     task = Correlation(as_images(x, groups), filters, windows, epilogue.map(lambda view: as_images(view, groups)))
     if groups == 1 and filters.size and (launches := _as_product(target, task, method)):
         return launches
-    direct = _direct(target, filters)
     if not (x.size and filters.size and method) or x.dtype.is_half:
-        return direct.schedule(target, task)
+        return _directly(target, task)
     if x.dtype is float32 and method is not EXACT:
         x, of_x = precision.rounded(target, task.x, method, 0, range(task.x.ndim))
         filters, of_filters = precision.rounded(target, filters, method, 1, range(1, filters.ndim - 1))
-        return [*of_x, *of_filters, *direct.schedule(target, task._replace(x=x, filters=filters))]
+        return [*of_x, *of_filters, *_directly(target, task._replace(x=x, filters=filters))]
     best: Any = min((winograd, fourier), key=lambda kind: kind.cost(target, task))
-    if best.cost(target, task) >= _direct_cost(target, task):
-        return direct.schedule(target, task)
+    if target.has("scratchpads") or best.cost(target, task) >= _direct_cost(target, task):
+        return _directly(target, task)
     alarm, launches = precision.new_alarm(target)
-    return [*launches, *best.schedule(target, task, alarm), *direct.schedule(target, task, Guard(alarm, True))]
+    otherwise = _direct(target, filters).schedule(target, task, Guard(alarm, True))
+    return [*launches, *best.schedule(target, task, alarm), *otherwise]
+
+
+def _directly(target: Target, task: Correlation) -> list[Launch]:
+    groups, *_, inputs, outputs = task.filters.shape
+    if target.has("scratchpads") and groups > 1 and inputs == outputs == 1:
+        x, filters, windows, epilogue = task.with_taps_running(1)
+        weights = _groups_last(filters.reshape(filters.shape[:-1]))
+        launches = scratchpads.slide(target, _groups_last(x), weights, windows, "add", epilogue.map(_groups_last))
+    else:
+        launches = scratchpads.correlation(target, task) if target.has("scratchpads") else []
+    return launches or _direct(target, task.filters).schedule(target, task)
+
+
+def _groups_last(view: View) -> View:
+    """Where each has one channel, the groups take its place."""
+    return view.reshape(view.shape[:-1]).permute([*range(1, view.ndim - 1), 0])
 
 
 def _as_product(target: Target, task: Correlation, method: Method | None) -> list[Launch]:

@@ -14,11 +14,11 @@ from pentad.lang.specialize import tile_template
 from pentad.lang.tiles import load_window
 from pentad.library.conv.portable import in_parts
 from pentad.library.conv.problem import Correlation
-from pentad.library.conv.windows import Sliding, Windows, covers, pixel_box
+from pentad.library.conv.windows import Sliding, Windows, covers
 from pentad.library.fused.maps import tile_corner, tile_grid
 from pentad.library.gemm.problem import Guard
 from pentad.library.operands import Work
-from pentad.library.sizes import dividing
+from pentad.library.sizes import dividing, pixel_box
 from pentad.runtime.launch import Launch
 from pentad.runtime.target import Target
 from pentad.runtime.view import View

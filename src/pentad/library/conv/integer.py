@@ -6,6 +6,8 @@ Unfolding multiplies the input's bytes by the taps, but they are a quarter of fl
 import math
 from dataclasses import replace
 
+from pentad.library import scratchpads
+from pentad.library.conv.problem import Correlation, as_images
 from pentad.library.conv.windows import Windows, channels_last
 from pentad.library.fused import copy
 from pentad.library.gemm import gemm
@@ -17,6 +19,12 @@ from pentad.runtime.view import Scalar, View
 
 def integer_conv(target: Target, x: View, weights: View, windows: Windows, fill: int, epilogue: Fused) -> list[Launch]:
     """`weights` is (taps × channels, outputs), and the padding holds `fill`."""
+    if target.has("scratchpads"):  # Its matrix unit reads the windows in place.
+        filters = weights.try_reshape((1, *windows.taps, x.shape[1], weights.shape[1]))
+        work = epilogue.map(lambda view: as_images(view, 1))
+        task = filters and Correlation(as_images(x, 1), filters, windows, work)
+        if task and (in_place := scratchpads.correlation(target, task, fill)):
+            return in_place
     order, launches = channels_last(x.ndim), []
     images, epilogue = x.permute(order), epilogue.map(lambda view: view.permute(order))
     batch, *sizes, channels = images.shape

@@ -7,10 +7,11 @@ from pentad.ir.builder import as_value
 from pentad.ir.types import accumulator, int32
 from pentad.lang.scalars import unravel
 from pentad.lang.specialize import tile_template
-from pentad.library.conv.windows import Sliding, Windows, channels_last, covers, pixel_box
+from pentad.library import scratchpads
+from pentad.library.conv.windows import Sliding, Windows, channels_last, covers
 from pentad.library.fused.maps import tile_corner, tile_grid
 from pentad.library.operands import Fused, Ramp, Work, as_argument
-from pentad.library.sizes import dividing
+from pentad.library.sizes import dividing, pixel_box
 from pentad.runtime.launch import Launch
 from pentad.runtime.target import Target
 from pentad.runtime.view import Positions, View, dense_strides
@@ -30,6 +31,8 @@ def _tiling(target: Target, epilogue: Fused) -> tuple[int, tuple[int, ...], Work
 
 def max_pool(target: Target, x: View, windows: Windows, choose: bool, epilogue: Fused) -> list[Launch]:
     """Each window's maximum or, with `choose`, its choice: the first maximum or the last NaN, as in PyTorch."""
+    if not choose and (launches := scratchpads.slide(target, _last(x), None, windows, "max", epilogue.map(_last))):
+        return launches
     programs, tile, work = _tiling(target, epilogue)
     return [window_maximum.bind(target, programs, _last(x), windows.argument(), work, tile, choose)]
 
@@ -40,6 +43,8 @@ def _numbering(windows: Windows) -> View:
 
 def sum_pool(target: Target, x: View, choices: View | None, windows: Windows, epilogue: Fused) -> list[Launch]:
     """Each window's sum or, given `choices`, only its chosen element."""
+    if not choices and (launches := scratchpads.slide(target, _last(x), None, windows, "add", epilogue.map(_last))):
+        return launches
     programs, tile, work = _tiling(target, epilogue)
     arguments = (_last(x), choices and _last(choices), windows.argument(), as_argument(_numbering(windows)))
     return [window_sum.bind(target, programs, *arguments, work, tile, False)]

@@ -17,7 +17,6 @@ from pentad.ir.builder import as_value
 from pentad.ir.types import Shape
 from pentad.lang.array import inside, restride
 from pentad.library.operands import positions
-from pentad.library.sizes import dividing
 from pentad.runtime.view import View
 
 
@@ -110,12 +109,3 @@ def covers(sizes: Sequence[Any], corner: Sequence[Any], box: Shape) -> pl.Value:
     for axis, (size, start) in enumerate(zip(sizes, corner, strict=True)):
         result = result & inside(positions((*box, 1), axis, start), size)
     return result
-
-
-def pixel_box(sizes: Sequence[int], budget: int) -> Shape:
-    """A box of `budget` outputs over (batch, *positions), whose sides fit the positions."""
-    box = []
-    for size in reversed(sizes[1:]):
-        box.append(dividing(size, budget))
-        budget //= box[-1]
-    return (1 if sizes[0] == 1 else budget, *reversed(box))

@@ -15,11 +15,11 @@ from pentad.lang.specialize import tile_template
 from pentad.library import fused
 from pentad.library.conv import problem
 from pentad.library.conv.problem import Correlation
-from pentad.library.conv.windows import Sliding, Windows, pixel_box
+from pentad.library.conv.windows import Sliding, Windows
 from pentad.library.fused.maps import raise_alarm, tile_corner, tile_grid
 from pentad.library.gemm import gemm
 from pentad.library.operands import Fused, Work
-from pentad.library.sizes import dividing
+from pentad.library.sizes import dividing, pixel_box
 from pentad.runtime.launch import Launch
 from pentad.runtime.target import Target
 from pentad.runtime.view import View

@@ -22,7 +22,7 @@ from pentad.runtime.view import Scalar, View
 
 def longest(target: Target, dtype: DType) -> int:
     """A program's two copies of its lines may spill from the second-level cache: four steps would cost more."""
-    return (4 << 20) // (4 * target.vector_bytes)
+    return (target.near_bytes // 2 if target.has("scratchpads") else 4 << 20) // (4 * target.vector_bytes)
 
 
 def _side(x: Signal) -> Side:

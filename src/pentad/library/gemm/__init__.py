@@ -1,6 +1,6 @@
 """Matrix products. `gemm` picks a schedule for the device and the shape.
 
-thin, small, hopper, ampere, packed, portable   the schedules
+thin, small, hopper, ampere, packed, portable   the schedules; an accelerator's is in ../scratchpads
 refine                                          float32 as pieces, for Tensor Cores
 split                                           the summed axis in parts
 """
@@ -9,6 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 from pentad.ir.types import float32
+from pentad.library import scratchpads
 from pentad.library.gemm import ampere, hopper, packed, portable, refine, small, split, thin
 from pentad.library.gemm.problem import Product
 from pentad.library.gemm.tiling import Tiling
@@ -56,6 +57,8 @@ def _whole(target: Target, product: Product) -> list[Launch]:
         options = (thin, packed, portable) if part.on_plain_cores else _SCHEDULES
         return next(kind for kind in options if kind.suits(target, part))
 
+    if launches := scratchpads.product(target, product):
+        return launches
     kind, length = kind_of(product), None
     if kind is hopper:
         length = hopper.best_part(target, product)

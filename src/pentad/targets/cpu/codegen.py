@@ -5,9 +5,9 @@ from pentad.ir.expand import expand
 from pentad.ir.types import int32
 from pentad.runtime.target import Target
 from pentad.targets.cpu.helpers import ATTRIBUTES
-from pentad.targets.cpu.lockstep import to_tiles
 from pentad.targets.cpu.tiles import TileEmitter
 from pentad.targets.llvm.writer import Reg, Writer, register_type
+from pentad.targets.lockstep import to_tiles
 
 
 def to_tile_level(kernel: Kernel, target: Target) -> Kernel:

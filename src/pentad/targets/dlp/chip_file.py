@@ -126,7 +126,7 @@ def _parsed(key: str, value: Any) -> Any:
         return value
     for kind in (int, float):
         with contextlib.suppress(ValueError):
-            return kind(value)
+            return float(value) if kind is float else value
     return {"true": True, "false": False}.get(value.strip().lower(), value)
 
 

@@ -32,8 +32,8 @@ from pentad.ir.program import root_of
 from pentad.ir.types import DType, Shape, int32, int64, uint64
 from pentad.runtime.report import register_failure, stray_index
 from pentad.runtime.target import Target, lacking
-from pentad.targets.cpu.divergence import stretches, varying_axes, walk
-from pentad.targets.cpu.lanes import Lanes, any_within, extremes
+from pentad.targets.lockstep.divergence import stretches, varying_axes, walk
+from pentad.targets.lockstep.lanes import Lanes, any_within, extremes
 
 _AT_ENTRY = ("allocate", "constant", "report", "thread_id")
 _MEETINGS = ("sync_warp", "shuffle", "ballot")
