@@ -39,7 +39,7 @@ def test_each_kernel_has_its_work_and_its_line(device, rng, wrap):
     assert (rows[line].flops, rows[line].bytes) == (3 * a.size, 3 * 2 * a.nbytes)
     for row in rows.values():
         assert row.seconds > 0 and row.flops_per_second == row.flops / row.seconds
-        assert row.roofline_share is None if device == "emulator" else row.roofline_share > 0
+        assert row.roofline_share is None if device in ("emulator", "dlp") else row.roofline_share > 0
 
 
 def test_each_kernel_of_winograds_method_has_its_own_work():

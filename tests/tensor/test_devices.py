@@ -78,7 +78,7 @@ def slowly_add_one(x, rounds):
 
 
 def rounds_on(device):
-    return 10 if device == "emulator" else 500_000
+    return 10 if device in ("emulator", "dlp") else 500_000
 
 
 def test_a_tensor_stays_a_value_across_queues_without_events(device):

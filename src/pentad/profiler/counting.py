@@ -7,6 +7,7 @@ it does not vary; or None where it depends on data. Then only what is certain to
 
 from __future__ import annotations
 
+import itertools
 import math
 import operator
 from collections import Counter
@@ -41,6 +42,7 @@ _ACCESSES = {
     **dict.fromkeys(("store_tile", "tma_store"), (0, None, "w")),
     **{"load": (0, 1, "r"), "store": (0, 1, "w"), "atomic": (0, 1, "rw"), "copy_async": (1, 2, "r")},
     **{"gather": (0, 2, "r"), "scatter": (0, 2, "w"), "scatter_atomic": (0, 2, "rw")},
+    **{"copy_in": (1, None, "r"), "copy_out": (0, None, "w")},
 }
 FLOPS, BYTES = "flops", "bytes"
 
@@ -52,8 +54,10 @@ class Counts(NamedTuple):
 
 
 def flops_of(instruction: Instruction) -> int:
-    """For one program or thread. A function such as `exp` counts as one."""
+    """For one program or thread. A function such as `exp` counts as one. For `multiply`, it is for each pair."""
     op, first = instruction.op, next(iter(instruction.operands), None)
+    if first is not None and op == "multiply":
+        return 2 * first.dtype.is_float
     if first is None or not instruction.results or not instruction.results[0].dtype.is_float:
         return 0
     if op == "dot":
@@ -207,13 +211,22 @@ class _Walk:
             if instruction.blocks:
                 amounts += {"if": self._if, "for": self._loop, "while": self._loop}[instruction.op](instruction, weight)
                 continue
-            amounts[FLOPS] += flops_of(instruction) * times
+            often = self._pairs(instruction, weight) if instruction.op == "multiply" else times
+            amounts[FLOPS] += flops_of(instruction) * often
             for key in self._accesses.get(instruction, ()):
                 if (elements := self._elements(instruction)) is None:
                     self.unsure.add(BYTES)
                 else:
                     amounts[key] += float((weight * elements).mean()) * self._kernel.parameters[key[1]].dtype.itemsize
         return amounts
+
+    def _pairs(self, multiply: Instruction, weight: Any) -> float:
+        columns, *window = multiply.operands[4:]
+        sizes = [self.value(size) for size in (columns, *window[::4])]
+        if any(size is None for size in sizes):
+            self.unsure.add(FLOPS)
+            return 0
+        return float(math.prod(sizes, start=weight).mean())
 
     def _elements(self, access: Instruction) -> Any:
         """How many each lane moves."""
@@ -224,11 +237,16 @@ class _Walk:
             width = len(operands) - 2 if op == "store" else access.attributes.get("count", 1)
             found = self.value(operands[mask])
             return None if found is None else found.sum(axis=tuple(range(2, found.ndim))) * width
-        window, shape = Window.of(access), access["shape"] if op == "load_tile" else operands[1].shape
+        if op in ("copy_in", "copy_out"):
+            numbers = operands[4 if op == "copy_in" else 2 :]
+            axes = zip(map(self.value, numbers[::4]), numbers[2::4], numbers[3::4], itertools.repeat(True))
+        else:
+            window, shape = Window.of(access), access["shape"] if op == "load_tile" else operands[1].shape
+            axes = zip(shape, window.starts, window.extents, window.ragged, strict=True)
         elements: Any = 1.0
-        for size, start, extent, ragged in zip(shape, window.starts, window.extents, window.ragged, strict=True):
+        for size, start, extent, ragged in axes:
             first, end = (self.value(start), self.value(extent)) if ragged else (0, size)
-            if first is None or end is None:
+            if first is None or end is None or size is None:
                 return None
             elements = elements * np.maximum(np.minimum(first + size, end) - np.maximum(first, 0), 0)
         return elements

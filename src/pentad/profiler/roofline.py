@@ -41,7 +41,7 @@ def arithmetic(kernel: Kernel, target: Target) -> str:
     working = [instruction for instruction in kernel.body.walk() if counting.flops_of(instruction)]
     if factors := {each.operands[0].dtype for each in working if each.op in ("mma", *WGMMA)}:
         return "tensor_tf32" if pl.float32 in factors else "tensor_float16"
-    return "float64" if working and all(each.results[0].dtype is pl.float64 for each in working) else "float32"
+    return "float64" if working and all(each.operands[0].dtype is pl.float64 for each in working) else "float32"
 
 
 @tile_template

@@ -126,13 +126,13 @@ def _parsed(key: str, value: Any) -> Any:
         return value
     for kind in (int, float):
         with contextlib.suppress(ValueError):
-            return float(value) if kind is float else value
+            return kind(value)
     return {"true": True, "false": False}.get(value.strip().lower(), value)
 
 
 def _checked(key: str, value: Any) -> Any:
     field = _field(key)
-    kind = type(field.default)
+    kind: Any = type(field.default)
     value = value.item() if getattr(value, "shape", None) == () else value  # One of NumPy's scalars.
     if type(value) is float and kind is int and value.is_integer():
         value = int(value)
