@@ -51,7 +51,8 @@ def pytest_runtest_setup(item):
 def pytest_generate_tests(metafunc):
     chosen = any(mark.args[0] == "device" for mark in metafunc.definition.iter_markers("parametrize"))
     if "device" in metafunc.fixturenames and not chosen:
-        usual = BACK_ENDS if metafunc.definition.get_closest_marker("every_device") else ("cpu", "cuda")
+        every = metafunc.definition.get_closest_marker("every_device")
+        usual = [name for name in BACK_ENDS if name != every.kwargs.get("but")] if every else ("cpu", "cuda")
         names = os.environ.get("PENTAD_TEST_DEVICES", ",".join(usual)).split(",")
         cases = [pytest.param(name, marks=[pytest.mark.gpu] * (name == "cuda")) for name in names]
         metafunc.parametrize("device", cases, indirect=True)

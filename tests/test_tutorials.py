@@ -12,7 +12,7 @@ TUTORIALS = sorted(path.name for path in FOLDER.glob("*.py"))
 LACKING = {("fragments.py", "cpu"): "mma", ("fragments.py", "opencl"): "mma"}
 
 
-@pytest.mark.every_device
+@pytest.mark.every_device(but="dlp")  # Their arrays are too large for that simulator's scalar cores.
 @pytest.mark.parametrize("name", TUTORIALS)
 def test_a_tutorial_runs_or_names_the_feature_that_it_lacks(device, name, capsys):
     main = runpy.run_path(str(FOLDER / name))["main"]

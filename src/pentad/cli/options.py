@@ -15,7 +15,7 @@ DeviceOption = Annotated[
     str | None,
     typer.Option(
         "--device",
-        help="cpu, cuda, opencl, emulator, or one of several, as in cuda:1.",
+        help="cpu, cuda, opencl, emulator, dlp, or one of several, as in cuda:1.",
         show_default="PENTAD_DEVICE, else cuda if present, else cpu",
     ),
 ]
