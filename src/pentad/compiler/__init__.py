@@ -5,7 +5,8 @@ Four passes make a traced graph ready to run. `passes` strings them together.
     prune      keeps what the outputs need, also inside loops and branches
     place      gives every node a device, by a cost model where the user has left the choice
     optimize   spells out named ops, folds constants, applies `algebra`, and computes equal nodes once
-    partition  cuts the graph into straight stretches on one device, joined by the primitives of `dataflow`
+    partition  cuts the graph into straight stretches on one device, joined by the primitives of `dataflow`;
+               `overlap` says where among them a collective starts and is waited for
 
 `executor` runs those. Most graphs are one stretch, and need neither. A stretch becomes launches:
 

@@ -16,6 +16,7 @@ from enum import Enum
 from typing import NamedTuple
 
 from pentad.compiler.executable import Program
+from pentad.graph.node import Effect
 from pentad.runtime.device import Device
 from pentad.runtime.view import Form
 
@@ -32,6 +33,8 @@ class Kind(Enum):
     Exit = "passes them out of the frame"
     Send = "hands its value to the `Recv` on another device"
     Recv = "gives that value"
+    Issue = "starts an effect, and gives what waits for it and the token"
+    Wait = "gives the effect's result"
 
 
 class Outlet(NamedTuple):
@@ -42,7 +45,7 @@ class Outlet(NamedTuple):
 
 
 class Port(NamedTuple):
-    """One value of an outlet. A test's has no form."""
+    """One value of an outlet. Only an array has a form."""
 
     outlet: Outlet
     position: int
@@ -72,6 +75,7 @@ class Vertex:
     inlets: list[Inlet]
     program: Program | None = None
     trips: int | None = None
+    effect: Effect | None = None
     # Of a `Merge` or a `Return`: the forms that its values must have. One that comes in another is copied.
     forms: list[Form] = field(default_factory=list)
 
@@ -83,6 +87,7 @@ class Dataflow(NamedTuple):
     vertices: list[Vertex]
     inputs: list[Port]
     outputs: list[tuple[Vertex, int]]  # A `Return`, and a position in it.
+    overwritten: list[int]  # The inputs whose new values may take their memory.
 
     def plans(self) -> list[tuple[Device, Program]]:
         return [(vertex.device, vertex.program) for vertex in self.vertices if vertex.program]

@@ -13,7 +13,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
-from pentad.compiler.copies import exact_copy, on_host, row_major_copy
+from pentad.compiler.copies import exact_copy, on_host, row_major, row_major_copy
 from pentad.compiler.dataflow import Dataflow, Inlet, Kind, Outlet, Vertex
 from pentad.compiler.executable import Executable
 from pentad.ir.program import Location
@@ -40,9 +40,8 @@ class _Station:
 
 
 class Executor:
-    overwritten: Sequence[int] = ()  # It copies what it would overwrite while its caller holds it.
-
     def __init__(self, graph: Dataflow) -> None:
+        self.overwritten = graph.overwritten  # Any other input is copied before a plan overwrites it.
         self._graph, self.starts = graph, dict[Vertex, _Station]()
         edges = defaultdict[Outlet, list[Any]](list)
         for vertex in graph.vertices:
@@ -61,16 +60,22 @@ class Executor:
         self.devices = list(dict.fromkeys(vertex.device for vertex in graph.vertices))
 
     def run(self, arrays: Sequence[Array], numbers: Sequence[complex] = ()) -> list[Array]:
-        run = _Run(self.devices, numbers)
+        self._start(run := _Run(self.devices, numbers), list(arrays))
+        run.finish()
+        return [run.returned[vertex][i] for vertex, i in self._graph.outputs]
+
+    def _start(self, run: _Run, arrays: list[Array]) -> None:
+        for i in self.overwritten:  # A new object, so that its count of references is the run's own.
+            arrays[i] = Array(arrays[i].device, arrays[i].buffer, arrays[i].address, arrays[i].form)
+            run.lent.add(id(arrays[i].buffer))
         for vertex, station in self.starts.items():
             given = zip(arrays, self._graph.inputs, strict=True)
             run.post(station, (), [array for array, port in given if port.outlet.vertex is vertex])
-        run.finish()
-        return [run.returned[vertex][i] for vertex, i in self._graph.outputs]
 
 
 class _Run:
     def __init__(self, devices: Sequence[Device], numbers: Sequence[complex]) -> None:
+        self.lent = set[int]()  # The ids of the buffers that the caller still holds, but is done with.
         self.numbers, self.returned = numbers, dict[Vertex, Values]()
         self._mailboxes: dict[Device, queue.SimpleQueue[Any]] = {device: queue.SimpleQueue() for device in devices}
         self._lock, self._unfinished = threading.Lock(), 0  # The messages that have been posted, and not worked off.
@@ -142,12 +147,14 @@ def _references(values: Values, i: int) -> tuple[int, int]:
 
 
 _ALONE = _references([Array(None, object(), 0, None)], 0)  # type: ignore[arg-type]
+_ALONE_BUT_FOR_THE_CALLER = _ALONE[0], _ALONE[1] + 1
 
 
 def _plan(run: _Run, station: _Station, tag: Tag, values: Values) -> tuple[int, Tag, Values]:
     assert station.executable
     for i in station.executable.overwritten:
-        if values[i].buffer.pool is None or _references(values, i) != _ALONE:
+        alone = _ALONE_BUT_FOR_THE_CALLER if run.lent and id(values[i].buffer) in run.lent else _ALONE
+        if values[i].buffer.pool is None or _references(values, i) != alone:
             values[i] = exact_copy(values[i])
     return 0, tag, station.executable.run(values, run.numbers)
 
@@ -177,6 +184,11 @@ def _receive(run: _Run, station: _Station, tag: Tag, values: Values) -> tuple[in
     return 0, tag, [x if isinstance(x, bool) else Array.of(device, x) for x in values]
 
 
+def _issue(run: _Run, station: _Station, tag: Tag, values: Values) -> tuple[int, Tag, Values]:
+    assert station.vertex.effect
+    return 0, tag, [station.vertex.effect.start(row_major(values[0])), values[1]]
+
+
 # Each gives the side that it fires on, and the tag and the values that go out there.
 _FIRE: dict[Kind, Callable[[_Run, _Station, Tag, Values], tuple[int, Tag, Values]]] = {
     Kind.Start: lambda run, station, tag, values: (0, tag, values),
@@ -189,5 +201,7 @@ _FIRE: dict[Kind, Callable[[_Run, _Station, Tag, Values], tuple[int, Tag, Values
     Kind.Test: _test,
     Kind.Send: _send,
     Kind.Recv: _receive,
+    Kind.Issue: _issue,
+    Kind.Wait: lambda run, station, tag, values: (0, tag, [values[0]()]),
     Kind.Return: _return,
 }

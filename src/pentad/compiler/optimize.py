@@ -11,7 +11,7 @@ from pentad.compiler.scans import as_while
 from pentad.graph.control import Cond, Scan
 from pentad.graph.elementwise import RowMajorCopy
 from pentad.graph.function import Function, Nested, Parameter
-from pentad.graph.node import Composite, Node, ViewOp, ancestors
+from pentad.graph.node import Composite, Effect, Node, ViewOp, ancestors
 from pentad.graph.parts import Part
 from pentad.graph.sources import Input
 from pentad.runtime import origin
@@ -64,6 +64,8 @@ class _Optimizer:
             return self.rebuild(as_while(op, inputs))
         if isinstance(op, Cond) and (holds := number(inputs[0])) is not None:
             return self.rebuild((op.then if holds else op.otherwise)(*inputs))
+        if isinstance(op, Effect) and (private := op.in_private(inputs[0])):
+            return self.rebuild([private, inputs[1]])
         if isinstance(op, Nested):
             op = op.map(lambda body: Function(body.parameters, _Optimizer(self._home).rebuild(body.results)))
         if simpler := op.define(*inputs) if isinstance(op, Composite) else rewritten(op, *inputs):

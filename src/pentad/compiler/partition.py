@@ -7,15 +7,16 @@ gets a loop's primitives only if it has a part in that loop.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from pentad.compiler.dataflow import Dataflow, Inlet, Kind, Outlet, Port, Vertex
 from pentad.compiler.executable import Program
+from pentad.compiler.overlap import is_wait
 from pentad.compiler.stretches import Stretch, cut
 from pentad.graph.control import Cond, While
 from pentad.graph.function import Parameter, substitute
-from pentad.graph.node import Node
+from pentad.graph.node import Effect, Node
 from pentad.graph.parts import Part
 from pentad.graph.sources import Input
 from pentad.runtime.device import Device
@@ -37,7 +38,7 @@ def partition(
         scope.ports[node] = start.port(len(start.forms), form)
         start.forms.append(form)
     given = [scope.ports[node] for node in inputs]
-    scope.lower(outputs)
+    overwritten = scope.lower(outputs, {outputs[new]: inputs[old] for new, old in assigns})
     returns, places, state = dict[Device, Vertex](), [], dict(assigns)
     for i, node in enumerate(outputs):
         port = scope.value(node, device := node.device or home)
@@ -46,7 +47,7 @@ def partition(
         # State keeps its form, so that the next call finds the same plan.
         end.forms.append(_dense(node) if i in state and port.form != forms[state[i]] else port.form)
         places.append((end, end.inlets[0].add(port)))
-    return Dataflow(scope.vertices, given, places)
+    return Dataflow(scope.vertices, given, places, [i for i, node in enumerate(inputs) if node in overwritten])
 
 
 def _dense(node: Node) -> Form:
@@ -65,7 +66,7 @@ class _Scope:
         self.vertices, self.target_of = vertices, target_of
         self.ports: dict[Node, Port] = {}  # Where each node is computed.
         self._brought: dict[tuple[Node | Port, Device], Port] = {}
-        self._results: dict[Node, list[Port]] = {}  # Of control flow.
+        self._results: dict[Node, list[Port]] = {}  # Of control flow and effects.
 
     def pivot(self, device: Device) -> Outlet:
         """What fires on `device` once each time that the scope runs."""
@@ -97,16 +98,41 @@ class _Scope:
             self._brought[port, device] = self.add(Kind.Recv, device, sent).port(0, form)
         return self._brought[port, device]
 
-    def lower(self, results: Sequence[Node]) -> None:
-        for piece in cut(results):
+    def lower(self, results: Sequence[Node], replaces: Mapping[Node, Node] | None = None) -> set[Node]:
+        """`replaces` has the old value of each result that is state. It gives those that a plan updates in place.
+
+        That takes knowing a value's last reader, so it is done where effects put the vertices in one order.
+        """
+        pieces, overwritten, last = cut(results), set[Node](), dict[Device, Vertex]()
+        is_ordered = any(isinstance(x, Node) and isinstance(x.op, Effect) for x in pieces)
+        for piece in pieces:
+            vertex = None
             if isinstance(piece, Stretch):
-                self._plan(piece)
+                vertex = self._plan(piece, (is_ordered and replaces) or {}, overwritten)
+            elif isinstance(piece.op, Effect) or is_wait(piece):
+                vertex = self._effect(piece)
             elif isinstance(piece.op, Cond):
                 self._results[piece] = self._branch(piece, piece.op)
             else:
                 self._results[piece] = _Loop(self, piece).finish()
+            if vertex and is_ordered:
+                vertex.inlets[0].after += [Outlet(last[vertex.device])] if vertex.device in last else []
+                last[vertex.device] = vertex
+        return overwritten
 
-    def _plan(self, stretch: Stretch) -> None:
+    def _effect(self, node: Node) -> Vertex:
+        if is_wait(node):
+            started = self._results[node.inputs[0]]
+            vertex = self.add(Kind.Wait, started[0].device, started[0])
+            started[0] = vertex.port(0, _dense(node))
+            return vertex
+        assert node.device and isinstance(node.op, Effect)
+        x, token = (self.value(x, node.device) for x in node.inputs)
+        (vertex := self.add(Kind.Issue, node.device, x, token)).effect = node.op
+        self._results[node] = [vertex.port(0, None), vertex.port(1, token.form)]
+        return vertex
+
+    def _plan(self, stretch: Stretch, replaces: Mapping[Node, Node], overwritten: set[Node]) -> Vertex:
         device = stretch.outputs[0].device
         assert device
         ports, new = (
@@ -115,9 +141,14 @@ class _Scope:
         )
         inputs, forms = list(new.values()), [port.form for port in ports if port.form]
         vertex = self.add(Kind.Plan, device, *ports, after=() if ports else [self.pivot(device)])
-        vertex.program = Program(self.target_of(device), inputs, forms, substitute(stretch.outputs, new), donates=True)
+        own = {x: i for i, x in enumerate(stretch.inputs) if x.device is device}
+        assigns = [(i, own[replaces[x]]) for i, x in enumerate(stretch.outputs) if replaces.get(x) in own]
+        outputs = substitute(stretch.outputs, new)
+        vertex.program = Program(self.target_of(device), inputs, forms, outputs, assigns, donates=True)
+        overwritten.update(stretch.inputs[old] for _, old in assigns if old in vertex.program.overwritten)
         for i, (node, form) in enumerate(zip(stretch.outputs, vertex.program.forms, strict=True)):
             self.ports[node] = vertex.port(i, form)
+        return vertex
 
     def _branch(self, node: Node, op: Cond) -> list[Port]:
         where = _home(node.inputs[0], node)

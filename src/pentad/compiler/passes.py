@@ -11,7 +11,7 @@ from pentad.compiler.partition import partition
 from pentad.compiler.place import place
 from pentad.compiler.prune import prune
 from pentad.graph.function import Nested
-from pentad.graph.node import Node, ancestors
+from pentad.graph.node import Effect, Node, ancestors
 from pentad.runtime.device import Device
 from pentad.runtime.target import Target
 from pentad.runtime.view import Form
@@ -46,7 +46,7 @@ class Passes:
         """One straight stretch on one device needs no executor."""
         home, inputs, forms, _, assigns, _ = self.graph
         nodes = [*inputs, *ancestors(self.optimized)]
-        if any(isinstance(node.op, Nested) or node.device not in (None, home) for node in nodes):
+        if any(isinstance(node.op, Nested | Effect) or node.device not in (None, home) for node in nodes):
             return partition(inputs, forms, self.optimized, assigns, home, self.target_of)
         return Program(self._target, inputs, forms, self.optimized, assigns)
 

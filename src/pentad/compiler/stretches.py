@@ -4,9 +4,10 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from pentad.compiler.overlap import is_wait, phases
 from pentad.graph.function import Nested, Parameter
 from pentad.graph.markers import After, Move
-from pentad.graph.node import Node, ViewOp, ancestors
+from pentad.graph.node import Effect, Node, ViewOp, ancestors
 from pentad.graph.parts import Part
 from pentad.graph.sources import Input, Unwritten
 
@@ -18,8 +19,8 @@ class Stretch(NamedTuple):
 
 def _is_given(node: Node) -> bool:
     """Whether its value comes from elsewhere than a stretch."""
-    return isinstance(node.op, Input | Parameter | Nested) or (
-        isinstance(node.op, Part) and isinstance(node.inputs[0].op, Nested)
+    return isinstance(node.op, Input | Parameter | Nested | Effect) or (
+        isinstance(node.op, Part) and isinstance(node.inputs[0].op, Nested | Effect)
     )
 
 
@@ -37,19 +38,24 @@ def _sources(nodes: Sequence[Node]) -> dict[Node, Node | None]:
 
 
 def cut(results: Sequence[Node]) -> list[Stretch | Node]:
-    """The stretches and the control-flow nodes, each after those that it needs.
+    """The stretches, the control flow, and the effects with their waits, each after those that it needs.
 
     A node's stage counts the transfers and the control flow on its longest path from the inputs. A device's nodes of
     one stage cannot wait for each other through anything outside them, so they can be one stretch. But what another
-    device waits for goes first, in a stretch of its own.
+    device waits for goes first, in a stretch of its own. With effects, all that holds within each of their phases.
     """
     nodes = ancestors(results)
+    effects = [node for node in nodes if isinstance(node.op, Effect)]
+    waited_for = {node.inputs[0] for node in nodes if is_wait(node)}
+    nodes += [Part(0)(node) for node in effects if node not in waited_for]
+    earliest = {node: phase * len(nodes) for node, phase in phases(nodes).items()} if effects else {}
     sources, stages = _sources(nodes), dict[Node, int]()
     operands = {node: list(filter(None, map(sources.get, node.inputs))) for node in nodes}
     for node in nodes:
         stages[node] = max((stages[x] + _crosses(x, node) for x in operands[node]), default=0)
         if isinstance(node.op, Nested):  # It comes before the stretches of its own stage.
             stages[node] = 1 + max(map(stages.__getitem__, node.inputs), default=0)
+        stages[node] = max(stages[node], earliest.get(node, 0))
     urgent: set[Node] = set()
     for node in reversed(nodes):
         urgent.update(x for x in operands[node] if _crosses(x, node) or (node in urgent and stages[x] == stages[node]))
@@ -60,7 +66,7 @@ def cut(results: Sequence[Node]) -> list[Stretch | Node]:
         keys[node] = keys[node.inputs[0]] if is_part else (stages[node], node not in urgent, str(node.device))
     wanted = dict.fromkeys(results)
     for node in nodes:
-        if isinstance(node.op, Nested):
+        if isinstance(node.op, Nested | Effect):
             wanted |= dict.fromkeys(node.inputs)
         elif node in keys:
             wanted |= dict.fromkeys(x for x in operands[node] if keys.get(x) != keys[node])
@@ -69,7 +75,7 @@ def cut(results: Sequence[Node]) -> list[Stretch | Node]:
         outputs[keys[node]].append(node)
 
     pieces: list[tuple[tuple[Any, ...], Stretch | Node]] = [
-        ((stages[x],), x) for x in nodes if isinstance(x.op, Nested)
+        ((stages[x],), x) for x in nodes if isinstance(x.op, Nested | Effect) or is_wait(x)
     ]
     for key, own_outputs in outputs.items():
 

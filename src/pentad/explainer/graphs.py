@@ -77,6 +77,8 @@ def dataflow_text(dataflow: Dataflow | Program, home: Device) -> str:
         if vertex.program:
             labels = dict.fromkeys(node.op.label() for step in vertex.program.steps for node in step.nodes)
             return f"{text:<72}  # plan {plans[vertex]}: {', '.join(labels) or 'views'}"
+        if vertex.effect:
+            return f"{text:<72}  # {vertex.effect.label()}"
         return text if vertex.trips is None else f"{text:<72}  # iteration < {vertex.trips}"
 
     devices = dict.fromkeys(vertex.device for vertex in numbers)

@@ -15,6 +15,7 @@ from pentad.ir.builder import Value
 from pentad.ir.types import DType, Shape
 from pentad.library.operands import Fused
 from pentad.runtime import origin
+from pentad.runtime.array import Array
 from pentad.runtime.launch import Launch
 from pentad.runtime.target import Target
 from pentad.runtime.view import View
@@ -184,6 +185,28 @@ class Update(Op):
         return ()
 
     def launches(self, target: Target, inputs: Sequence[View]) -> list[Launch]:
+        raise NotImplementedError
+
+
+class Effect(Op):
+    """Deals with other processes, between plans. It takes an operand and a token, and its parts are a result and
+    the next token. It runs as a start and a wait, between which other ops go on.
+    """
+
+    has_parts = True
+
+    def infer(self, x: Node, token: Node) -> Result:
+        return token.shape, token.dtype
+
+    def result(self, x: Node) -> Result:
+        raise NotImplementedError
+
+    def in_private(self, x: Node) -> Node | None:
+        """The result in plain ops, if only its derivative involves anybody else."""
+        return None
+
+    def start(self, x: Array) -> Callable[[], Array]:
+        """For a row-major operand, what waits for the row-major result."""
         raise NotImplementedError
 
 

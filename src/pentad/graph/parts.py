@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from pentad.graph.function import Nested
-from pentad.graph.node import Node, Op, Result, Update, op
+from pentad.graph.node import Effect, Node, Op, Result, Update, op
 
 
 class Gathered(dict[int, Node]):
@@ -19,7 +19,7 @@ class Gathered(dict[int, Node]):
 class Part(Op):
     """The new value of input `position` of an `Update` or, past its inputs, one of the results that it creates.
 
-    Of a `Nested` op, it is simply result `position`.
+    Of a `Nested` op or an `Effect`, it is simply result `position`.
     """
 
     position: int
@@ -27,6 +27,8 @@ class Part(Op):
     def infer(self, update: Node) -> Result:
         if isinstance(update.op, Nested):
             return update.op.result(self.position)
+        if isinstance(update.op, Effect):
+            return (update.shape, update.dtype) if self.position else update.op.result(update.inputs[0])
         assert isinstance(update.op, Update)
         return [*((x.shape, x.dtype) for x in update.inputs), *update.op.created(*update.inputs)][self.position]
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import math
 
 import numpy as np
 
@@ -29,6 +30,12 @@ class Array:
                 (queue.upload if wait else queue.start_upload)(buffer.address, host)
             if not wait:
                 queue.hold(host)
+        return Array(device, buffer, buffer.address, form)
+
+    @staticmethod
+    def empty(device: Device, form: Form) -> Array:
+        """New memory for a dense form."""
+        buffer = device.allocate(math.prod(form.shape) * form.dtype.itemsize)
         return Array(device, buffer, buffer.address, form)
 
     @staticmethod

@@ -7,7 +7,7 @@ from typing import Any
 from pentad.compiler import Graph, Runnable, compile_graph
 from pentad.compiler.copies import exact_copy, moved, row_major_copy
 from pentad.graph.markers import Move
-from pentad.graph.node import Node, ViewOp, ancestors
+from pentad.graph.node import Effect, Node, ViewOp, ancestors
 from pentad.graph.parts import Part
 from pentad.graph.sources import Constant, Input, LateNumber, NumberInput
 from pentad.runtime import origin
@@ -72,14 +72,15 @@ def evaluate(outputs: Sequence[Node], homes: Sequence[Device], keep: bool) -> li
     own = set(steps)
     together: dict[Node, list[Node]] = {}  # The parts of one op are computed at once.
     for node in steps:
-        together.setdefault(node.inputs[0] if isinstance(node.op, Part) else node, []).append(node)
+        is_joint = isinstance(node.op, Part) and not isinstance(node.inputs[0].op, Effect)
+        together.setdefault(node.inputs[0] if is_joint else node, []).append(node)
     pieces = [
         (ancestors(results, stop=lambda x: x not in results and (x.value is not None or x in own)), results)
         for results in together.values()
     ]
     readers = Counter(x for piece, results in pieces for x in piece if x not in results)
     for piece, results in pieces:
-        for node, value in zip(results, _run_piece(results[0].device or homes[0], piece, results), strict=True):
+        for node, value in zip(results, _values(results[0].device or homes[0], piece, results), strict=True):
             node.value = value
         for x in (x for x in piece if x not in results):
             readers[x] -= 1
@@ -89,7 +90,18 @@ def evaluate(outputs: Sequence[Node], homes: Sequence[Device], keep: bool) -> li
 
 
 def _is_folded(node: Node) -> bool:
-    return node.op.has_parts or (isinstance(node.op, ViewOp) and not isinstance(node.op, Move))
+    return (node.op.has_parts or isinstance(node.op, ViewOp)) and not isinstance(node.op, Move | Effect)
+
+
+def _values(device: Device, piece: Sequence[Node], results: Sequence[Node]) -> list[Any]:
+    """An effect must not run again for a part that is asked for later, so its value is a list of both."""
+    node = results[0]
+    if isinstance(node.op, Part) and isinstance(node.inputs[0].op, Effect):
+        return [node.inputs[0].value[node.op.position]]
+    if isinstance(node.op, Effect):
+        parts = [Part(0)(node), Part(1)(node)]
+        return [_run_piece(device, [*piece, *parts], parts)]
+    return _run_piece(device, piece, results)
 
 
 def _run_piece(device: Device, piece: Sequence[Node], results: Sequence[Node]) -> list[Array]:

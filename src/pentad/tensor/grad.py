@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from pentad.errors import ArgumentError, DTypeError, ShapeError
-from pentad.graph.autodiff import gradients, or_zeros, pull_back, push_forward
+from pentad.graph.autodiff import or_zeros, pull_back, push_forward
 from pentad.graph.elementwise import astype
 from pentad.graph.function import Function, staged
 from pentad.graph.markers import After
@@ -16,6 +16,7 @@ from pentad.tensor.control import require_functions
 from pentad.tensor.handle import Tensor, type_name
 from pentad.tensor.marks import call_marked
 from pentad.tensor.staging import Flat, State, device_among, in_trace, op_at_caller
+from pentad.tensor.tokens import Chains
 from pentad.tensor.trace import Trace, Traced
 from pentad.tensor.tree import arranged, flatten, outline
 
@@ -68,11 +69,17 @@ def _differentiate(
         raise ArgumentError(f"argnums is {argnums}, but the function was given {len(args)} positional arguments.")
     if len({i % len(args) for i in positions}) < len(positions):
         raise ArgumentError(f"argnums is {argnums}, which names one argument twice.")
+    tokens = Chains(trace)
     value, marked = call_marked(trace, fun, positions, args, kwargs)
     output = trace.read(loss := _loss(_main(value, has_aux)))
     marks = Flat.of(trace, marked[0] if isinstance(argnums, int) else marked, loss.device)
+    chains = tokens.found()
     with output.context():
-        found = gradients(output, full((), 1, output.dtype), marks.nodes)
+        seeds = [(output, full((), 1, output.dtype)), *((chain.last, chain.last) for chain in chains)]
+        inputs = [*marks.nodes, *(chain.first for chain in chains)]
+        found = or_zeros(pull_back(seeds, inputs), inputs)
+    for chain, node in zip(chains, found[len(marks.nodes) :], strict=True):
+        trace.write(chain.token, node)
     return value, marks.tree(trace, found)
 
 
@@ -138,11 +145,17 @@ def jvp(fun: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any]
         raise ArgumentError("jvp takes its primals and its tangents as two tuples, such as (x,) and (v,).")
 
     def build(trace: Trace) -> Any:
+        tokens = Chains(trace)
         value, marked = call_marked(trace, fun, range(len(primals)), primals, {})
+        chains = tokens.found()
         with op_at_caller(trace, device := device_among(trace, marked)):
             marks, outputs = Flat.of(trace, marked, device), Flat.of(trace, _main(value, has_aux), device)
             given = _fitted(trace, marks, tangents, "jvp: the tangents", "the primals")
-            found = or_zeros(push_forward(outputs.nodes, dict(zip(marks.nodes, given, strict=True))), outputs.nodes)
+            rates = dict(zip(marks.nodes, given, strict=True)) | {chain.first: chain.last for chain in chains}
+            ends = [*outputs.nodes, *(chain.last for chain in chains)]
+            found = or_zeros(push_forward(ends, rates), ends)
+        for chain, node in zip(chains, found[len(outputs.nodes) :], strict=True):
+            trace.write(chain.token, node)
         pushed = outputs.tree(trace, found)
         return (value[0], pushed, value[1]) if has_aux else (value, pushed)
 
@@ -185,12 +198,15 @@ def vjp(fun: Callable[..., Any], *primals: Any, has_aux: bool = False) -> Any:
     require_functions("vjp", fun)
 
     def build(trace: Trace) -> Any:
+        tokens = Chains(trace)
         value, marked = call_marked(trace, fun, range(len(primals)), primals, {})
-        device = device_among(trace, marked)
+        device, chains = device_among(trace, marked), tokens.found()
         marks, outputs = Flat.of(trace, marked, device), Flat.of(trace, _main(value, has_aux), device)
 
         # As a graph of its own, it can be called any number of times, and under any other transformation.
-        function, read, assigned = _staged_pullback(trace, device, outputs.nodes, marks.nodes)
+        ends, starts = [*outputs.nodes, *(c.last for c in chains)], [*marks.nodes, *(c.first for c in chains)]
+        function, read, assigned = _staged_pullback(trace, device, ends, starts)
+        assigned = [*(chain.token for chain in chains), *assigned]  # A token is its own seed, and takes its gradient.
         saved = [Tensor(Traced(trace, x, x.device or device)) for x in read]
         # Their nodes would keep every value of the forward pass alive.
         count = len(outputs.nodes)
