@@ -6,6 +6,7 @@ from typing import TypeVar
 from pentad.errors import ArgumentError, DTypeError, ShapeError
 from pentad.graph import random as formulas
 from pentad.ir.types import accumulator, float64
+from pentad.nn.shards import drawn, placement, whole_shape
 from pentad.tensor import random
 from pentad.tensor.arguments import number
 from pentad.tensor.creation import arange
@@ -39,6 +40,8 @@ def _check(name: str, tensor: Tensor, axes: int = 0, floats: bool = True) -> Non
         raise DTypeError(f"{name} fills a tensor in place, and cannot fill {type_name(tensor)}.")
     if floats and not tensor.dtype.is_float:
         raise DTypeError(f"{name} fills a tensor of floats, not of {tensor.dtype}.")
+    if name in ("eye_", "orthogonal_") and placement(tensor).shard:
+        raise ArgumentError(f"{name} cannot fill a parameter that is split over ranks. Load a whole one into it.")
     if tensor.ndim < axes:
         raise ShapeError(f"{name} needs at least {axes} axes, not the shape {tensor.shape}.")
 
@@ -75,7 +78,7 @@ def uniform_(tensor: Filled, a: float = 0.0, b: float = 1.0) -> Filled:
     _check("uniform_", tensor)
     if not number("uniform_", "a", a) <= number("uniform_", "b", b):
         raise ArgumentError(f"uniform_: a, {a}, is above b, {b}.")
-    tensor[...] = a + (b - a) * random.uniform(tensor.shape, dtype=accumulator(tensor.dtype), device=tensor.device)
+    tensor[...] = a + (b - a) * drawn("uniform", tensor, accumulator(tensor.dtype))
     return tensor
 
 
@@ -84,7 +87,7 @@ def normal_(tensor: Filled, mean: float = 0.0, std: float = 1.0) -> Filled:
     _check("normal_", tensor)
     if not number("normal_", "std", std) >= 0:
         raise ArgumentError(f"normal_: std is a number that is not negative, not {std}.")
-    tensor[...] = mean + std * random.normal(tensor.shape, dtype=accumulator(tensor.dtype), device=tensor.device)
+    tensor[...] = mean + std * drawn("normal", tensor, accumulator(tensor.dtype))
     return tensor
 
 
@@ -97,7 +100,7 @@ def trunc_normal_(tensor: Filled, mean: float = 0.0, std: float = 1.0, a: float 
     low, high = (math.erf((end - mean) / scale) if std > 0 else 0.0 for end in (a, b))
     if not high - low > 1e-10:
         raise ArgumentError(f"{name}: next to nothing of a normal distribution of {mean} ± {std} lies in [{a}, {b}].")
-    even = random.uniform(tensor.shape, dtype=float64, device=tensor.device)
+    even = drawn("uniform", tensor, float64)
     tensor[...] = apply(formulas.truncated_normal, (even, low, high, mean, scale, a, b))
     return tensor
 
@@ -114,7 +117,7 @@ def calculate_gain(nonlinearity: str, param: float | None = None) -> float:
 def _fans(name: str, tensor: Tensor) -> dict[str, int]:
     """How many inputs feed each output of a layer with these weights, and how many outputs each input feeds."""
     _check(name, tensor, axes=2)
-    outputs, inputs, *taps = tensor.shape
+    outputs, inputs, *taps = whole_shape(tensor)
     return {"fan_in": max(inputs * math.prod(taps), 1), "fan_out": max(outputs * math.prod(taps), 1)}
 
 

@@ -6,10 +6,14 @@ from collections.abc import Callable, Iterator, Mapping
 from contextvars import ContextVar
 from typing import Any, NamedTuple, Self
 
+import numpy as np
+
 from pentad.errors import ArgumentError, DTypeError, ShapeError, TraceError
 from pentad.ir.types import DType, as_dtype
+from pentad.nn.shards import Placement, placement
 from pentad.targets import get_device
 from pentad.tensor.creation import DeviceLike, asarray, from_dlpack
+from pentad.tensor.functions import reshape
 from pentad.tensor.handle import Tensor
 from pentad.tensor.trace import Traced, active
 from pentad.tensor.watch import Watched
@@ -25,12 +29,12 @@ class _Switch(Watched):
 class Parameter(Tensor):
     """A tensor that a module trains. Give one object to two modules to tie their weights."""
 
-    __slots__ = ("_trains",)
+    __slots__ = ("_placement", "_trains")
     _tracked_by_handle = True
 
     def __init__(self, data: Any, requires_grad: bool = True) -> None:
         super().__init__(asarray(data)._data)
-        self._trains = _Switch()
+        self._trains, self._placement = _Switch(), Placement()
         self.requires_grad = requires_grad
 
     @property
@@ -45,7 +49,9 @@ class Parameter(Tensor):
         self._trains.on = bool(value)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Parameter:
-        return Parameter(self, self.requires_grad)
+        new = Parameter(self, self.requires_grad)
+        new._placement = self._placement
+        return new
 
 
 class Unmatched(NamedTuple):
@@ -262,11 +268,16 @@ def require_names(owner: str, missing: list[str], unknown: list[str]) -> None:
 
 
 def converted(name: str, value: Any, like: Tensor, dtype: DType | None = None) -> Tensor:
-    """An entry of a state, with the shape and device of `like`, and by default its dtype."""
+    """An entry of a state, with the shape and device of `like`, and by default its dtype.
+
+    A shard takes its part of an entry that is whole.
+    """
     try:
         if hasattr(value, "detach") and hasattr(value, "__dlpack__"):
             # PyTorch's NumPy view refuses bfloat16, parameters and a GPU's memory.
             value = from_dlpack(value.detach().cpu(), copy=True)
+        if (shard := placement(like).shard) and getattr(value, "shape", None) == shard.whole:
+            value = shard.of(value, reshape if isinstance(value, Tensor) else np.reshape)
         new = asarray(value, dtype=dtype or like.dtype, device=like.device)
     except (ArgumentError, DTypeError) as error:
         raise type(error)(f"`{name}` cannot be loaded. {error}") from None

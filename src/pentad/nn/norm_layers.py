@@ -1,6 +1,6 @@
 """The layers that normalise."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import ClassVar
 
 from pentad.errors import ArgumentError, ShapeError
@@ -90,6 +90,7 @@ class _BatchNorm(Module):
 
     _ranks: ClassVar[tuple[int, ...]]
     _layout: ClassVar[str]
+    _over_ranks: Callable[..., Tensor] | None = None  # Takes the place of `batch_norm` in training.
     running_mean: Tensor | None
     running_var: Tensor | None
     num_batches_tracked: Tensor | None
@@ -125,7 +126,8 @@ class _BatchNorm(Module):
         if self.momentum is None and mean is not None and count is not None:
             momentum = 1 / astype(count + 1, accumulator(mean.dtype))
         by_batch, affine = self.training or mean is None, (self.weight, self.bias)
-        result = functional.batch_norm(input, mean, variance, *affine, by_batch, momentum, self.eps)
+        normalize = (self.training and self._over_ranks) or functional.batch_norm
+        result = normalize(input, mean, variance, *affine, by_batch, momentum, self.eps)
         if self.training and count is not None:
             count += 1
         return result

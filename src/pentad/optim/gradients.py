@@ -3,7 +3,7 @@
 import functools
 import math
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from pentad.errors import ArgumentError, DTypeError, ShapeError
@@ -46,7 +46,7 @@ def widened(x: Tensor) -> Tensor:
     return astype(x, accumulator(x.dtype))
 
 
-def _positive(name: str, what: str, value: float) -> float:
+def positive(name: str, what: str, value: float) -> float:
     if not number(name, what, value) > 0:
         raise ArgumentError(f"{name}: {what} is a positive number, not {value}.")
     return float(value)
@@ -55,13 +55,21 @@ def _positive(name: str, what: str, value: float) -> float:
 def clip_grad_norm(gradients: Tree, max_norm: float, norm_type: float = 2.0) -> tuple[Tree, Tensor]:
     """The gradients, scaled down if need be so that their norm as one vector is `max_norm`; and the norm before."""
     name = "clip_grad_norm"
-    max_norm, order = _positive(name, "max_norm", max_norm), _positive(name, "norm_type", norm_type)
+    max_norm, order = positive(name, "max_norm", max_norm), positive(name, "norm_type", norm_type)
     if not (leaves := [widened(x) for x in float_leaves(name, gradients) if x.size]):
         return gradients, zeros(())
+    return clipped(gradients, sum_of_powers(leaves, order), max_norm, order)
+
+
+def sum_of_powers(leaves: Sequence[Tensor], order: float) -> Tensor:
+    """Of all elements' magnitudes or, for an infinite order, the largest."""
     parts = (max(abs(x)) if order == math.inf else sum(x**2 if order == 2 else abs(x) ** order) for x in leaves)
-    total = functools.reduce(
+    return functools.reduce(
         maximum if order == math.inf else operator.add, (x.to_device(leaves[0].device) for x in parts)
     )
+
+
+def clipped(gradients: Tree, total: Tensor, max_norm: float, order: float) -> tuple[Tree, Tensor]:
     norm = total if order == math.inf else sqrt(total) if order == 2 else total ** (1 / order)
     factor = minimum(max_norm / (norm + 1e-6), 1)
     return mapped(lambda x: astype(x * factor.to_device(x.device), x.dtype), gradients), norm
@@ -69,7 +77,7 @@ def clip_grad_norm(gradients: Tree, max_norm: float, norm_type: float = 2.0) -> 
 
 def clip_grad_value(gradients: Tree, clip_value: float) -> Tree:
     """The gradients, with each element held within ±`clip_value`. NaN stays."""
-    limit = _positive("clip_grad_value", "clip_value", clip_value)
+    limit = positive("clip_grad_value", "clip_value", clip_value)
     float_leaves("clip_grad_value", gradients)
     return mapped(lambda x: minimum(maximum(x, -limit), limit), gradients)
 

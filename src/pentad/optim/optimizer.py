@@ -43,6 +43,9 @@ class Optimizer(Stateful):
             group for group, own in zip(self.param_groups, [*described, {}], strict=True) if "lr" not in own
         ]
         self._steps, self._moments = Kept(), ByParameter()
+        # Where ranks share out the state: the parameters that others move, and what then exchanges the weights.
+        self._elsewhere: frozenset[Parameter] = frozenset()
+        self._exchange: Callable[[list[Parameter]], None] | None = None
 
     @property
     def lr(self) -> float:
@@ -88,9 +91,11 @@ class Optimizer(Stateful):
                 dtypes = {accumulator(parameter.dtype) for parameter in members}
                 rounded = {dtype: [astype(x, dtype) for x in wide] for dtype in dtypes}
                 for i, parameter in enumerate(members):
-                    if moving[i]:
+                    if moving[i] and parameter not in self._elsewhere:
                         own = [x[i].to_device(parameter.device) for x in rounded[accumulator(parameter.dtype)]]
                         self._move(group, parameter, gradients[parameter], own, store)
+        if self._exchange:
+            self._exchange(list(gradients))
 
     def _move(
         self,
@@ -129,7 +134,7 @@ class Optimizer(Stateful):
         counts = {parameter: n for group in self.param_groups for parameter, n in group.counts.read().items()}
         moments = dict[str, Tensor]()
         for name, parameter in self._model.named_parameters():
-            if counts.get(parameter):
+            if counts.get(parameter) and parameter not in self._elsewhere:
                 numbers[f"state.{name}.step"] = counts[parameter]
                 moments |= {f"state.{name}.{kind}": asarray(x) for kind, x in self._moments.of(parameter).items()}
         return saved_numbers(numbers) | moments
@@ -150,6 +155,8 @@ class Optimizer(Stateful):
         counts = {}
         moments: dict[Parameter, dict[str, Tensor]] = {parameter: {} for parameter in parameters.values()}
         for name, parameter in parameters.items():
+            if parameter in self._elsewhere:
+                continue
             if (key := f"state.{name}.step") in state:
                 counts[parameter] = within(key, loaded_numbers(state, key))
             for kind in kinds:

@@ -13,6 +13,7 @@ from typing import Any
 from pentad.errors import ArgumentError
 from pentad.ir.types import float32
 from pentad.nn.module import Module, require_names
+from pentad.nn.shards import mesh_of
 from pentad.optim.gradients import mapped, widened
 from pentad.optim.optimizer import Optimizer
 from pentad.optim.state import Kept, Stateful, by_parameter, loaded_numbers, saved_numbers, within
@@ -82,9 +83,13 @@ class GradScaler(Stateful):
                 return widened(loss) * scale_for(loss) if is_loss else value, value
 
             (_, value), gradients = value_and_grad(scaled, argnums, has_aux=True)(*args, **kwargs)
-            return value, mapped(lambda x: where(isfinite(x), widened(x) / scale_for(x), math.nan), gradients)
+            return value, mapped(lambda x: self._unscaled(x, scale_for(x)), gradients)
 
         return differentiated
+
+    @staticmethod
+    def _unscaled(gradient: Tensor, scale: Tensor) -> Tensor:
+        return where(isfinite(gradient), widened(gradient) / scale, math.nan)
 
     def update(self, optimizer: Optimizer, gradients: Mapping[str, Tensor]) -> Tensor:
         """`optimizer.update(gradients)` if all are finite, and then a new scale. It returns whether they were."""
@@ -97,7 +102,10 @@ class GradScaler(Stateful):
             optimizer._step(found, None)
             return asarray(True, device=device)
         # Zero times anything finite is 0, so this sum cannot overflow, and is NaN if any element is not finite.
-        finite = functools.reduce(operator.add, (sum(0 * widened(x)).to_device(device) for x in found.values())) == 0
+        total = functools.reduce(operator.add, (sum(0 * widened(x)).to_device(device) for x in found.values()))
+        if mesh := mesh_of(optimizer._model.parameters()):
+            total = mesh.pipeline.all_reduce(mesh.tensor.all_reduce(total))  # All parts of a model skip together.
+        finite = total == 0
         optimizer._step(found, finite)
         grows = finite & (streak + 1 >= self._interval)
         new = where(grows, scale * self._growth, where(finite, scale, scale * self._backoff))

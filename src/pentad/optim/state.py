@@ -78,6 +78,9 @@ class ByParameter:
         """Those that it has so far."""
         return {name: self.get(parameter, name) for name in self._found.get(parameter, ())}
 
+    def drop(self, parameter: Parameter) -> None:
+        self._found.pop(parameter, None)
+
     def replace(self, parameter: Parameter, values: Mapping[str, Any]) -> None:
         for name in {*self._found.get(parameter, ()), *values}:
             self.get(parameter, name)[...] = values.get(name, 0)

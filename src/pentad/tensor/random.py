@@ -3,6 +3,7 @@
 import math
 import secrets
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from typing import Any
 
 from pentad.errors import ArgumentError, DTypeError, ShapeError
@@ -20,20 +21,24 @@ __all__ = ["categorical", "integers", "normal", "permutation", "seed", "uniform"
 
 _first_seed = [secrets.randbits(64)]
 # Each device's seed and its count of numbers drawn. They are tensors, so `jit` reads and advances them.
-_states: dict[Device, tuple[Tensor, Tensor]] = {}
-_resumed: dict[str, list[int]] = {}  # The same from a checkpoint, by name, since a device may not be open yet.
+_states: dict[str, tuple[Tensor, Tensor]] = {}
+_resumed: dict[str, list[int]] = {}  # The same from a checkpoint, since a device may not be open yet.
+# The ranks of a mesh draw the same numbers, but for dropout. Its masks have a count of their own, and a seed that
+# differs by these: the rank's place in the mesh, and its place within a layer that is split.
+_rank_salt: list[int | None] = [None]
+_layer_salt = ContextVar("layer_salt", default=0)
 
 
-def _start(device: Device) -> list[int]:
-    return _resumed.get(device.name, [_first_seed[0], 0])
+def _start(name: str) -> list[int]:
+    return _resumed.get(name, [_first_seed[0], 0])
 
 
-def _state(device: Device) -> tuple[Tensor, Tensor]:
-    if device not in _states:
+def _state(device: Device, stream: str = "") -> tuple[Tensor, Tensor]:
+    if (name := device.name + stream) not in _states:
         with tracing(None):
-            key, counter = (asarray(start, dtype=uint64, device=device) for start in _start(device))
-        _states[device] = key, counter
-    return _states[device]
+            key, counter = (asarray(start, dtype=uint64, device=device) for start in _start(name))
+        _states[name] = key, counter
+    return _states[name]
 
 
 def seed(value: int, /) -> None:
@@ -45,14 +50,15 @@ def seed(value: int, /) -> None:
     if not 0 <= value < 1 << 64:
         raise ArgumentError(f"A seed is an integer from 0 to 2**64 - 1, not {value!r}.")
     if trace := active.trace:
-        key, counter = _state(trace.device or get_device())
-        key[...], counter[...] = value, 0
+        for stream in ("", *["/dropout"] * (_rank_salt[0] is not None)):
+            key, counter = _state(trace.device or get_device(), stream)
+            key[...], counter[...] = value, 0
     else:
         _restore({"seed": value, "devices": {}})
 
 
 def _snapshot() -> dict[str, Any]:
-    live = {device.name: [int(x) for x in state] for device, state in _states.items()}
+    live = {name: [int(x) for x in state] for name, state in _states.items()}
     return {"seed": _first_seed[0], "devices": _resumed | live}
 
 
@@ -60,8 +66,8 @@ def _restore(snapshot: dict[str, Any]) -> None:
     _first_seed[0] = snapshot["seed"]
     _resumed.clear()
     _resumed.update(snapshot["devices"])
-    for device, (key, counter) in _states.items():
-        key[...], counter[...] = _start(device)
+    for name, (key, counter) in _states.items():
+        key[...], counter[...] = _start(name)
 
 
 def _draw(
@@ -71,6 +77,16 @@ def _draw(
     key, counter = _state(get_device(device))
     result = apply(function, (key, counter, *operands), sizes, *options)
     counter += math.prod(sizes)
+    return result
+
+
+def _for_dropout(shape: tuple[int, ...], device: Device) -> Tensor:
+    if _rank_salt[0] is None:
+        return uniform(shape, device=device)
+    key, counter = _state(device, "/dropout")
+    salt = (1 + _rank_salt[0] + _layer_salt.get()) * 0x9E3779B97F4A7C15 % (1 << 64)  # Far from any nearby seed.
+    result = apply(random.uniform, (key ^ salt, counter), shape, float32)
+    counter += math.prod(shape)
     return result
 
 
