@@ -1,7 +1,7 @@
 """Pentad: a whole AI computing stack in Python, from `grad` down to vector and Tensor Core instructions.
 
 What is public is in the `__all__` of this module, `nn`, `nn.functional`, `nn.init`, `optim`, `lang`, `models`,
-`random`, `fft`, `linalg`, `blas`, `onnx`, `dlp` and `errors`. Everything else is internal.
+`random`, `fft`, `linalg`, `blas`, `onnx`, `parallel`, `dlp` and `errors`. Everything else is internal.
 """
 
 import importlib
@@ -135,6 +135,6 @@ __all__ += _functions.NAMES
 
 
 def __getattr__(name: str) -> ModuleType:
-    if name in ("dlp", "models", "onnx"):  # They bring in large packages, which most programs never need.
+    if name in ("dlp", "models", "onnx", "parallel"):  # They bring in packages that most programs never need.
         return importlib.import_module(f"pentad.{name}")
     raise AttributeError(f"pentad has no attribute {name!r}")

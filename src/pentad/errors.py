@@ -11,6 +11,7 @@ __all__ = [
     "KernelError",
     "ModelError",
     "OutOfMemoryError",
+    "ParallelError",
     "PentadError",
     "ShapeError",
     "TraceError",
@@ -71,6 +72,10 @@ class CheckpointError(PentadError, ValueError):
 
 class ChipError(PentadError, ValueError):
     """A simulated chip's description is wrong."""
+
+
+class ParallelError(PentadError, RuntimeError):
+    """The ranks of a job cannot be joined, disagree on a collective, or wait for one that never comes."""
 
 
 class IRError(PentadError, ValueError):
