@@ -87,7 +87,10 @@ def train_gpt(device, capsys):
     "precision", ["float32", *(pytest.param(name, marks=pytest.mark.gpu) for name in ("float16", "bfloat16"))]
 )
 def test_the_gpt_learns_and_resumes_to_the_same_bits(train_gpt, tmp_path, precision):
-    whole, cut = (["--tiny", "--precision", precision, "--checkpoint", tmp_path / name] for name in ("whole", "cut"))
+    whole, cut = (
+        ["--tiny", "--dropout", 0.1, "--precision", precision, "--checkpoint", tmp_path / name]
+        for name in ("whole", "cut")
+    )
     losses = train_gpt(*whole, "--steps", 40)
     assert list(losses) == list(range(1, 41)) and losses[40] < 3.3 < 5 < losses[1]
     assert train_gpt(*cut, "--steps", 5) | train_gpt(*cut, "--steps", 40) == losses

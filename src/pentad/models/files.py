@@ -1,6 +1,7 @@
 """Finds a model's files, and reads them. Weights are safetensors, so nothing is ever unpickled."""
 
 import json
+import math
 import os
 from pathlib import Path
 from typing import Any
@@ -8,7 +9,7 @@ from typing import Any
 import huggingface_hub
 import numpy as np
 from huggingface_hub import errors as hub_errors
-from safetensors import SafetensorError
+from safetensors import SafetensorError, safe_open
 from safetensors.numpy import load_file
 from tokenizers import Tokenizer
 
@@ -104,23 +105,36 @@ def end_tokens(model: Source) -> set[int]:
     return found
 
 
-def read_weights(model: Source) -> Arrays:
-    """From one file or, if there is none, from the shards that an index names."""
+def read_weights(model: Source, mapped: bool = False) -> Arrays:
+    """From one file or, if there is none, from the shards that an index names. If `mapped`, only as they are used."""
     if find_if_present(model, WEIGHTS) or not (index := find_if_present(model, f"{WEIGHTS}.index.json")):
-        return _read_safetensors(find(model, WEIGHTS))
+        return _read_safetensors(find(model, WEIGHTS), mapped)
     places = read_json(index).get("weight_map")
     if not isinstance(places, dict) or not all(isinstance(x, str) and x == Path(x).name for x in places.values()):
         raise ModelError(f"In {index}, weight_map must give each weight the name of a file in the same folder.")
-    shards = {shard: _read_safetensors(find(model, shard)) for shard in sorted(set(places.values()))}
+    shards = {shard: _read_safetensors(find(model, shard), mapped) for shard in sorted(set(places.values()))}
     for name, shard in places.items():
         if name not in shards[shard]:
             raise ModelError(f"{index} places `{name}` in {shard}, which does not hold it.")
     return {name: shards[shard][name] for name, shard in places.items()}
 
 
-def _read_safetensors(path: Path) -> Arrays:
+def _mapped(path: Path) -> Arrays:
+    """The library has checked that the tensors fill the end of the file, without gaps."""
+    data, arrays = np.memmap(path, mode="r").view(np.ndarray), {}
+    with safe_open(path, "np") as file:
+        for name in reversed(file.offset_keys()):
+            part = file.get_slice(name)
+            shape = part.get_shape()
+            dtype = (part[:1] if shape and all(shape) else file.get_tensor(name)).dtype
+            start = len(data) - math.prod(shape) * dtype.itemsize
+            data, arrays[name] = data[:start], data[start:].view(dtype).reshape(shape)
+    return dict(reversed(arrays.items()))
+
+
+def _read_safetensors(path: Path, mapped: bool) -> Arrays:
     try:
-        return load_file(path)
+        return _mapped(path) if mapped else load_file(path)
     except (SafetensorError, OSError, TypeError) as error:
         raise ModelError(f"{path} cannot be read as safetensors, and may be cut short: {error}.") from None
     except AttributeError as error:  # The library looks each dtype up in NumPy, which has no 8-bit floats.

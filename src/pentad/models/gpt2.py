@@ -63,8 +63,8 @@ class _Attention(nn.Module):
         self.c_proj = Projection(config.n_embd, config.n_embd, device)
 
     def forward(self, x: Tensor, positions: Tensor, cache: KeysAndValues | None) -> Tensor:
-        batch, length, width = x.shape
-        by_head = reshape(self.c_attn(x), (batch, length, 3, self.heads, width // self.heads))
+        batch, length, width = (x := self.c_attn(x)).shape
+        by_head = reshape(x, (batch, length, 3, self.heads, width // 3 // self.heads))
         q, k, v = permute_dims(by_head, (2, 0, 3, 1, 4))
         return self.c_proj(attend(q, k, v, positions, cache, self.dropout * self.training, self.scale))
 

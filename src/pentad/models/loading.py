@@ -7,11 +7,12 @@ from tokenizers import Tokenizer
 
 from pentad.errors import ArgumentError, DTypeError, ModelError, ShapeError
 from pentad.ir.types import DType
-from pentad.models import families, files, quantized
+from pentad.models import families, files, quantized, splitting
 from pentad.models.decoder import Decoder
 from pentad.models.model import Model, Origin
 from pentad.models.settings import COUNT
 from pentad.nn.module import require_names
+from pentad.parallel.mesh import Mesh
 from pentad.runtime.device import Device
 from pentad.targets import get_device
 from pentad.tensor.creation import DeviceLike
@@ -27,10 +28,12 @@ def load(
     dtype: DType | None = None,
     architecture: str | None = None,
     num_labels: int | None = None,
+    mesh: Mesh | None = None,
 ) -> Model:
     """A pretrained `nn.Module` in `eval()` mode, whose `state_dict` has the names and layouts of `transformers`.
 
     It has the head that config.json names, or that of `architecture`. With `num_labels`, it has a new classifier.
+    With a `mesh`, it is this rank's part.
     """
     device, dtype, settings = get_device(device), families.float_dtype(dtype), files.read_config(name_or_folder)
     named = _named_architecture(settings)
@@ -43,16 +46,17 @@ def load(
         raise ModelError(f"{name_or_folder} is a {named}. Give num_labels for the new classifier of a {name}.")
     kind._SETTINGS.of(settings)  # So that a wrong setting does not wait for the weights' download.
 
-    weights = _renamed(kind, files.read_weights(name_or_folder))
+    weights = _renamed(kind, files.read_weights(name_or_folder, mapped=mesh is not None))
     head, table = map(weights.get, kind._TIED or ("", ""))
     if head is not None and table is not None and not np.array_equal(head, table):
         settings["tie_word_embeddings"] = False  # As in `transformers`, the file wins.
     try:
         model = families.blank(kind, Origin(settings, files.read_companions(name_or_folder)), device, dtype)
-        _fill(model, weights, drops_head=name != named, new_head=num_labels is not None)
+        with splitting.spread(model, mesh) as own:
+            _fill(model, weights, drops_head=name != named, new_head=num_labels is not None)
     except (ArgumentError, DTypeError, ShapeError) as error:
         raise ModelError(f"The weights of {name_or_folder} do not match its config.json. {error}") from None
-    return model.eval()
+    return own.eval()
 
 
 def _named_architecture(settings: dict[str, Any]) -> Any:
@@ -118,6 +122,7 @@ def create(
     device: DeviceLike = None,
     dtype: DType | None = None,
     architecture: str | None = None,
+    mesh: Mesh | None = None,
     **settings: Any,
 ) -> Model:
     """A model with random weights, in training mode. The settings have the names and defaults of config.json."""
@@ -126,8 +131,9 @@ def create(
         raise ModelError(f"{name} has no setting {min(unknown)}. It has {', '.join(kind._SETTINGS.names())}.")
     origin = Origin({"model_type": model_type, "architectures": [name], **settings})
     model = families.blank(kind, origin, get_device(device), families.float_dtype(dtype), f"For {name}")
-    model._draw_weights(dict(model.named_parameters()))
-    return model
+    with splitting.spread(model, mesh) as own:
+        model._draw_weights(dict(model.named_parameters()))
+    return own
 
 
 def load_tokenizer(name_or_folder: files.Source, /) -> Tokenizer:
