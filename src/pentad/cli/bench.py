@@ -9,12 +9,14 @@ import typer
 
 from pentad.bench import gemm as gemm_benchmark
 from pentad.cli.options import DeviceOption, JsonOption, print_json, print_table, summary
+from pentad.cli.scaling import scaling
 from pentad.errors import ArgumentError, DTypeError
 from pentad.ir.types import as_dtype
 from pentad.runtime.device import Device
 from pentad.targets import get_device
 
 app = typer.Typer(help="Measure speed beside each peer that is installed, taking turns.", no_args_is_help=True)
+app.command()(scaling)
 
 
 def _cell(text: str, fields: dict[str, Any]) -> str:
