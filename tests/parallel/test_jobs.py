@@ -1,0 +1,41 @@
+"""Jobs of several ranks. Starting one is dear, so each runs many checks. full.py has the other layouts."""
+
+import numpy as np
+import pytest
+
+import pentad as pt
+from pentad import parallel
+from support import processes
+from support.jobs import PROGRAMS, gpt_losses, launch, run_tests
+
+
+def test_collectives_layers_and_training_on_three_ranks():
+    run_tests(3, *(PROGRAMS / f"{name}.py" for name in ("collectives", "layers", "training")))
+
+
+def test_the_gpt_follows_one_process_from_mesh_to_mesh(tmp_path):
+    saved = f"--checkpoint {tmp_path / 'run'}"
+    first = f"{saved} --steps 8 --data 2 --tensor 2 --shard-optimizer"
+    pieces = gpt_losses(4, first, f"{saved} --steps 16 --tensor 2 --pipeline 2 --micro-batches 2")
+    rest, alone = gpt_losses(None, f"{saved} --steps 20", "--steps 20")
+    np.testing.assert_allclose(np.concatenate([*pieces, rest]), alone, rtol=0, atol=1e-4)
+    assert alone[-1] < alone[0] - 1
+
+
+def test_a_process_alone_needs_no_mpi(device):
+    mesh, x = parallel.Mesh(), pt.asarray([[1.0, 2.0]])
+    assert (mesh.rank, mesh.size, mesh.transport, mesh.device) == (0, 1, "none", device)
+    for collective in ("all_reduce", "all_gather", "reduce_scatter", "all_to_all", "broadcast"):
+        assert getattr(mesh.data, collective)(x).numpy().tolist() == [[1, 2]]
+    with pytest.raises(pt.errors.ArgumentError, match="Start it with mpiexec -n 4"):
+        parallel.Mesh(2, 2)
+
+
+def test_mpi_is_imported_only_by_a_job():
+    script = "import sys, pentad; pentad.parallel.Mesh(); print('mpi4py' in sys.modules, 'nccl' in sys.modules)"
+    assert processes.output_of(script, SLURM_STEP_NUM_TASKS="1").split() == ["False", "False"]
+
+
+def test_ranks_that_mpi_sees_alone_do_not_each_train_for_themselves():
+    done = launch(None, "-c", "import pentad; pentad.parallel.Mesh()", SLURM_STEP_NUM_TASKS="4")
+    assert done.returncode and "started 4 ranks, but MPI sees each alone" in done.stderr
