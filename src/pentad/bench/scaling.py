@@ -14,7 +14,7 @@ import pentad as pt
 from pentad import optim, parallel
 from pentad.bench import prediction
 from pentad.bench.prediction import GPT3, Gpt, Layout, Network
-from pentad.bench.timing import installed, torch_for
+from pentad.bench.timing import torch_for
 from pentad.parallel import Mesh
 
 SIZES = {
@@ -76,9 +76,42 @@ def _ours(size: Gpt, batch: int, mesh: Mesh, averages: bool) -> Callable[[], Any
     return step
 
 
-def _theirs(torch: Any, transformers: Any, size: Gpt, batch: int, mesh: Mesh, averages: bool) -> Callable[[], Any]:
-    config = transformers.GPT2Config(**_settings(size), use_cache=False, bos_token_id=0, eos_token_id=0)
-    model = transformers.GPT2LMHeadModel(config).to(device := torch.device(mesh.device.name))
+def _torch_gpt(torch: Any, size: Gpt) -> Any:
+    """The same model, on PyTorch's fused attention and GELU. That of `transformers` spells GELU out, and is slower."""
+    nn, width = torch.nn, size.width
+
+    class Block(nn.Module):  # type: ignore[name-defined,misc]
+        def __init__(self) -> None:
+            super().__init__()
+            self.into = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, 3 * width))
+            self.out = nn.Linear(width, width)
+            layers = nn.Linear(width, 4 * width), nn.GELU("tanh"), nn.Linear(4 * width, width)
+            self.feed = nn.Sequential(nn.LayerNorm(width), *layers)
+
+        def forward(self, x: Any) -> Any:
+            heads = (each.unflatten(2, (size.heads, -1)).transpose(1, 2) for each in self.into(x).split(width, 2))
+            mixed = nn.functional.scaled_dot_product_attention(*heads, is_causal=True)
+            x = x + self.out(mixed.transpose(1, 2).flatten(2))
+            return x + self.feed(x)
+
+    class Model(nn.Module):  # type: ignore[name-defined,misc]
+        def __init__(self) -> None:
+            super().__init__()
+            self.table, self.places = (
+                nn.Parameter(0.02 * torch.randn(n, width)) for n in (size.vocabulary, size.context)
+            )
+            self.body = nn.Sequential(*(Block() for _ in range(size.layers)), nn.LayerNorm(width))
+
+        def forward(self, tokens: Any) -> Any:
+            return nn.functional.linear(
+                self.body(nn.functional.embedding(tokens, self.table) + self.places), self.table
+            )
+
+    return Model()
+
+
+def _theirs(torch: Any, size: Gpt, batch: int, mesh: Mesh, averages: bool) -> Callable[[], Any]:
+    model = _torch_gpt(torch, size).to(device := torch.device(mesh.device.name))
     optimizer = torch.optim.AdamW(model.parameters(), 1e-4, fused=True)
     if averages:
         model = torch.nn.parallel.DistributedDataParallel(model, gradient_as_bucket_view=True)
@@ -86,7 +119,7 @@ def _theirs(torch: Any, transformers: Any, size: Gpt, batch: int, mesh: Mesh, av
 
     def step() -> Any:
         with torch.autocast(device.type, torch.bfloat16, enabled=device.type != "cpu"):
-            logits = model(windows[:, :-1]).logits
+            logits = model(windows[:, :-1])
             loss = torch.nn.functional.cross_entropy(logits.flatten(0, 1), windows[:, 1:].flatten())
         loss.backward()
         optimizer.step()
@@ -108,7 +141,9 @@ def _join_torch(torch: Any, mesh: Mesh, ending: ExitStack) -> str:
     return back_end
 
 
-def _contenders(size: Gpt, batch: int, mesh: Mesh, splits: list[str], peers: bool, ending: ExitStack) -> Iterator[Any]:
+def _contenders(
+    size: Gpt, batch: int, mesh: Mesh, splits: list[str], peers: bool, ending: ExitStack
+) -> Iterator[_Contender]:
     ranks = mesh.size
     yield _Contender("Pentad", "one rank", Layout(), alone := _ours(size, batch, mesh, averages=False))
     fits = {"tensor": size.heads % ranks == 0, "pipeline": size.layers % ranks == 0}
@@ -116,11 +151,11 @@ def _contenders(size: Gpt, batch: int, mesh: Mesh, splits: list[str], peers: boo
         layout = Layout(**{"data" if split == "none" else split: ranks})
         step = alone if split == "none" else _ours(size, batch, Mesh(*layout), averages=True)
         yield _Contender("Pentad", split, layout, step)
-    if peers and (torch := torch_for(mesh.device)) and (transformers := installed("transformers")):
-        yield _Contender("PyTorch", "one rank", Layout(), _theirs(torch, transformers, size, batch, mesh, False))
+    if peers and (torch := torch_for(mesh.device)):
+        yield _Contender("PyTorch", "one rank", Layout(), _theirs(torch, size, batch, mesh, False))
         if ranks > 1:
             library = f"PyTorch DDP ({_join_torch(torch, mesh, ending)})"
-            yield _Contender(library, "data", Layout(ranks), _theirs(torch, transformers, size, batch, mesh, True))
+            yield _Contender(library, "data", Layout(ranks), _theirs(torch, size, batch, mesh, True))
 
 
 def _turn(contender: _Contender, mesh: Mesh, steps: int) -> float:
