@@ -21,6 +21,7 @@ PUBLIC = {
     "pentad.nn.functional": pt.nn.functional,
     "pentad.nn.init": pt.nn.init,
     "pentad.optim": pt.optim,
+    "pentad.parallel": pt.parallel,
     "pentad.models": pt.models,
     "pentad.onnx": pt.onnx,
     "pentad.onnx.backend": pt.onnx.backend,

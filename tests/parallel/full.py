@@ -9,6 +9,7 @@ import pytest
 
 from support.jobs import gpt_losses
 
+pytestmark = pytest.mark.optimized
 STEPS = "--steps 20"
 
 

@@ -33,7 +33,8 @@ def test_a_failure_ends_the_job(how, messages):
 
 @pytest.mark.parametrize("moment", ["saving a shard", "saving the index"])
 def test_a_job_that_is_killed_while_saving_leaves_the_last_checkpoint(tmp_path, moment):
-    assert "was killed" in failed(moment, path := tmp_path / "run")
+    path = tmp_path / "run"
+    assert "was killed" in failed(moment, path)
     assert len(list(tmp_path.glob("run.shards-*"))) == 2
     layer = pt.nn.Linear(3, 4, bias=False)
     assert pt.load_checkpoint(path, model=layer) == {"step": 1}
