@@ -12,6 +12,7 @@ from pentad.models.model import Model, token_ids
 from pentad.nn import functional
 from pentad.nn.shards import Shard
 from pentad.parallel.classes import look_up
+from pentad.parallel.group import Group
 from pentad.parallel.layers import added_up, fanned_out, keep_only, own_dropout, split, with_bias
 from pentad.parallel.mesh import Mesh, checked_mesh
 from pentad.tensor.handle import Tensor
@@ -22,6 +23,13 @@ class _RowProjection(gpt2.Projection):
 
     def forward(self, x: Tensor) -> Tensor:
         return with_bias(added_up(functional.linear(x, self.weight.T), self._mesh.tensor), self.bias)
+
+
+def _through(block: gpt2._Block, x: Tensor, group: Group) -> Tensor:
+    with own_dropout(group):
+        mixed = block.attn.forward(fanned_out(block.ln_1(x), group), take_positions(x, None), None)
+    x = x + block.drop(mixed)
+    return x + block.drop(block.mlp(fanned_out(block.ln_2(x), group)))
 
 
 class Stage(nn.Module):
@@ -38,10 +46,7 @@ class Stage(nn.Module):
             x = token_ids("GPT-2", x, body.wte, body.wpe.num_embeddings)
             x = body.drop(look_up(body.wte, x, group) + body.wpe(take_positions(x, None)))
         for block in body.h:
-            with own_dropout(group):
-                mixed = block.attn(fanned_out(block.ln_1(x), group), take_positions(x, None), None)
-            x = x + block.drop(mixed)
-            x = x + block.drop(block.mlp(fanned_out(block.ln_2(x), group)))
+            x = _through(block, x, group)
         return x if self.lm_head is None else self.lm_head(fanned_out(body.ln_f(x), group))
 
 
