@@ -8,8 +8,9 @@ unexport PYTHONDONTWRITEBYTECODE
 demo: .venv/pentad
 	$(BIN)/pentad demo
 
+# The oracles get one thread each, since their idle threads spin.
 test: .venv/tests
-	$(BIN)/pytest -q -n auto --dist worksteal
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto --dist worksteal
 
 lint: .venv/tests
 	$(BIN)/ruff check .

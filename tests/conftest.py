@@ -18,10 +18,12 @@ import pytest
 os.environ["PENTAD_VERIFY"] = "1"
 os.environ.setdefault("POCL_WORK_GROUP_METHOD", "loops")  # PoCL builds much sooner without its vectoriser.
 
+from pentad.profiler import roofline
 from pentad.targets import BACK_ENDS, list_devices
 from support.sampling import sampled
 
 EVERYTHING = bool(os.environ.get("PENTAD_TEST_ALL"))
+roofline._FEWEST_BYTES = 4 << 20  # The ceiling only rises, and unoptimised kernels measure it much sooner.
 
 
 def is_optimized(item):
@@ -56,6 +58,14 @@ def pytest_generate_tests(metafunc):
         names = os.environ.get("PENTAD_TEST_DEVICES", ",".join(usual)).split(",")
         cases = [pytest.param(name, marks=[pytest.mark.gpu] * (name == "cuda")) for name in names]
         metafunc.parametrize("device", cases, indirect=True)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def short_collections():
+    """No later collection walks the kernels and plans that a module has left in the caches."""
+    yield
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture

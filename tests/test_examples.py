@@ -17,7 +17,6 @@ from torch.nn.functional import cross_entropy
 import pentad as pt
 from support.gpt2 import save_gpt2
 
-pytestmark = pytest.mark.optimized
 FOLDER = Path(__file__).parent.parent / "examples"
 NO_DROPOUT = dict.fromkeys(["embd_pdrop", "attn_pdrop", "resid_pdrop"], 0.0)
 

@@ -65,6 +65,7 @@ def test_an_optimizer_updates_a_parameter_and_its_state_in_one_launch(monkeypatc
         assert len(writers) == 1
 
 
+@pytest.mark.optimized
 @pytest.mark.parametrize("dtype", [pt.float16, pt.float32], ids=str)
 def test_fused_results_have_the_bits_of_eager_ones(device, rng, dtype):
     def function(x, weight, bias):

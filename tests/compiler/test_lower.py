@@ -75,6 +75,7 @@ def address(x):
     return x._settled().address
 
 
+@pytest.mark.optimized
 @pytest.mark.parametrize("function", [*IN_PLACE, *COPYING, only_read])
 def test_state_is_overwritten_only_where_nothing_reads_it_afterwards(device, function):
     x, y = (pt.asarray(np.ones((3, 3), np.float32)) for _ in range(2))
@@ -82,6 +83,7 @@ def test_state_is_overwritten_only_where_nothing_reads_it_afterwards(device, fun
     assert found.overwritten == [0] * (function in IN_PLACE)
 
 
+@pytest.mark.optimized
 @pytest.mark.parametrize("wrap", [lambda function: function, pt.jit], ids=["eager", "jit"])
 @pytest.mark.parametrize("function", IN_PLACE)
 def test_an_update_keeps_its_buffer_unless_another_tensor_holds_it(device, rng, wrap, function):
@@ -95,6 +97,7 @@ def test_an_update_keeps_its_buffer_unless_another_tensor_holds_it(device, rng, 
     assert address(x) == before != address(view)
 
 
+@pytest.mark.optimized
 @pytest.mark.parametrize("function", [increment, set_row, two_updates, *COPYING, swap, only_read])
 def test_updates_give_numpys_values(device, rng, function):
     arrays = [rng.standard_normal((131, 131)) for _ in range(2)]

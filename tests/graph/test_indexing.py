@@ -97,6 +97,7 @@ def test_each_of_several_index_arrays_is_checked_against_its_own_axis(device, ba
         pt.zeros((4, 3))[[1, 1], bad].numpy()
 
 
+@pytest.mark.sampled(opencl=1)
 @pytest.mark.every_device
 @pytest.mark.parametrize("share", [0, 0.3, 1])
 def test_a_mask_on_the_device(device, rng, share):

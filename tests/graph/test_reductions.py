@@ -98,6 +98,7 @@ def test_nan_wins_and_the_first_of_equals_is_chosen(device, name, length):
     check_reduction(name, x, axis=1)
 
 
+@pytest.mark.optimized
 def test_argmax_counts_past_32_bits(device):
     if device == "emulator":
         pytest.skip("too large to emulate")

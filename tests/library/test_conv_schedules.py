@@ -87,9 +87,10 @@ def test_transforms(device, rng, alone, kind, images, weights, options, dtype):
     assert set(alone) == {kind}
 
 
+@pytest.mark.sampled(opencl=1)
 @pytest.mark.parametrize("device", ["opencl", "emulator"], indirect=True)
 @pytest.mark.parametrize(
-    ("kind", "size", "taps"), [(winograd, (8, 6), (3, 3)), (fourier, (20,), (13,))], ids=["w", "f"]
+    ("kind", "size", "taps"), [(winograd, (8, 6), (3, 3)), (fourier, (40,), (33,))], ids=["w", "f"]
 )
 def test_transforms_on_the_slower_devices(device, rng, alone, kind, size, taps):
     compare(normal(rng, (2, 5, *size)), normal(rng, (3, 5, *taps)), padding=1)

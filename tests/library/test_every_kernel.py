@@ -54,7 +54,7 @@ CASES = {
     "scatter": (assign, assign, pt.float32, (37, 24), (4, 24)),
     "windows": (classify(F), classify(T), pt.float32, (2, 5, 8, 7), (6, 5, 3, 3)),
     "depthwise": (by_channel(F), by_channel(T), pt.float32, (2, 20, 7, 9), (20, 1, 3, 3)),
-    "attention": (attend(F), attend(T), pt.float32, *[(2, 19, 24)] * 3),
+    "attention": (attend(F), attend(T), pt.float32, *[(2, 19, 12)] * 3),
     "scan": (pt.cumulative_sum, lambda x: x.cumsum(0), pt.float64, (20_011,)),
     "sort": (pt.sort, lambda x: x.sort()[0], pt.float32, (2, 1100)),
     "search": (search(pt), search(torch), pt.float32, (37,), (600,)),

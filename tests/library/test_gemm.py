@@ -51,8 +51,6 @@ def test_the_packed_product_across_the_edges_of_its_blocks(rng, layout):
         check(Bench("cpu"), rng, packed.schedule, sizes, layout)
 
 
-@pytest.mark.optimized
-@pytest.mark.sampled
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize("dtype", [pt.bfloat16, pt.int8], ids=str)
 def test_narrow_factors_in_whole_and_ragged_words(rng, layout, dtype):
@@ -68,6 +66,7 @@ def test_a_result_narrower_than_the_registers(rng, layout, dtype):
         check(Bench("cpu"), rng, packed.schedule, (53, n, 601), layout, dtype)
 
 
+@pytest.mark.optimized
 @pytest.mark.parametrize("dtype", [pt.float64, pt.float16, pt.bfloat16, pt.int8, pt.int64], ids=str)
 def test_every_dtype_is_summed_in_its_accumulator(device, rng, dtype):
     def chosen(target, product):

@@ -1,6 +1,6 @@
 """Random programs give Python's numbers, however a back end places and spreads tiles, or masks threads.
 
-PENTAD_TEST_SEEDS=1000 tries that many.
+PENTAD_TEST_ALL=1 PENTAD_TEST_SEEDS=1000 tries that many.
 """
 
 import os
@@ -18,7 +18,7 @@ SEEDS = range(int(os.environ.get("PENTAD_TEST_SEEDS", 16)))
 
 
 @pytest.mark.optimized
-@pytest.mark.sampled(opencl=4)
+@pytest.mark.sampled(cpu=8, opencl=4)
 @pytest.mark.every_device
 @pytest.mark.parametrize("seed", SEEDS)
 def test_a_random_program_gives_numpys_numbers(device, tmp_path, seed):
@@ -26,7 +26,7 @@ def test_a_random_program_gives_numpys_numbers(device, tmp_path, seed):
 
 
 @pytest.mark.optimized
-@pytest.mark.sampled(opencl=4)
+@pytest.mark.sampled(cpu=8, opencl=4)
 @pytest.mark.every_device
 @pytest.mark.parametrize("seed", SEEDS)
 def test_a_random_thread_program_does_what_python_does(device, tmp_path, seed):

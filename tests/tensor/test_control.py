@@ -248,6 +248,7 @@ def test_a_carry_may_change_its_layout_or_swap_places(device, rng):
     assert_array_equal(second.numpy(), a[::-1].T[::-1])
 
 
+@pytest.mark.optimized
 def test_a_loop_updates_in_place_and_leaves_its_operand_alone(device):
     def fill(x, n):
         def body(state):

@@ -9,8 +9,8 @@ import ast
 import builtins
 import functools
 import inspect
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any, ParamSpec, TypeVar
 
 from pentad.errors import KernelError, PentadError
@@ -104,8 +104,7 @@ class _Frame:
                 return self.while_running(statements[i:], lambda: self.block(statements[i:]))
             if state != _RUNNING:
                 break
-            with self.at(statement):
-                self.statement(statement)
+            self.at_its_line(statement)
         return None
 
     def while_running(self, statements: Sequence[ast.stmt], rest: Callable[[], None]) -> None:
@@ -113,18 +112,21 @@ class _Frame:
         running = self.variables[_EXIT] == _RUNNING
         self.branch(running, statements, lambda: self.resumed(rest), lambda: None, second_has_left=True)
 
-    @contextmanager
-    def at(self, statement: ast.stmt) -> Iterator[None]:
-        """Gives the statement's line to the instructions that it emits, and to the errors that it raises."""
+    def at_its_line(self, statement: ast.stmt) -> None:
+        """Runs a statement, and gives its line to the instructions that it emits, and to the errors that it raises."""
         location = cursor.location = Location(self.source.file, statement.lineno)
         try:
-            yield
+            self.statement(statement)
         except Exception as error:
             if getattr(error, "kernel_frame", None) is self:
                 raise
-            located = KernelError(f"{without_marks(self.explain(error))}\n  {location}")
-            located.kernel_frame = self  # type: ignore[attr-defined]
-            raise located from (error.__cause__ if isinstance(error, PentadError) else error)
+            # In a variable here, the new error would make a cycle that keeps the launch's arrays alive.
+            raise self.located(error, location) from (error.__cause__ if isinstance(error, PentadError) else error)
+
+    def located(self, error: Exception, location: Location) -> KernelError:
+        located = KernelError(f"{without_marks(self.explain(error))}\n  {location}")
+        located.kernel_frame = self  # type: ignore[attr-defined]
+        return located
 
     def explain(self, error: Exception) -> str:
         if isinstance(error, NameError) and error.name in self.locals:

@@ -24,6 +24,7 @@ from pentad.runtime.view import View
 from pentad.targets.simt import to_threads
 
 _TRIES, _SECONDS = 9, 0.004  # A try is short, so that one is likely to have the machine to itself.
+_FEWEST_BYTES = 256 << 20  # Far more than any cache.
 _CHAINS = 8  # Independent sums, which hide the latency of each.
 _THREADS, _WIDEST = 2 * WARPGROUP, 256
 
@@ -153,7 +154,7 @@ def _timer(device: Device, launch: Launch, buffers: dict[Any, Any]) -> Callable[
 def _bandwidth(device: Device) -> float:
     target, buffers = device.target, dict[Any, Any]()
     tile = target.tile_elements
-    nbytes = min(max(256 << 20, 16 * target.far_bytes), device.memory_bytes // 32)  # Far more than any cache.
+    nbytes = min(max(_FEWEST_BYTES, 16 * target.far_bytes), device.memory_bytes // 32)
     programs = nbytes // (4 * tile * _CHAINS) * _CHAINS
     x, y = (View.empty((programs * tile,), pl.float32) for _ in range(2))
     _timer(device, fill.bind(target, programs, x, tile), buffers)()

@@ -109,7 +109,7 @@ class Knowledge:
 
     def _clock_covers(self, agents: Array, times: Array, threads: Array) -> Array:
         known = np.zeros(len(agents), np.int64)
-        for run in runs(threads) if self.clock is not None else ():
+        for run in runs(self.clock[threads]) if self.clock is not None else ():
             if clock := self._clock()[threads[run.start]]:
                 known[run] = np.maximum(clock.read(agents[run]), clock.read(~(agents[run] // self.width)))
         return times <= known
