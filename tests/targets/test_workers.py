@@ -15,6 +15,8 @@ from pentad.targets.cpu.host import host_target, worker_count
 from support.kernels import launch
 from support.processes import output_of
 
+pytestmark = pytest.mark.optimized
+
 
 @pytest.fixture
 def large_host(monkeypatch):
@@ -101,8 +103,6 @@ import numpy as np
 import pentad as pt
 from support.samples import double
 
-
-pytestmark = pytest.mark.optimized
 def total():
     return int(pt.sum(pt.arange(1 << 20, dtype=pt.int64)))
 
