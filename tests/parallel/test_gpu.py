@@ -8,11 +8,11 @@ import pytest
 from support.jobs import PROGRAMS, gpt_losses, run_tests
 
 pytestmark = pytest.mark.gpu
-ON_THE_CARD = {"PENTAD_DEVICE": "cuda:0"}
+ON_THE_CARD = {"PENTAD_DEVICE": "cuda"}
 FOR_ONE_RANK = "values or derivatives or loops or dtypes or large or under_way or ignores"
 
 
-@pytest.mark.parametrize("ranks, transport, chosen", [(1, "nccl", FOR_ONE_RANK), (2, "mpi", "not nccl")])
+@pytest.mark.parametrize("ranks, transport, chosen", [(1, "nccl", FOR_ONE_RANK), (2, "mpi", "not nccl")], ids="12")
 def test_collectives(ranks, transport, chosen):
     print(run_tests(ranks, PROGRAMS / "collectives.py", "-k", chosen, PENTAD_TEST_TRANSPORT=transport, **ON_THE_CARD))
 

@@ -43,4 +43,4 @@ def run_tests(ranks, *arguments, **options):
 def gpt_losses(ranks, *runs, **options):
     """For each command line of train_gpt.py, the losses of its steps. The runs share one job."""
     lines = output_of(ranks, PROGRAMS / "gpt.py", *runs, **options).splitlines()
-    return [np.array(json.loads(line)) for line in lines if line.startswith("[")]
+    return [np.array(json.loads(line.removeprefix("losses"))) for line in lines if line.startswith("losses")]

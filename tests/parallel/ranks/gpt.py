@@ -16,4 +16,4 @@ for line in sys.argv[1:]:
     losses = [loss for _, loss in example["train"](args, mesh)]
     assert mesh.world._values("the losses", losses) == [losses] * mesh.size
     if mesh.rank == 0:
-        print(json.dumps(losses), flush=True)
+        print("losses", json.dumps(losses), flush=True)
