@@ -18,6 +18,18 @@ def test_collectives(ranks, transport, chosen):
 
 
 @pytest.mark.parametrize(
+    "program, chosen",
+    [
+        ("layers", "linear or convolutions or attention or entropy"),
+        ("training", "steps or norm or any_batch or meshes"),
+    ],
+    ids=["layers", "training"],
+)
+def test_two_ranks_on_one_card(program, chosen):
+    print(run_tests(2, PROGRAMS / f"{program}.py", "-k", chosen, PENTAD_TEST_TRANSPORT="mpi", **ON_THE_CARD))
+
+
+@pytest.mark.parametrize(
     "ranks, transport, layout",
     [(1, "nccl", ""), (2, "mpi", "--shard-optimizer"), (2, "mpi", "--tensor 2"), (2, "mpi", "--pipeline 2")],
 )

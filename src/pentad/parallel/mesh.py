@@ -83,7 +83,8 @@ class Mesh:
         self._beside = group(self._shape, 1, apart=True)
 
         states = everyone.gather_values("Mesh", random_state(self))
-        if len({repr(sorted(x for x in state["devices"].values() if x[1])) for state in states}) > 1:
+        drawn = ([x for name, x in state["devices"].items() if x[1] and "/" not in name] for state in states)
+        if len({repr(sorted(each)) for each in drawn}) > 1:
             warnings.warn(
                 "The ranks have drawn different random numbers, so a model that they have made differs among them. "
                 "Make the mesh first.",

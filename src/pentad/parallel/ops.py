@@ -6,7 +6,7 @@ transpose for that.
 """
 
 from collections.abc import Callable
-from dataclasses import field, replace
+from dataclasses import replace
 from typing import Any
 
 from pentad.errors import TraceError
@@ -48,11 +48,11 @@ class Collective(_Communication):
     channel: Channel
     kind: str
     transpose: str | None  # None if no gradient passes.
-    text: str = field(repr=False)
+    text: str  # For errors. Ranks agree if theirs do.
     root: int | None = None
 
     def label(self) -> str:
-        return self.text
+        return {"sum": "all_reduce", "gather": "all_gather", "scatter_sum": "reduce_scatter"}.get(self.kind, self.kind)
 
     def result(self, x: Node) -> Result:
         if self.kind == "gather":

@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import shutil
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -70,6 +71,8 @@ def save_checkpoint(path: str | os.PathLike[str], mesh: Mesh, /, **parts: Any) -
     folder = shards.folder_for(path, everyone[0][2])
 
     def write_own() -> None:
+        if path.is_dir():
+            raise CheckpointError(f"{path} cannot be written, since it is a folder. Name a file in it.")
         if own := pieces.get(mesh.rank):
             tensors = {f"{name}.{key}": x for name, state in states.items() for key, x in state.items()}
             shards.write(folder, mesh.rank, {key: tensors[key].numpy() for key in own})
@@ -80,7 +83,11 @@ def save_checkpoint(path: str | os.PathLike[str], mesh: Mesh, /, **parts: Any) -
             file.write(path, contents | {"sharded": index}, arrays)
             shards.remove_old(path, folder)
 
-    _together(mesh, "save_checkpoint's shards", write_own)
+    try:
+        _together(mesh, "save_checkpoint's shards", write_own)
+    except CheckpointError:  # On a full disk, they would be in the way of the next try.
+        shutil.rmtree(folder, ignore_errors=True)
+        raise
     return _together(mesh, "save_checkpoint's index", write_index)
 
 

@@ -128,7 +128,7 @@ def test_a_rank_never_holds_the_whole(mesh):
         assert 4 * layer.weight.size == 4 << 20 <= held <= peak < 1.01 * (4 << 20)
 
 
-GPT = {"vocab_size": 1536, "n_positions": 8, "n_embd": 192, "n_layer": 3, "n_head": 12}
+GPT = {"vocab_size": 1536, "n_positions": 8, "n_embd": 192, "n_head": 12}
 
 
 def measured(device, make):
@@ -144,9 +144,9 @@ def measured(device, make):
 def test_a_gpt_is_created_and_loaded_in_parts(mesh, folder, axis):
     def create(mesh):
         pt.random.seed(0)
-        return pt.models.create("gpt2", mesh=mesh, **GPT)
+        return pt.models.create("gpt2", mesh=mesh, n_layer=layers, **GPT)
 
-    mesh = parallel.Mesh(**{axis: mesh.size})
+    mesh, layers = parallel.Mesh(**{axis: mesh.size}), mesh.size
     whole, size, _ = measured(mesh.device, lambda: create(None))
     if mesh.rank == 0:
         pt.models.save(whole, folder)

@@ -2,6 +2,7 @@
 
 import json
 import runpy
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -241,6 +242,19 @@ def test_a_checkpoint_moves_between_meshes_and_one_process(mesh, stages, rng, fo
     parts = {"model": (last := network(stages.size)), "optimizer": optim.Adam(last)}
     pt.load_checkpoint(path, **parts)
     np.testing.assert_equal(arrays(*parts.values()), expected)
+
+
+def test_a_save_that_fails_on_one_rank_leaves_the_last_checkpoint(mesh, folder, monkeypatch):
+    split, path = parallel.Mesh(tensor=mesh.size), folder / "run"
+    layer = parallel.ColumnParallelLinear(WIDTH, WIDTH, split)
+    parallel.save_checkpoint(path, split, model=layer, step=1)
+    with pytest.raises(CheckpointError, match="it is a folder"):
+        parallel.save_checkpoint(folder, split, model=layer)
+    if mesh.rank == 1:
+        monkeypatch.setattr(file, "save_file", mock.Mock(side_effect=OSError(28, "No space left on device")))
+    with pytest.raises(CheckpointError, match="No space left"):
+        parallel.save_checkpoint(path, split, model=layer, step=2)
+    assert parallel.load_checkpoint(path, split, model=layer) == {"step": 1} and len(list(folder.iterdir())) == 2
 
 
 def test_on_the_same_mesh_each_rank_resumes_its_own_dropout(mesh, folder):
