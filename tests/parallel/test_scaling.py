@@ -40,9 +40,9 @@ def test_each_split_pays_its_own_price():
     assert seconds(Layout(16, 8), INSTANT) == pytest.approx(ideal)
     assert seconds(Layout(pipeline=8), INSTANT) == pytest.approx(ideal * (1 + 7 / 16))  # The bubble is (p - 1) / m.
     slow = Network(8, 100, 1, 0)
-    # In a ring of n, each rank sends 2 (n - 1) / n of the bytes.
+    # In a ring of n, each rank sends 2 (n - 1) / n of the bytes. A host's 8 ports share them.
     assert seconds(Layout(tensor=8), slow) == pytest.approx(ideal + 16 * 96 * 4 * activations * 14 / 8 / 100e9)
-    assert seconds(Layout(16), slow) == pytest.approx(ideal + 4 * GPT3.weights * 30 / 16 / 1e9 - ideal / 3)
+    assert seconds(Layout(16), slow) == pytest.approx(ideal + 4 * GPT3.weights * 30 / 16 / 8e9 - ideal / 3)
 
 
 @pytest.mark.parametrize("gpus_a_host", [1, 4, 6, 8, 72])

@@ -38,14 +38,17 @@ class Network:
     network_gbytes: float  # The same between hosts.
     latency_microseconds: float
 
-    def message(self, nbytes: float, span: int) -> float:
+    def message(self, nbytes: float, span: int, ports: int = 1) -> float:
         """Seconds, in a group that stretches over `span` neighbouring ranks."""
-        rate = self.host_gbytes if span <= self.gpus_a_host else self.network_gbytes
+        rate = self.host_gbytes if span <= self.gpus_a_host else min(self.host_gbytes, ports * self.network_gbytes)
         return self.latency_microseconds * 1e-6 + nbytes / (rate * 1e9)
 
     def all_reduce(self, nbytes: float, ranks: int, span: int) -> float:
-        """A ring: a reduce-scatter and an all-gather, each of which passes on all parts but one."""
-        return 2 * (ranks - 1) * self.message(nbytes / ranks, span)
+        """A ring: a reduce-scatter and an all-gather, each of which passes on all parts but one.
+
+        A ring leaves a host only once. So there are as many as the group has members on a host, one for each port.
+        """
+        return 2 * (ranks - 1) * self.message(nbytes / ranks, span, max(1, self.gpus_a_host * ranks // span))
 
 
 class Layout(NamedTuple):
