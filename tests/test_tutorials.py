@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from pentad import lang as pl
+from support.processes import output_of
 
 FOLDER = Path(__file__).parent.parent / "examples" / "kernels"
 TUTORIALS = sorted(path.name for path in FOLDER.glob("*.py"))
@@ -22,6 +23,13 @@ def test_a_tutorial_runs_or_names_the_feature_that_it_lacks(device, name, capsys
     else:
         main(device)
         assert capsys.readouterr().out
+
+
+@pytest.mark.parametrize("device", ["opencl"], indirect=True)
+def test_barriers_and_shuffles_survive_the_drivers_optimiser(device):
+    """PoCL's is off in the other tests."""
+    script = f"import runpy; runpy.run_path({str(FOLDER / 'reduction.py')!r})['main']({device!r})"
+    assert output_of(script, PENTAD_UNOPTIMIZED="", POCL_WORK_GROUP_METHOD="loopvec")
 
 
 def test_the_index_lists_every_tutorial():

@@ -9,6 +9,7 @@ import pytest
 import pentad as pt
 from pentad import lang as pl
 from pentad.errors import DeviceError
+from pentad.runtime import cache
 from pentad.targets.cpu.codegen import to_llvm
 from pentad.targets.cpu.device import CpuDevice
 from pentad.targets.cpu.host import cpu_target, host_target
@@ -65,7 +66,8 @@ def test_code_uses_the_widest_vectors_and_no_library(rng, name):
     source = to_llvm(traced(assorted, target, *arguments(rng)), target)
     assert target.instruction_set == name
     assert REGISTERS[name] in toolchain.to_assembly(source, target)
-    assert undefined_symbols(toolchain.to_object(source, target)) <= {b"memcpy", b"memmove", b"memset"}
+    for optimize in (True, False):
+        assert undefined_symbols(toolchain.to_object(source, target, optimize)) <= {b"memcpy", b"memmove", b"memset"}
 
 
 def test_a_call_into_libm_would_be_seen():
@@ -93,6 +95,17 @@ def test_each_family_computes_the_same(processor, rng):
     np.testing.assert_allclose(out[0], np.exp(v) + np.sin(v) + np.log(v) + v**v, rtol=1e-6)
     np.testing.assert_allclose(out[1], v * v + np.floor(v) + np.ceil(v) + np.sqrt(v) + v.max(), rtol=1e-6)
     np.testing.assert_array_equal(out[2, :3], wide.astype(np.float16) + (wide // 7).astype(np.float32))
+
+
+def test_unoptimised_code_is_stored_apart_and_gives_the_same_bits(rng, monkeypatch, tmp_path):
+    monkeypatch.setenv("PENTAD_CACHE", str(tmp_path))
+    given, results = arguments(rng), []
+    for value in ("1", ""):
+        monkeypatch.setenv("PENTAD_UNOPTIMIZED", value)
+        device, before = CpuDevice(HOST), cache.counts["compiled"]
+        results.append([x.tobytes() for x in launch(assorted[1], device, *given)])
+        assert cache.counts["compiled"] > before
+    assert results[0] == results[1]
 
 
 @pytest.mark.parametrize("seed", [1, 2, 4])
