@@ -20,6 +20,7 @@ def failed(*arguments):
     "how, messages",
     [
         ("raises", ["ValueError: a fault of the program", "Rank 1 of 2, on ", "raised ValueError"]),
+        ("raises early", ["ValueError: a fault of the program", "Rank 1 raised ValueError"]),
         ("is killed", ["Rank 1 of 2, on ", "was killed"]),
         ("leaves", ["Rank 1 has ended, while rank 0 waits for it in all_reduce"]),
         ("stalls", ["Rank 0 has waited", "in all_reduce"]),

@@ -9,6 +9,7 @@ from __future__ import annotations
 import atexit
 import functools
 import os
+import signal
 import socket
 import subprocess
 import sys
@@ -60,6 +61,22 @@ def joined() -> Job | None:
         )
     job.guard()
     return job
+
+
+def _fail_early(kind: type[BaseException], error: BaseException, trace: Any) -> None:
+    """Until a rank has joined, MPICH's launcher heeds a signal, but lets the others wait on after an exit status."""
+    sys.stdout.flush()
+    sys.stderr.write(f"{_account(error)}Rank {os.environ['PMI_RANK']} raised {kind.__name__}. The job ends.\n")
+    sys.stderr.flush()
+    os.kill(os.getpid(), signal.SIGTERM)
+
+
+def _account(error: BaseException) -> str:
+    return "".join(traceback.format_exception(error))
+
+
+if "PMI_RANK" in os.environ:
+    sys.excepthook = _fail_early
 
 
 class Job:
@@ -160,7 +177,7 @@ class Job:
         atexit.register(self._leave)
 
     def _abort(self, kind: type[BaseException], error: BaseException, trace: Any) -> None:
-        self._end_all(f"{''.join(traceback.format_exception(error))}{self} raised {kind.__name__}.")
+        self._end_all(f"{_account(error)}{self} raised {kind.__name__}.")
 
     def _end_all(self, reason: str) -> None:
         sys.stdout.flush()

@@ -59,7 +59,7 @@ class Mesh:
             os.environ["PENTAD_DEVICE"] = self.device.name
 
     def _join(self, job: Job, device: str | Device | None) -> None:
-        everyone = _channel(job, (job.size,), 0, None)
+        everyone = _everyone(job)
         everyone.agree(repr(self))
         cores = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else [0]
         places = everyone.gather_values("Mesh", [job.host, cores])
@@ -122,10 +122,16 @@ def _shape(size: int, data: int | None, tensor: int, pipeline: int) -> tuple[int
 
 
 @functools.cache
+def _everyone(job: Job) -> Channel:
+    return Channel(job, job.world, range(job.size))
+
+
+@functools.cache
 def _channel(job: Job, shape: tuple[int, ...], axis: int, on_gpu: Device | None, apart: bool = False) -> Channel:
     """Among the ranks that differ from this one only along `axis`. MPI has few communicators, so meshes share them."""
     grid = np.moveaxis(np.arange(job.size).reshape(shape), axis, -1).reshape(-1, shape[axis])
     (ranks,) = (row for row in grid.tolist() if job.rank in row)
+    _everyone(job).agree("Mesh")  # A split would wait for ever for a rank that has ended.
     comm = job.world.Split(ranks[0], job.rank)
     return NcclChannel(job, comm, ranks, on_gpu) if on_gpu else Channel(job, comm, ranks)
 

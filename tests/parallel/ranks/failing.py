@@ -11,13 +11,12 @@ import pentad as pt
 from pentad import parallel
 from pentad.saving import file
 
-how, mesh = sys.argv[1], parallel.Mesh(tensor=2, timeout=1 if sys.argv[1] == "stalls" else 600)
-is_last = mesh.rank == mesh.size - 1
+how, is_last = sys.argv[1], os.environ["PMI_RANK"] == "1"
 
 
 def die(*_):
     print(time.time(), flush=True)
-    if how == "raises":
+    if how.startswith("raises"):
         raise ValueError("a fault of the program")
     if how == "leaves":
         sys.exit(3)
@@ -26,6 +25,9 @@ def die(*_):
     os.kill(os.getpid(), signal.SIGKILL)
 
 
+if how == "raises early" and is_last:
+    die()
+mesh = parallel.Mesh(tensor=2)
 if how.startswith("saving"):
     layer = parallel.ColumnParallelLinear(3, 4, mesh, bias=False)
     for step in (1, 2):
@@ -42,7 +44,7 @@ if how.startswith("saving"):
         parallel.save_checkpoint(sys.argv[2], mesh, model=layer, step=step)
 else:
     x = pt.asarray([1.0])
-    mesh.world.barrier()
+    parallel.Mesh(timeout=1 if how == "stalls" else 600)  # By now both are here.
     if is_last:
         die()
     if how in ("raises", "is killed"):  # The others need not be in a collective.
