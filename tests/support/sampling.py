@@ -1,5 +1,6 @@
 """Picks from a test's product of parameters a few cases in which every value still occurs."""
 
+import math
 from collections import defaultdict
 
 _DEVICE = ("device", "where", "bench")  # The parameters that name one.
@@ -29,5 +30,7 @@ def _diagonal(cases, shift):
     axes = [axis.replace(",", " ").split() if isinstance(axis, str) else axis for axis in axes]
     by_values = {tuple(tuple(id(case.callspec.params[name]) for name in axis) for axis in axes): case for case in cases}
     values = [list(dict.fromkeys(column)) for column in zip(*by_values, strict=True)]
+    if len(by_values) < math.prod(map(len, values)):  # Someone has named the cases to run.
+        return cases
     steps = range(max(map(len, values)))
     return [by_values[tuple(row[(k + shift * i) % len(row)] for i, row in enumerate(values))] for k in steps]
