@@ -79,15 +79,32 @@ def test_another_tools_models_match_its_runtime(form, files, device):
 
 
 @pytest.mark.parametrize(
-    "attributes", ["", "<pads = [1, 0, 2, 1], strides = [2, 1]>", "<pads = [2, 2, 2, 2], dilations = [2, 1]>"]
+    ("attributes", "zeros"),
+    [
+        ("", np.uint8([0, 99, 128, 255])),
+        ("<pads = [1, 0, 2, 1], strides = [2, 1]>", np.int8([0, 0, 0, 0])),
+        ("<pads = [2, 2, 2, 2], dilations = [2, 1]>", np.int8([0, 0, 0, 0])),
+    ],
 )
-def test_an_integer_convolution_is_exact(attributes, device, rng):
+def test_an_integer_convolution_is_exact(attributes, zeros, device, rng):
     text = """g (uint8[2, 5, 6, 7] q) => (float[] y) {{
-        x = DequantizeLinear(q, one, zero) w = DequantizeLinear(steps, one) y = Conv {} (x, w) }}"""
-    given = {"steps": rng.integers(-127, 128, (4, 5, 3, 2), np.int8), "one": np.float32(1), "zero": np.uint8(31)}
+        x = DequantizeLinear(q, one, zero) w = DequantizeLinear <axis = 0> (steps, ones, zeros) y = Conv {} (x, w) }}"""
+    given = {"one": np.float32(1), "zero": np.uint8(31), "ones": np.ones(4, np.float32), "zeros": zeros}
+    given["steps"] = rng.integers(256, size=(4, 5, 3, 2)).astype(zeros.dtype)
     model, feed = parse(text.format(attributes), **given), {"q": rng.integers(0, 256, (2, 5, 6, 7), np.uint8)}
     assert ops_run(model) == ["pentad.IntegerConv"]
     np.testing.assert_array_equal(pt.onnx.load(model).run(None, feed)[0], reference(model, feed)[0])
+
+
+def test_shared_integer_weights_are_laid_out_once_at_loading(device, rng):
+    text = """g (uint8[3, 9] a, uint8[9] b, uint8 zero) => (int32[] y, int32[] z) {
+        y = MatMulInteger(a, w, zero, zeros) z = MatMulInteger(b, w, zero, zeros) }"""
+    a, w = rng.integers(256, size=(3, 9), dtype=np.uint8), rng.integers(256, size=(10, 70), dtype=np.uint8)
+    session = pt.onnx.load(parse(text, w=w[:9], zeros=w[9]))
+    assert [type(x).__name__ for x in session._runner._constants.values()] == ["Weights"]
+    y, z = session.run(None, {"a": a, "b": a[1], "zero": np.asarray(np.uint8(77))})
+    np.testing.assert_array_equal(y, (a.astype(np.int32) - 77) @ (w[:9].astype(np.int32) - w[9]), strict=True)
+    np.testing.assert_array_equal(z, y[1], strict=True)
 
 
 def test_a_layer_that_int8_would_hurt_stays_float_and_a_bias_cannot_overflow(tmp_path, rng):

@@ -7,7 +7,7 @@ import pentad as pt
 from pentad.errors import ArgumentError, IndexingError, ModelError, ShapeError
 from support.comparing import normal
 from support.onnx_calls import FAMILIES, call, floats
-from support.onnx_models import needs_opset_29, parse
+from support.onnx_models import assert_matches, needs_opset_29, parse, reference
 
 ROW = floats(1, 2, 3, 4, 5).reshape(1, 1, 5)
 NO_REGIONS = np.zeros((0, 4), np.float32), np.zeros(0, np.int64)
@@ -110,6 +110,29 @@ def test_the_ops_of_onnx_runtimes_quantizer_are_within_a_step_of_its_own(device,
     ]
     for each in examples:
         each._replace(attributes=each.attributes | {"domain": "com.microsoft"}).compare(steps=1)
+
+
+def test_the_ops_of_onnx_runtimes_optimizer(device, rng):
+    x, skip, (scale, shift, bias) = normal(rng, (2, 3, 8)), normal(rng, (2, 3, 8)), normal(rng, (3, 8))
+    ours = {"domain": "com.microsoft"}
+    for each in [
+        call("FastGelu", x, bias, **ours),
+        call("BiasGelu", x, bias, **ours),
+        call("QuickGelu", x, **ours),
+        call("FusedMatMul", x, skip, alpha=0.3, transB=1, **ours),
+        call("SkipLayerNormalization", x, skip, scale, shift, bias, epsilon=0.1, **ours),
+    ]:
+        each.compare()
+    steps, scales, zeros = (
+        rng.integers(256, size=(2, 2, 8, 32), dtype=np.uint8),
+        rng.uniform(1, 4, (2, 32)),
+        np.uint8(120),
+    )
+    rounding = [np.float32(scales / 1000), np.full((2, 32), zeros)] * 2
+    lstm = call(
+        "DynamicQuantizeLSTM", x, *steps, *[None] * 5, *rounding, hidden_size=8, direction="bidirectional", **ours
+    )
+    assert_matches(lstm.run(), reference(lstm.model, lstm.feed), 2e-2)  # It rounds the inputs too.
 
 
 def test_sequences_and_optionals(device, rng):

@@ -1,6 +1,7 @@
 """Runs ONNX models. docs/onnx.md is the guide.
 
 reading   a file or a ModelProto as a plain `graph`, with its functions spelled out
+patterns  finds the ops that an exporter spelled out, and `quantized` those for int8 kernels, both by `matching`
 ops       each op of ONNX as a function of tensors, listed in `registry`
 steps     sorts the nodes into constants, shape arithmetic for the host, and pieces for the device
 runner    runs those, each piece as one `jit` function

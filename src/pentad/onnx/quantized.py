@@ -1,49 +1,76 @@
-"""Puts products of dequantized tensors on the int8 kernels. That is what the QDQ form of a model asks for."""
+"""Prepares a quantized model for the int8 kernels.
+
+Weights are laid out for them once, at loading. A product of dequantized tensors becomes one of integers, which is what
+the QDQ form of a model asks for.
+"""
 
 from dataclasses import replace
 
 import numpy as np
 
 from pentad.onnx.graph import Graph, HostArray, Node
+from pentad.onnx.matching import Finder, Miss, Patterns, require, rewritten
+
+# The positions of an op's weights and of their zero point.
+_WEIGHTS = {
+    "MatMulInteger": (1, 3),
+    "ConvInteger": (1, 3),
+    "QLinearMatMul": (3, 5),
+    "QLinearConv": (3, 5),
+    "com.microsoft.QGemm": (3, 5),
+}
 
 
-def _constant(graph: Graph, makers: dict[str, Node], name: str) -> HostArray | None:
-    while name in makers and makers[name].op == "Identity" and makers[name].inputs:
-        name = makers[name].inputs[0]
-    return graph.constants.get(name)
+def _constant(f: Finder, name: str) -> HostArray:
+    if (x := f.constant(name)) is None:
+        raise Miss
+    return x
 
 
-def _on_integers(graph: Graph, makers: dict[str, Node], node: Node) -> list[Node]:
-    """For a whole-tensor scale on the left, and on the right int8 weights about 0 with a scale for each output."""
-    x, w = (makers.get(name, node) for name in [*node.inputs, "", ""][:2])
-    if not all(each.op == "DequantizeLinear" and len(each.inputs) > 1 for each in (x, w)):
-        return [node]
-    if node.get("transA") or node.get("group", 1) != 1 or w.get("block_size"):
-        return [node]
-    rounding = makers.get(w.inputs[0], w)  # After training for it, a model may store its weights as floats.
-    stored = (rounding if rounding.op == "QuantizeLinear" else w).inputs[0]
-    names = [*[*x.inputs, ""][1:3], stored, *[*w.inputs, ""][1:3]]
-    x_scale, x_zero, weights, scale, zero = (_constant(graph, makers, name) for name in names)
-    if x_scale is None or x_zero is None or weights is None or scale is None:
-        return [node]
-    axis = 0 if node.op == "Conv" or node.get("transB") else 1  # Of the outputs.
-    is_symmetric = weights.dtype == np.int8 if zero is None else zero.dtype == np.int8 and not zero.any()
-    is_whole = x_scale.size == x_zero.size == 1 and x_zero.dtype in (np.int8, np.uint8) and x_scale.dtype == np.float32
-    fits = weights.ndim > 2 if node.op == "Conv" else weights.ndim == 2
-    if not (is_symmetric and is_whole and fits and (scale.size == 1 or w.get("axis", 1) % weights.ndim == axis)):
-        return [node]
-    ready = [f"{node.outputs[0]} ({what})" for what in ("columns", "offsets", "scales")]
-    facts = {"zero": int(x_zero.item()) - 128 * (x_zero.dtype == np.uint8), "axis": axis, "shape": weights.shape}
-    lay_out = Node("pentad.LayOutWeights", [w.inputs[0], w.inputs[1], x.inputs[1]], ready, facts, node.opset, node.name)
+def _output_axis(node: Node) -> int:
+    """Of its weights."""
+    return 0 if "Conv" in node.op or node.get("transB") else 1
+
+
+def _lay_out(node: Node, weights: str, zero: str, rank: int) -> Node:
+    require(node.get("group", 1) == 1 and (rank > 2 if "Conv" in node.op else rank == 2))
+    axis = _output_axis(node)
+    ready = f"{weights} (less {zero or 0}, by axis {axis})"
+    return Node("pentad.LayOutWeights", [weights, zero], [ready], {"outputs_first": axis == 0}, name=node.name)
+
+
+def _of_integers(f: Finder, node: Node) -> list[Node]:
+    w, zero = _WEIGHTS[node.op]
+    inputs = node.inputs + [""] * (zero + 1 - len(node.inputs))
+    require(not inputs[zero] or _constant(f, inputs[zero]).ndim <= 1)
+    lay_out = _lay_out(node, inputs[w], inputs[zero], _constant(f, inputs[w]).ndim)
+    inputs[w], inputs[zero] = lay_out.outputs[0], ""
+    return [lay_out, replace(node, inputs=inputs)]
+
+
+def _of_dequantized(f: Finder, node: Node) -> list[Node]:
+    """For one scale on the left, and on the right weights with one scale, or with one for each output."""
+    x, w = (f.made(name, "DequantizeLinear") for name in node.inputs[:2])
+    (x_steps, x_scale, x_zero), (w_steps, w_scale, w_zero) = ([*each.inputs, ""][:3] for each in (x, w))
+    # After training for int8, a model may store its weights as floats, and round them itself.
+    stored = _constant(f, f.makers[w_steps].inputs[0] if f.is_from(w_steps, "QuantizeLinear") else w_steps)
+    left, right = _constant(f, x_zero), _constant(f, w_zero) if w_zero else stored
+    require(all(each.dtype in (np.int8, np.uint8) for each in (left, right)) and left.size == 1)
+    of_x, of_w = _constant(f, x_scale), _constant(f, w_scale)
+    require(of_x.size == 1 and of_x.dtype == of_w.dtype == np.float32)
+    require(not (node.get("transA") or w.get("block_size") or x.get("output_dtype") or w.get("output_dtype")))
+    lay_out = _lay_out(node, w_steps, w_zero, stored.ndim)
+    require(of_w.size == 1 or w.get("axis", 1) % stored.ndim == _output_axis(node))
+    scales = Node("Mul", [x_scale, w_scale], [f"{node.outputs[0]} (scales)"], name=node.name)
     op = "pentad.IntegerConv" if node.op == "Conv" else "pentad.IntegerProduct"
-    return [
-        lay_out,
-        replace(node, op=op, inputs=[x.inputs[0], *ready, *node.inputs[2:]], attributes=node.attributes | facts),
-    ]
+    inputs = [x_steps, *lay_out.outputs, x_zero, *scales.outputs, *node.inputs[2:]]
+    return [lay_out, scales, replace(node, op=op, inputs=inputs)]
+
+
+_BY_LAST_OP: Patterns = {op: [_of_integers] for op in _WEIGHTS} | {
+    op: [_of_dequantized] for op in ("Conv", "MatMul", "Gemm")
+}
 
 
 def on_integers(graph: Graph) -> Graph:
-    makers, nodes = {name: node for node in graph.nodes for name in node.outputs}, []
-    for node in graph.nodes:
-        nodes += _on_integers(graph, makers, node) if node.op in ("Conv", "MatMul", "Gemm") else [node]
-    return replace(graph, nodes=nodes).pruned()
+    return rewritten(graph, _BY_LAST_OP)

@@ -11,6 +11,7 @@ import numpy as np
 
 import pentad as pt
 from pentad.errors import ModelError
+from pentad.ir.types import tensor_dtype
 from pentad.onnx.graph import Node
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -45,6 +46,13 @@ def op(*names: str, **options: Any) -> Callable[[Function], Function]:
 def namespace(x: Any) -> Any:
     """For an op with `shapes`: NumPy or Pentad, which both follow the array API."""
     return np if isinstance(x, np.ndarray | np.generic) else pt
+
+
+def on_device(x: Any) -> Any:
+    if not isinstance(x, np.ndarray):
+        return x
+    # One number reaches kernels as an argument, and the compiler can simplify with it.
+    return pt.full(x.shape, x.item(), dtype=tensor_dtype(x.dtype)) if x.size == 1 else pt.asarray(x)
 
 
 def ints(array: Any) -> tuple[int, ...]:

@@ -15,7 +15,7 @@ from pentad.errors import DeviceError, ModelError, PentadError
 from pentad.ir.types import DType, tensor_dtype
 from pentad.onnx.graph import Graph, HostArray, Node
 from pentad.onnx.narrowing import narrowed, narrowed_weights
-from pentad.onnx.registry import OPS
+from pentad.onnx.registry import OPS, on_device
 from pentad.onnx.steps import Piece, Steps
 from pentad.runtime import origin
 from pentad.tensor.trace import tracing
@@ -38,13 +38,6 @@ def _frozen(x: Any) -> Any:
 
 def _thawed(x: Any) -> Any:
     return np.frombuffer(x.data, x.dtype).reshape(x.shape) if isinstance(x, _Frozen) else x
-
-
-def on_device(x: Any) -> Any:
-    if not isinstance(x, np.ndarray):
-        return x
-    # One number reaches kernels as an argument, and the compiler can simplify with it.
-    return pt.full(x.shape, x.item(), dtype=tensor_dtype(x.dtype)) if x.size == 1 else pt.asarray(x)
 
 
 def _on_host(x: Any) -> Any:

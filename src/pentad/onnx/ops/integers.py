@@ -1,49 +1,183 @@
-"""The ops that `pentad.onnx.quantized` puts in the place of products of dequantized tensors.
+"""Products and convolutions of 8-bit integers, which are exact.
 
-(x - zero) @ w is x @ w less zero times the sums of w's columns, and those are known at loading.
+The int8 kernels get both factors as they are, and sums then correct their result for the zero points:
+
+    (x - x_zero) @ (w - w_zero)  =  x @ w  -  x_zero × Σ (w - w_zero)  -  w_zero × Σ x
 """
 
+import math
+from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+
 import pentad as pt
-from pentad.errors import ShapeError
+from pentad.errors import DTypeError, ShapeError
 from pentad.graph.convolution import IntegerConv
 from pentad.graph.elementwise import RowMajorCopy
+from pentad.ir.types import Shape
 from pentad.onnx.graph import Node
+from pentad.onnx.ops.arithmetic import cast, widened
+from pentad.onnx.ops.convolution import convolve, taps_of
+from pentad.onnx.ops.padding import padded
+from pentad.onnx.ops.quantization import saturated
+from pentad.onnx.ops.shapes import cut
 from pentad.onnx.ops.windows import for_kernels, window_axes
-from pentad.onnx.registry import op
+from pentad.onnx.registry import on_device, op
 from pentad.tensor.handle import apply
 
-
-@op("pentad.LayOutWeights")
-def lay_out(node: Node, weights: Any, scale: Any, x_scale: Any) -> Any:
-    """Each output's weights lie together, with the channels last, as the dot instructions take them."""
-    by_output = pt.moveaxis(weights, 1, -1) if node["axis"] == 0 else weights.T
-    rows = apply(RowMajorCopy(), (pt.reshape(by_output, (len(by_output), -1)),))
-    offsets = -node["zero"] * pt.sum(rows, axis=1, dtype=pt.int32)
-    return rows.T, offsets, pt.broadcast_to(pt.reshape(scale, -1) * pt.reshape(x_scale, ()), offsets.shape)
+_EXACT_TERMS = 2**24 // 255**2  # Float32 holds the sum of so many products of 8-bit differences exactly.
 
 
-def _signed(x: Any) -> Any:
-    return pt.astype(x ^ 128, pt.int8) if x.dtype is pt.uint8 else x
+@dataclass(frozen=True)
+class Weights:
+    """A second factor. If it is constant, `pentad.onnx.quantized` has this made at loading."""
+
+    columns: Any  # int8, of (..., terms, outputs). A convolution's terms have the channels last.
+    zero: Any
+    sums: Any  # Of each column, less the zero point.
+    shape: Shape  # As the model has it.
 
 
-@op("pentad.IntegerProduct")
-def product(node: Node, x: Any, columns: Any, offsets: Any, scales: Any, c: Any = None) -> Any:
-    y = (
-        pt.astype(pt.matmul(_signed(x), columns, out_dtype=pt.int32) + offsets, pt.float32)
-        * scales
-        * node.get("alpha", 1)
-    )
+def _signed(x: Any, zero: Any) -> tuple[Any, Any]:
+    """As int8, with the zero point that keeps its meaning: in int32, or None if that is known to be 0."""
+    if x.dtype not in (pt.int8, pt.uint8):
+        raise DTypeError(f"Its factors must be int8 or uint8, not {x.dtype}.")
+    shift = 128 * (x.dtype is pt.uint8)
+    zero = cast(np.zeros((), np.int32) if zero is None else zero, pt.int32) - shift
+    if isinstance(zero, np.ndarray | np.generic):
+        zero = on_device(np.asarray(zero)) if zero.any() else None
+    return cast(x ^ shift, pt.int8) if shift else x, zero
+
+
+def as_weights(w: Any, zero: Any, outputs_first: bool = False) -> Weights:
+    if isinstance(w, Weights):
+        return w
+    columns, zero = _signed(w[:, None] if w.ndim == 1 else w, zero)
+    if outputs_first:
+        columns = pt.reshape(pt.moveaxis(columns, 1, -1), (len(w), -1)).T
+    sums = pt.sum(columns, axis=-2, dtype=pt.int32, keepdims=True)
+    return Weights(columns, zero, sums if zero is None else sums - columns.shape[-2] * zero, w.shape)
+
+
+@op("pentad.LayOutWeights", host=(1,))
+def lay_out(node: Node, w: Any, zero: Any = None) -> Weights:
+    """Each output's weights lie together, as the dot instructions take them."""
+    weights = as_weights(w, zero, node["outputs_first"])
+    return replace(weights, columns=apply(RowMajorCopy(), (weights.columns.T,)).T)
+
+
+def _less(total: Any, zero: Any, sums: Any) -> Any:
+    """In the shape of `total`, the multiplication is part of the kernel's epilogue and needs no launch."""
+    return total - zero * pt.broadcast_to(sums, total.shape)
+
+
+def _by_rows(values: Any) -> Any:
+    """A vector of scales or zero points belongs to the first factor's rows."""
+    return values[:, None] if values is not None and values.ndim == 1 else values
+
+
+def _product(x: Any, x_zero: Any, w: Weights) -> Any:
+    """A vector counts as one row, or as one column."""
+    x, x_zero = _signed(x[None] if x.ndim == 1 else x, _by_rows(x_zero))
+    total = pt.matmul(x, w.columns, out_dtype=pt.int32)
+    total = total if x_zero is None else _less(total, x_zero, w.sums)
+    return total if w.zero is None else _less(total, w.zero, pt.sum(x, axis=-1, dtype=pt.int32, keepdims=True))
+
+
+def _without_gained_axes(y: Any, x: Any, w: Any) -> Any:
+    return pt.squeeze(y, (-2,) * (len(x.shape) == 1) + (-1,) * (len(w.shape) == 1))
+
+
+@op("MatMulInteger", known=(2, 3))
+def integer_product(node: Node, x: Any, w: Any, x_zero: Any = None, w_zero: Any = None) -> Any:
+    return _without_gained_axes(_product(x, x_zero, as_weights(w, w_zero)), x, w)
+
+
+@op("QLinearMatMul", known=(2, 5))
+def quantized_product(
+    node: Node, x: Any, x_scale: Any, x_zero: Any, w: Any, w_scale: Any, w_zero: Any, scale: Any, zero: Any
+) -> Any:
+    factor = widened(_by_rows(x_scale)) * widened(w_scale) / widened(_by_rows(scale))
+    steps = cast(_product(x, x_zero, as_weights(w, w_zero)), pt.float32) * factor
+    return _without_gained_axes(saturated(steps, _by_rows(zero), zero.dtype), x, w)
+
+
+@op("pentad.IntegerProduct", known=(2,))
+def dequantized_product(node: Node, x: Any, w: Weights, x_zero: Any, scales: Any, c: Any = None) -> Any:
+    """Stands for a MatMul or a Gemm."""
+    y = cast(integer_product(node, x, w, x_zero), pt.float32) * scales * node.get("alpha", 1)
     return y if c is None else y + pt.broadcast_to(c, y.shape) * node["beta"]
 
 
-@op("pentad.IntegerConv")
-def convolution(node: Node, x: Any, columns: Any, offsets: Any, scales: Any, bias: Any = None) -> Any:
-    if x.ndim != len(shape := node["shape"]) or x.shape[1] != shape[1]:
-        raise ShapeError(f"It cannot apply weights of shape {shape} to {x.shape}.")
-    x, windows = for_kernels(_signed(x), window_axes(node, x.shape[2:], shape[2:]), node["zero"])
-    column = (shape[0], *[1] * (x.ndim - 2))
-    sums = apply(IntegerConv(windows, node["zero"]), (x, columns)) + pt.reshape(offsets, column)
-    y = pt.astype(sums, pt.float32) * pt.reshape(scales, column)
-    return y if bias is None else y + pt.reshape(bias, column)
+def _by_channels(values: Any, images: Any) -> Any:
+    return pt.reshape(values, (-1, *[1] * (images.ndim - 2)))
+
+
+def _one_group(node: Node, x: Any, x_zero: Any, w: Weights) -> Any:
+    """As `_product`, with windows for rows. The padding holds the zero point, which the kernel must know."""
+    axes, fill = window_axes(node, x.shape[2:], w.shape[2:]), -128 * (x.dtype is pt.uint8)
+    if isinstance(x_zero, pt.Tensor):
+        x = padded(x, [(axis.before, axis.after) for axis in axes], value=x_zero)
+        axes = [axis._replace(size=size, before=0, after=0) for axis, size in zip(axes, x.shape[2:], strict=True)]
+    elif x_zero is not None:
+        fill += x_zero.item()
+    x, x_zero = _signed(x, x_zero)
+    x, windows = for_kernels(x, axes, fill)
+    total = apply(kernel := IntegerConv(windows, fill), (x, w.columns))
+    total = total if x_zero is None else _less(total, x_zero, _by_channels(w.sums, x))
+    if w.zero is None:
+        return total
+    return _less(total, _by_channels(w.zero, x), apply(kernel, (x, pt.ones_like(w.columns[:, :1]))))
+
+
+def _centred(x: Any, zero: Any) -> Any:
+    """Less its zero point, of which weights may have one for each output."""
+    floats = cast(x, pt.float32)
+    return (
+        floats if zero is None else floats - pt.reshape(pt.asarray(zero, dtype=pt.float32), (-1, *[1] * (x.ndim - 1)))
+    )
+
+
+@op("ConvInteger", known=(2,), host=(3,))
+def integer_convolution(node: Node, x: Any, w: Any, x_zero: Any = None, w_zero: Any = None) -> Any:
+    groups, (outputs, inputs), taps = node["group"], w.shape[:2], taps_of(node, w)
+    if x.ndim != len(w.shape) or x.shape[1] != inputs * groups or outputs % groups:
+        raise ShapeError(f"It cannot apply weights of shape {w.shape} to {x.shape} in {groups} group(s).")
+    if x_zero is not None and x_zero.size != 1:
+        raise ShapeError(f"It takes one zero point for its input, not {x_zero.size}.")
+    if groups == 1:
+        return _one_group(node, x, x_zero, as_weights(w, w_zero, True))
+    if inputs * math.prod(taps) <= _EXACT_TERMS:
+        # Too thin for a matrix product. With "fma" it is a direct sum, never a transform that rounds.
+        return cast(convolve(node, _centred(x, x_zero), _centred(w, w_zero), precision="fma"), pt.int32)
+    zeros = np.broadcast_to(0 if w_zero is None else w_zero, outputs).reshape(groups, -1)
+    parts = zip(cut(x, 1, (inputs,) * groups), cut(w, 0, (outputs // groups,) * groups), zeros, strict=True)
+    results = [_one_group(node, images, x_zero, as_weights(filters, zero, True)) for images, filters, zero in parts]
+    return pt.concat(results, axis=1)
+
+
+@op("QLinearConv", known=(2,), host=(5,))
+def quantized_convolution(
+    node: Node,
+    x: Any,
+    x_scale: Any,
+    x_zero: Any,
+    w: Any,
+    w_scale: Any,
+    w_zero: Any,
+    scale: Any,
+    zero: Any,
+    bias: Any = None,
+) -> Any:
+    total = integer_convolution(node, x, w, x_zero, w_zero)
+    if bias is not None:  # A bias may fill int32, so the sum is wider.
+        total = cast(total, pt.int64) + _by_channels(bias, x)
+    steps = cast(total, pt.float32) * _by_channels(x_scale * w_scale / scale, x)
+    return saturated(steps, _by_channels(zero, x), zero.dtype)
+
+
+@op("pentad.IntegerConv", known=(2,))
+def dequantized_convolution(node: Node, x: Any, w: Weights, x_zero: Any, scales: Any, bias: Any = None) -> Any:
+    y = cast(integer_convolution(node, x, w, x_zero), pt.float32) * _by_channels(scales, x)
+    return y if bias is None else y + _by_channels(bias, x)

@@ -1,15 +1,15 @@
-"""The ops of the domain com.microsoft that ONNX Runtime's quantizer writes beside QLinearConv and QLinearMatMul.
-
-Most are a standard op between dequantizing and quantizing. The compiler fuses the three.
-"""
+"""The ops of the domain com.microsoft that ONNX Runtime's quantizer writes, and those of its optimizer before it."""
 
 from dataclasses import replace
 from typing import Any
 
 import pentad as pt
+from pentad.errors import ModelError
+from pentad.nn import functional as F
 from pentad.onnx.graph import Node
-from pentad.onnx.ops.arithmetic import cast
-from pentad.onnx.ops.quantization import dequantize, integer_product, quantize
+from pentad.onnx.ops.arithmetic import cast, widened
+from pentad.onnx.ops.integers import as_weights, integer_product
+from pentad.onnx.ops.quantization import dequantize, quantize
 from pentad.onnx.registry import OPS, op
 
 _PREFIX = "com.microsoft.QLinear"
@@ -23,7 +23,10 @@ _DEFAULTS: dict[str, dict[str, Any]] = {
 
 @op(*(_PREFIX + name for name in _DEFAULTS))
 def in_floats(node: Node, *inputs: Any) -> Any:
-    """A quantized operand is three inputs: its elements, scale and zero point. The result's two come last."""
+    """A standard op between dequantizing and quantizing, which the compiler fuses.
+
+    A quantized operand is three inputs: its elements, scale and zero point. The result's two come last.
+    """
     name = node.op.removeprefix(_PREFIX)
     conditions, given = (inputs[:1], [*inputs[1:]]) if name == "Where" else ((), [*inputs])
     given = given[2:] + given[:2] if name == "Concat" else given
@@ -41,6 +44,43 @@ def quantized_gemm(
     node: Node, a: Any, a_scale: Any, a_zero: Any, b: Any, b_scale: Any, b_zero: Any, c: Any = None, *output: Any
 ) -> Any:
     """`c` is in steps of the product. Without a scale for the output, that is a float."""
-    total = integer_product(node, a.T if node.get("transA") else a, b.T if node.get("transB") else b, a_zero, b_zero)
+    total = integer_product(node, a.T if node.get("transA") else a, as_weights(b, b_zero, node.get("transB")), a_zero)
     y = cast(total if c is None else cast(total, pt.int64) + c, pt.float32) * (node.get("alpha", 1) * a_scale * b_scale)
     return quantize(node, y, *output) if output and output[0] is not None else y
+
+
+@op("com.microsoft.DynamicQuantizeLSTM")
+def quantized_lstm(node: Node, x: Any, of_input: Any, of_state: Any, *more: Any) -> Any:
+    """Its weights are transposed. Only they are rounded here, where ONNX Runtime rounds each step's inputs too."""
+
+    def floats(steps: Any, scale: Any, zero: Any) -> Any:
+        scale, zero = (pt.reshape(cast(y, pt.float32), (len(steps), 1, -1)) for y in (scale, zero))
+        return ((cast(steps, pt.float32) - zero) * scale).mT
+
+    standard = replace(node, op="LSTM", attributes={"direction": "forward", "input_forget": 0} | node.attributes)
+    return OPS["LSTM"].function(standard, x, floats(of_input, *more[5:7]), floats(of_state, *more[7:]), *more[:5])
+
+
+@op("com.microsoft.Gelu", "com.microsoft.BiasGelu", "com.microsoft.FastGelu")
+def gelu(node: Node, x: Any, bias: Any = None) -> Any:
+    return F.gelu(x if bias is None else x + bias, approximate="tanh" if "Fast" in node.op else "none")
+
+
+@op("com.microsoft.QuickGelu")
+def quick_gelu(node: Node, x: Any) -> Any:
+    return x * F.sigmoid(node.get("alpha", 1.702) * x)
+
+
+@op("com.microsoft.FusedMatMul")
+def scaled_product(node: Node, a: Any, b: Any) -> Any:
+    if node.get("transBatchA") or node.get("transBatchB"):
+        raise ModelError("Transposing its batch axes is not supported.")
+    a, b = (x.mT if node.get(flag) and x.ndim > 1 else x for x, flag in ((a, "transA"), (b, "transB")))
+    return (a @ b) * node.get("alpha", 1)
+
+
+@op("com.microsoft.SkipLayerNormalization")
+def norm_of_sum(node: Node, x: Any, skip: Any, scale: Any, shift: Any = None, bias: Any = None) -> Any:
+    total, eps = x + skip if bias is None else x + skip + bias, node.get("epsilon", 1e-12)
+    mean, variance = (statistic(widened(total), axis=-1, keepdims=True) for statistic in (pt.mean, pt.var))
+    return F.layer_norm(total, scale.shape, scale, shift, eps), mean, 1 / pt.sqrt(variance + eps), total
