@@ -151,6 +151,31 @@ def test_dead_channels_go_and_change_nothing(files):
     assert sorted(x.shape for x in weights(compress(folder, "--prune", "0.5")[1]))[-1] == (32, 36)
 
 
+class Spelled(nn.Module):
+    """Its flattening becomes a Reshape to a computed shape, and its activations become arithmetic."""
+
+    def __init__(self):
+        super().__init__()
+        self.convolution, self.wide, self.norm = nn.Conv2d(3, 8, 3, 2), nn.Linear(72, 64), nn.BatchNorm1d(64)
+        self.inner, self.outer, self.last = nn.Linear(64, 32), nn.Linear(32, 32), nn.Linear(32, 5)
+        self.convolution.bias.data[:2] = self.norm.bias.data[:3] = -200
+        self.inner.bias.data[:4] = -200  # The residual connection needs these channels all the same.
+        self.norm.running_mean.normal_()
+
+    def forward(self, x):
+        x = self.convolution(x).relu()
+        x = self.inner(nn.functional.gelu(self.norm(self.wide(x.view(x.size(0), 72))))).relu()
+        return self.last(x + self.outer(x))
+
+
+def test_channels_are_followed_through_what_an_exporter_spells_out(files):
+    folder, feed = files
+    onnx.save(exported(Spelled(), feed, 13), folder / "model.onnx")
+    _, model = compress(folder, "--prune", "0")
+    assert sorted(x.shape for x in weights(model)) == [(5, 32), (6, 3, 3, 3), (32, 32), (32, 61), (61, 54)]
+    assert_matches(reference(model, feed), reference(folder / "model.onnx", feed), 1e-6)
+
+
 def test_weights_are_zeroed_by_size_and_in_twos_of_four(files):
     before = max(weights(onnx.load(files[0] / "model.onnx")), key=np.size)
     after = max(weights(compress(files[0], "--prune", "0.75", "--pruning", "weights")[1]), key=np.size)

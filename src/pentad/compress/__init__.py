@@ -4,7 +4,7 @@
     samples    the calibration data, a batch at a time
     ranges     which range of a tensor int8 should cover
     int8       quantizes, and keeps in float the layers that it would hurt
-    pruning    removes channels, or zeroes weights
+    pruning    removes channels where `links` allows it, or zeroes weights
     codebook   replaces weights by indices into a small table
     report     what it all did to size, speed and results
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +13,9 @@ from onnx import helper, numpy_helper, version_converter
 
 from pentad.errors import ModelError
 from pentad.onnx.elements import to_array
+from pentad.onnx.exporting.writing import LARGEST_FILE
 from pentad.onnx.graph import HostArray
-from pentad.onnx.reading import open_model, read
+from pentad.onnx.reading import in_order, open_model, read
 from pentad.onnx.session import Session
 from pentad.runtime.device import Device
 
@@ -25,8 +26,11 @@ def attribute(node: onnx.NodeProto, name: str, default: Any) -> Any:
     return next((helper.get_attribute_value(each) for each in node.attribute if each.name == name), default)
 
 
-def _reads(node: onnx.NodeProto) -> Iterator[str]:
-    yield from node.input
+def _reads(node: onnx.NodeProto) -> list[str]:
+    return [*node.input, *_in_bodies(node)]
+
+
+def _in_bodies(node: onnx.NodeProto) -> Iterator[str]:
     for body in (each.g for each in node.attribute):
         yield from (each.name for each in body.output)
         yield from (name for inner in body.node for name in _reads(inner))
@@ -37,10 +41,12 @@ class Editable:
         model, _ = open_model(path)
         read(model, path)  # Whatever could not run is named before any work is done.
         self.weights: dict[str, HostArray] = {tensor.name: to_array(tensor, path) for tensor in model.graph.initializer}
+        if sum(x.nbytes for x in self.weights.values()) > LARGEST_FILE:
+            raise ModelError("A model with over 2 GB of weights cannot be compressed.")
         self._frame = self._upgraded(model)
         graph, self.nodes = self._frame.graph, list[onnx.NodeProto]()
         self.weights |= {tensor.name: to_array(tensor, path) for tensor in graph.initializer}
-        for node in map(copy.deepcopy, graph.node):
+        for node in in_order(list(map(copy.deepcopy, graph.node)), _reads, lambda node: node.output):
             if node.op_type == "Constant" and (tensor := attribute(node, "value", None)) is not None:
                 self.weights[node.output[0]] = to_array(tensor, path)
             elif node.op_type == "Identity" and node.input[0] in self.weights:
@@ -79,12 +85,21 @@ class Editable:
         new.nodes, new.weights = copy.deepcopy(self.nodes), dict(self.weights)
         return new
 
-    def readers(self, name: str) -> list[onnx.NodeProto]:
-        return [node for node in self.nodes if name in _reads(node)]
-
     def only_reader(self, name: str) -> onnx.NodeProto | None:
-        readers = self.readers(name)
+        readers = [node for node in self.nodes if name in _reads(node)]
         return readers[0] if len(readers) == 1 and name not in self.outputs else None
+
+    def is_inner(self, names: Collection[str]) -> bool:
+        """Whether neither the model's caller nor a body sees any of those values."""
+        return not any(name in names for name in [*self.outputs, *(x for node in self.nodes for x in _in_bodies(node))])
+
+    def drop_unused(self) -> None:
+        needed, nodes = set(self.outputs), []
+        for node in reversed(self.nodes):
+            if not needed.isdisjoint(node.output):
+                needed.update(filter(None, _reads(node)))
+                nodes.append(node)
+        self.nodes = nodes[::-1]
 
     def set_input(self, node: onnx.NodeProto, position: int, array: HostArray) -> None:
         """Gives the node a weight of its own, since the old one may be shared."""

@@ -1,18 +1,14 @@
 """Pruning. Removing channels shrinks a model. Zeroing weights keeps its shapes, and helps only what uses zeros."""
 
 from enum import StrEnum
-from typing import NamedTuple
 
 import numpy as np
-import onnx
 
-from pentad.compress.editing import Editable, attribute, output_axis
+from pentad.compress.editing import Editable, output_axis
+from pentad.compress.links import Link, find_links, spell_out_flattening
 from pentad.compress.samples import Samples
 from pentad.onnx.graph import HostArray
 from pentad.runtime.device import Device
-
-_ACTIVATIONS = {"Relu", "LeakyRelu", "Elu", "Gelu", "HardSwish", "Mish", "Tanh", "Sigmoid", "Identity"}
-_POOLS = {"MaxPool", "AveragePool", "GlobalAveragePool", "GlobalMaxPool"}
 
 
 class Pruning(StrEnum):
@@ -21,35 +17,7 @@ class Pruning(StrEnum):
     two_of_four = "2:4"
 
 
-class _Link(NamedTuple):
-    """Two layers, between which each channel goes its own way."""
-
-    first: onnx.NodeProto
-    biases: list[tuple[onnx.NodeProto, int]]
-    second: onnx.NodeProto
-
-
-def _link(model: Editable, first: onnx.NodeProto, layers: list[onnx.NodeProto]) -> _Link | None:
-    count, name = model.weights[first.input[1]].shape[output_axis(first)], first.output[0]
-    biases, are_images = [(first, 2)] * any(first.input[2:]), first.op_type == "Conv"
-    is_flat = not are_images
-    while (node := model.only_reader(name)) and list(node.input).count(name) == len(node.output) == 1:
-        if node in layers:
-            shapes = {getattr(model.weights.get(each.input[i]), "shape", None) for each, i in biases}
-            is_plain = shapes <= {(count,)} and attribute(first, "group", 1) == attribute(node, "group", 1) == 1
-            fits = node.input[0] == name and (node.op_type == "Conv") != is_flat
-            return _Link(first, biases, node) if is_plain and fits else None
-        if node.op_type == "Add" and not are_images:
-            biases.append((node, 1 - list(node.input).index(name)))
-        elif node.op_type == "Flatten" and are_images and attribute(node, "axis", 1) == 1:
-            is_flat = True
-        elif node.op_type not in _ACTIVATIONS and (is_flat or node.op_type not in _POOLS):
-            return None
-        name = node.output[0]
-    return None
-
-
-def _by_channel(x: HostArray, link: _Link, count: int) -> HostArray:
+def _by_channel(x: HostArray, link: Link, count: int) -> HostArray:
     """What the second layer reads, with a row for each channel."""
     rows = x.reshape(len(x), count, -1).swapaxes(0, 1) if link.first.op_type == "Conv" else np.moveaxis(x, -1, 0)
     return rows.reshape(count, -1)
@@ -60,8 +28,8 @@ def remove_channels(model: Editable, samples: Samples, fraction: float, device: 
 
     Gives how many it has removed, and how many it could have.
     """
-    layers = model.layers()
-    if not (links := list(filter(None, (_link(model, node, layers) for node in layers)))):
+    spell_out_flattening(model, next(iter(samples)).feed, device)
+    if not (links := find_links(model)):
         return 0, 0
     counts = [model.weights[link.first.input[1]].shape[output_axis(link.first)] for link in links]
     session, energies = model.session(device, [link.second.input[0] for link in links]), list(map(np.zeros, counts))
@@ -78,7 +46,7 @@ def remove_channels(model: Editable, samples: Samples, fraction: float, device: 
         shorter = reading.reshape(count, -1, *reading.shape[1:])[kept].reshape(-1, *reading.shape[1:])
         model.set_input(link.second, 1, np.ascontiguousarray(np.moveaxis(shorter, 0, axis)))
         model.set_input(link.first, 1, model.weights[link.first.input[1]].take(kept, output_axis(link.first)))
-        for node, position in link.biases:
+        for node, position in link.vectors:
             model.set_input(node, position, model.weights[node.input[position]][kept])
     return removed, sum(counts)
 

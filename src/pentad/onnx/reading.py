@@ -3,9 +3,9 @@
 import heapq
 import os
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import onnx
@@ -18,6 +18,7 @@ from pentad.onnx.elements import dtype_of, sparse_to_array, to_array
 from pentad.onnx.graph import Graph, Node
 from pentad.onnx.ops import OPS
 
+AnyNode = TypeVar("AnyNode")
 OLDEST_OPSET = 7
 _DEFAULT_DOMAINS = ("", "ai.onnx")
 _DEEPEST_FUNCTIONS = 8
@@ -108,7 +109,8 @@ class _Reader:
             else:
                 nodes.append(node)
         inputs = [each.name for each in proto.input if each.name not in constants]
-        return Graph(_in_order(nodes), inputs, [each.name for each in proto.output], constants).pruned()
+        nodes = in_order(nodes, Node.reads, lambda node: node.outputs)
+        return Graph(nodes, inputs, [each.name for each in proto.output], constants).pruned()
 
     def _node(self, proto: onnx.NodeProto) -> Node:
         is_default = proto.domain in _DEFAULT_DOMAINS
@@ -139,19 +141,21 @@ def _declared(type_: onnx.TypeProto.Tensor) -> tuple[tuple[int, ...], DType | No
     return tuple(size.dim_value for size in type_.shape.dim), dtype_of(type_.elem_type) if type_.elem_type else None
 
 
-def _in_order(nodes: list[Node]) -> list[Node]:
-    """ONNX asks for that order, but some tools write another."""
-    made, users = {name for node in nodes for name in node.outputs if name}, defaultdict(list)
-    if len(made) < sum(bool(name) for node in nodes for name in node.outputs):
+def in_order(
+    nodes: list[AnyNode], reads: Callable[[AnyNode], Iterable[str]], gives: Callable[[AnyNode], Iterable[str]]
+) -> list[AnyNode]:
+    """Each after those that it needs. ONNX asks for that order, but some tools write another."""
+    given, users = [name for node in nodes for name in gives(node) if name], defaultdict(list)
+    if len(made := set(given)) < len(given):
         raise ModelError("Two of the model's nodes give a value of the same name.")
-    waits = [made.intersection(node.reads()) for node in nodes]
+    waits = [made.intersection(reads(node)) for node in nodes]
     for i, names in enumerate(waits):
         for name in names:
             users[name].append(i)
     ready, ordered = [i for i, names in enumerate(waits) if not names], []
     while ready:
         ordered.append(node := nodes[heapq.heappop(ready)])
-        for name in node.outputs:
+        for name in gives(node):
             for i in users.get(name, ()):
                 waits[i].remove(name)
                 if not waits[i]:
