@@ -197,6 +197,7 @@ def test_bad_options_and_data_are_named_and_nothing_is_written(files):
         "shape": {"x": x[:, 0]},
         "nan": {"x": x * np.nan},
         "short": {"x": x, "labels": [1]},
+        "labels": {"x": x, "labels": np.arange(16)},
     }.items():
         np.savez(folder / name, **arrays)
     for message, data, *options in [
@@ -208,6 +209,8 @@ def test_bad_options_and_data_are_named_and_nothing_is_written(files):
         (r"has the shape \(16, 7, 7\)", "shape.npz", "--int8"),
         ("must be finite", "nan.npz", "--int8"),
         ("one number of samples", "short.npz", "--int8"),
+        ("label is 5, but the first output has classes 0 to 4", "labels.npz", "--codebook", "8"),
+        ("would replace the input", "out.onnx", "--int8"),
     ]:
         with pytest.raises(ArgumentError, match=message):
             compress(folder, *options, data=data)

@@ -135,6 +135,7 @@ def test_the_command_writes_every_output(tmp_path):
     np.save(ids, [2, 0])
     report = json.loads(succeed("run", model, "--input", f"ids={ids}", "--output", str(out), "--json")[0])
     assert report["outputs"][0] == {"name": "rows", "dtype": "float32", "shape": [2, 40]}
+    assert "would replace the input" in fail("run", model, "--input", f"ids={ids}", "--output", model)
     assert "not an .npy file" in fail("run", model, "--input", f"ids={model}", "--output", str(out))
     np.testing.assert_array_equal(np.load(out)["file"], -TABLE[[2, 0]])
 

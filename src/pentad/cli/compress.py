@@ -1,24 +1,13 @@
 """`pentad compress`."""
 
-import os
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import typer
 
-from pentad.cli.options import DeviceOption, JsonOption, print_json, print_table
-from pentad.errors import ArgumentError, ModelError
+from pentad.cli.options import DeviceOption, JsonOption, print_json, print_table, replacing, require_output
+from pentad.errors import ArgumentError
 from pentad.targets import get_device
-
-_LARGEST_FILE = 2**31 - 2**24  # Protobuf's limit, less room for the nodes.
-
-
-def _bytes_of(path: Path) -> int:
-    """With its external data."""
-    from pentad.onnx.reading import open_model
-
-    entries = (entry for tensor in open_model(path)[0].graph.initializer for entry in tensor.external_data)
-    return sum(file.stat().st_size for file in {path, *(path.parent / x.value for x in entries if x.key == "location")})
 
 
 def _show(report: dict[str, Any]) -> None:
@@ -52,7 +41,7 @@ def compress(
     from pentad.compress.int8 import quantize
     from pentad.compress.pruning import Pruning, remove_channels, zero_weights
     from pentad.compress.ranges import Calibration
-    from pentad.compress.report import compare
+    from pentad.compress.report import bytes_of, compare
     from pentad.compress.samples import Samples
 
     prune = 0.5 if prune is None and pruning == "2:4" else prune
@@ -63,35 +52,28 @@ def compress(
         (codebook not in (None, 1, 2, 4, 8), f"--codebook takes 1, 2, 4 or 8 bits, not {codebook}."),
         (int8 and codebook is not None, "--int8 and --codebook both decide how weights are stored. Choose one."),
         (not calibrate and (int8 or (prune is not None and pruning == "channels")), "This needs data: --calibrate."),
-        (output.resolve() == model.resolve(), "The output would replace the model. Name another file."),
-        (not output.parent.is_dir() or output.is_dir(), f"{output} is a folder, or lies in none."),
     ]:
         if is_wrong:
             raise ArgumentError(message)
+    require_output(output, model, calibrate, evaluate)
     chosen, edited, notes = get_device(device), Editable(model), []
-    if sum(x.nbytes for x in edited.weights.values()) > _LARGEST_FILE:
-        raise ModelError("A model with over 2 GiB of weights cannot be compressed.")
     original = onnx.load(model, device=chosen)
     samples, tests = (path and Samples(path, original.get_inputs()) for path in (calibrate, evaluate))
     if prune is not None and pruning != "channels":
-        notes.append("{:,} of {:,} weights are zero.".format(*zero_weights(edited, Pruning(pruning), prune)))
+        zeros, total = zero_weights(edited, Pruning(pruning), prune)
+        notes.append(f"{zeros:,} of {total:,} weights are zero.")
     elif prune is not None and samples:
-        notes.append(
-            "Removed {:,} of the {:,} channels that can go.".format(*remove_channels(edited, samples, prune, chosen))
-        )
+        removed, total = remove_channels(edited, samples, prune, chosen)
+        notes.append(f"Removed {removed:,} of the {total:,} channels that can go.")
     if int8 and samples:
         edited, count, kept = quantize(edited, samples, Calibration(calibration), tolerance, chosen)
         notes.append(f"{count} layers are int8." + f" These {len(kept)} stay float: {', '.join(kept)}." * bool(kept))
     if codebook:
         notes.append(f"{sharing.share_weights(edited, codebook)} tensors share their weights.")
 
-    partial = output.with_name(f".{output.name}.{os.getpid()}")
-    try:
+    with replacing(output) as partial:
         partial.write_bytes(edited.proto().SerializeToString())
-        partial.replace(output)
-    finally:
-        partial.unlink(missing_ok=True)
-    report = {"bytes": [_bytes_of(model), _bytes_of(output)], "notes": notes}
-    if data := tests or samples:
-        report |= compare((original, onnx.load(output, device=chosen)), data)
+        report = {"bytes": [bytes_of(model), bytes_of(partial)], "notes": notes}
+        if data := tests or samples:
+            report |= compare((original, onnx.load(partial, device=chosen)), data)
     return print_json(report) if as_json else _show(report)

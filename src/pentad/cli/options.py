@@ -1,7 +1,10 @@
 """The options and the output that the commands share."""
 
+import contextlib
 import json
-from collections.abc import Iterable, Sequence
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -9,6 +12,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from pentad.errors import ArgumentError
 from pentad.runtime.device import Device
 
 DeviceOption = Annotated[
@@ -43,3 +47,22 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     console = Console(markup=False, highlight=False)
     console.width = console.width if console.is_terminal else 160  # A log has no reason to wrap.
     console.print(table)
+
+
+def require_output(path: Path, *inputs: Path | None) -> None:
+    """Before any work is done."""
+    if path.is_dir() or not path.parent.is_dir():
+        raise ArgumentError(f"The output {path} is a folder, or lies in none.")
+    if path.resolve() in (each.resolve() for each in inputs if each):
+        raise ArgumentError(f"The output would replace the input {path}. Name another file.")
+
+
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A file to write, which takes the place of `path` once it is whole."""
+    partial = path.with_name(f".{path.name}.{os.getpid()}")
+    try:
+        yield partial
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)

@@ -1,6 +1,5 @@
 """`pentad run`."""
 
-import os
 import time
 from pathlib import Path
 from typing import Annotated, Any
@@ -9,11 +8,29 @@ from zipfile import ZipFile
 import numpy as np
 import typer
 
-from pentad.cli.options import DeviceOption, JsonOption, OnnxDTypeOption, print_json, print_table
+from pentad.cli.options import (
+    DeviceOption,
+    JsonOption,
+    OnnxDTypeOption,
+    print_json,
+    print_table,
+    replacing,
+    require_output,
+)
 from pentad.errors import ArgumentError
 
 
-def _read(path: str) -> np.ndarray[Any, Any]:
+def _named(inputs: list[str]) -> dict[str, Path]:
+    paths = {}
+    for text in inputs:
+        name, _, path = text.partition("=")
+        if not (name and path) or name in paths:
+            raise ArgumentError(f"--input takes NAME=FILE.npy, once for each name, not {text!r}.")
+        paths[name] = Path(path).expanduser()  # A shell leaves a ~ after the = alone.
+    return paths
+
+
+def _read(path: Path) -> np.ndarray[Any, Any]:
     try:
         with open(path, "rb") as file:
             return np.lib.format.read_array(file)
@@ -23,15 +40,10 @@ def _read(path: str) -> np.ndarray[Any, Any]:
 
 def _write(path: Path, arrays: dict[str, Any]) -> None:
     """Not by `numpy.savez`, whose own arguments' names an output may have."""
-    partial = path.with_name(f".{path.name}.{os.getpid()}")
-    try:
-        with ZipFile(partial, "w") as archive:
-            for name, array in arrays.items():
-                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                    np.lib.format.write_array(member, array if array.dtype.kind != "V" else array.astype(np.float32))
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    with replacing(path) as partial, ZipFile(partial, "w") as archive:
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.lib.format.write_array(member, array if array.dtype.kind != "V" else array.astype(np.float32))
 
 
 def run(
@@ -45,12 +57,10 @@ def run(
     """Run an ONNX model once."""
     from pentad import onnx  # It would slow the start of every other command.
 
-    feed = {}
-    for text in inputs or ():
-        name, _, path = text.partition("=")
-        if not (name and path) or name in feed:
-            raise ArgumentError(f"--input takes NAME=FILE.npy, once for each name, not {text!r}.")
-        feed[name] = _read(path)
+    paths = _named(inputs or [])
+    if output:
+        require_output(output, model, *paths.values())
+    feed = {name: _read(path) for name, path in paths.items()}
     session, start = onnx.load(model, device=device, dtype=dtype), time.perf_counter()
     results, seconds = session.run(None, feed), time.perf_counter() - start
     arrays: dict[str, Any] = {}

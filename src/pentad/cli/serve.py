@@ -16,7 +16,7 @@ def _named(models: list[str]) -> dict[str, Path]:
     paths = {}
     for text in models:
         found = re.fullmatch(r"([^/=]+)=(.+)", text)
-        name, path = (found[1], Path(found[2])) if found else (Path(text).stem, Path(text))
+        name, path = (found[1], Path(found[2]).expanduser()) if found else (Path(text).stem, Path(text))
         if name in paths:
             raise ArgumentError(f"Two models are named {name!r}. Name them as NAME=PATH.")
         paths[name] = path
@@ -51,11 +51,10 @@ def serve(
 
     def announce(url: str) -> None:
         batches = {model.name: model.max_batch for model in loaded}
-        return (
+        if as_json:
             print_json({"url": url, "max_batch": batches})
-            if as_json
-            else print(f"Ready on {url}: {', '.join(batches)}")
-        )
+        else:
+            print(f"Ready on {url}: {', '.join(batches)}")
 
     limits = Limits(max_delay_ms / 1000, max_queue, int(max_request_mb * 2**20))
     asyncio.run(Server(loaded, limits).run(host, port, announce))

@@ -1,8 +1,9 @@
-"""What compression did to a model's speed and results."""
+"""What compression did to a model's size, speed and results."""
 
 import statistics
 import time
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,10 +11,17 @@ import numpy as np
 from pentad.compress.samples import Samples
 from pentad.errors import ArgumentError
 from pentad.onnx.graph import HostArray
+from pentad.onnx.reading import open_model
 from pentad.onnx.session import Session
 
 Outputs = Sequence[HostArray]
 _ROUNDS = 7
+
+
+def bytes_of(path: Path) -> int:
+    """A model's, with its external data."""
+    entries = (entry for tensor in open_model(path)[0].graph.initializer for entry in tensor.external_data)
+    return sum(file.stat().st_size for file in {path, *(path.parent / x.value for x in entries if x.key == "location")})
 
 
 class _Change:
@@ -44,9 +52,10 @@ def relative_change(before: Iterable[Outputs], after: Iterable[Outputs]) -> floa
 
 def _right(scores: HostArray, labels: HostArray) -> int:
     if scores.shape[:-1] != labels.shape or labels.dtype.kind not in "iu":
-        raise ArgumentError(
-            f"The labels must be integers that fit the first output {scores.shape}, not {labels.shape}."
-        )
+        wanted = f"one for each row of the first output {scores.shape}"
+        raise ArgumentError(f"The labels must be integers, {wanted}, not {labels.dtype} of shape {labels.shape}.")
+    if (strays := labels[(labels < 0) | (labels >= scores.shape[-1])]).size:
+        raise ArgumentError(f"A label is {strays[0]}, but the first output has classes 0 to {scores.shape[-1] - 1}.")
     return int((scores.argmax(-1) == labels).sum())
 
 

@@ -38,6 +38,13 @@ def _padded_size(size: int) -> int:
     return -(-size // step) * step
 
 
+def _status(error: Exception) -> int:
+    """The request is at fault, unless the device is."""
+    if isinstance(error, OutOfMemoryError | MemoryError):
+        return 413
+    return 500 if isinstance(error, DeviceError) else 400
+
+
 class Model:
     def __init__(self, name: str, session: Session, max_batch: int) -> None:
         self.name, self._session, self.is_ready = name, session, False
@@ -92,14 +99,7 @@ class Model:
         except (PentadError, MemoryError) as error:
             if len(batch) > 1:
                 return [self.run([arrays])[0] for arrays in batch]
-            status = (
-                413
-                if isinstance(error, OutOfMemoryError | MemoryError)
-                else 500
-                if isinstance(error, DeviceError)
-                else 400
-            )
-            return [Refusal(str(error), status)]
+            return [Refusal(str(error), _status(error))]
 
     def _sample(self, size: int, random: np.random.Generator) -> Arrays:
         """One row. Its integers are 0 or 1, which suits indices and masks alike."""

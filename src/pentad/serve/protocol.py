@@ -3,6 +3,7 @@
 import io
 import json
 import math
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -79,15 +80,19 @@ def _tensor(entry: Any, where: str, tail: io.BytesIO) -> HostArray:
     return elements.reshape(shape)
 
 
+def _json_bytes(body: bytes, header: str | None) -> int:
+    if header is None:
+        return len(body)
+    if not re.fullmatch(r"[0-9]{1,19}", header) or int(header) > len(body):
+        raise Refusal(f"{HEADER} must be a number of bytes within the body, not {header!r}.")
+    return int(header)
+
+
 def parse(body: bytes, header: str | None) -> Request:
     """`header` says how many of the bytes are JSON."""
-    if header is not None and not (
-        header.isascii() and header.isdecimal() and len(header) < 20 and int(header) <= len(body)
-    ):
-        raise Refusal(f"{HEADER} must be a number of bytes within the body, not {header!r}.")
     tail = io.BytesIO(body)
     try:
-        message = json.loads(tail.read(None if header is None else int(header)))
+        message = json.loads(tail.read(_json_bytes(body, header)))
     except (ValueError, RecursionError) as error:
         raise Refusal(f"The request is not valid JSON: {error}.") from None
     inputs = {}
