@@ -8,11 +8,29 @@ from pentad.ir.types import accumulator, int64
 from pentad.models.decoder import Cache, Decoder
 from pentad.nn import functional
 from pentad.tensor import functions, random
-from pentad.tensor.creation import asarray, astype
+from pentad.tensor.creation import arange, asarray, astype, ones_like
 from pentad.tensor.handle import Tensor
 from pentad.tensor.jit import jit
 
 _CAPACITY_STEP = 64  # Lengths within one step share their kernels.
+_HOPELESS = -40.0  # A token whose score is so far below the best, which is 0, is never drawn.
+_BASE, _DIGITS = 8, 8  # Together the 24 bits of a float32.
+
+
+def _highest(scores: Tensor, weights: Tensor, total: float) -> Tensor:
+    """Keeps the fewest of each row's highest scores whose weights reach `total`, and those that tie with the last.
+
+    Sorting a vocabulary would take as long as a small model's step, so this searches for the cutoff, a digit at a time.
+    """
+    cutoff = functions.maximum(functions.min(scores, axis=-1, keepdims=True), _HOPELESS)
+    span, digits = -cutoff, arange(_BASE, dtype=scores.dtype, device=scores.device)
+    for _ in range(_DIGITS):
+        span = span / _BASE
+        trials = cutoff + span * digits
+        kept = functions.sum(functions.where(scores[:, None] >= trials[..., None], weights[:, None], 0), axis=-1)
+        is_enough = kept >= max(total, 1e-30)  # A total that float32 rounds to 0 must still keep the best.
+        cutoff = functions.max(functions.where(is_enough, trials, cutoff), axis=-1, keepdims=True)
+    return functions.where(scores >= cutoff, scores, -math.inf)
 
 
 def choose(logits: Tensor, temperature: float, top_k: int | None, top_p: float) -> Tensor:
@@ -21,13 +39,11 @@ def choose(logits: Tensor, temperature: float, top_k: int | None, top_p: float) 
         return functions.argmax(logits, axis=-1, keepdims=True)
     logits = astype(logits, accumulator(logits.dtype))
     scores = (logits - functions.max(logits, axis=-1, keepdims=True)) / temperature
-    if top_k is None and top_p == 1:
-        return random.categorical(scores)[:, None]
-    scores, tokens = functions.top_k(scores, min(top_k or scores.shape[-1], scores.shape[-1]))
+    if top_k is not None:
+        scores = _highest(scores, ones_like(scores), top_k)
     if top_p < 1:
-        before = functions.cumulative_sum(functional.softmax(scores, -1), axis=-1, include_initial=True)[:, :-1]
-        scores = functions.where((before < top_p) | (before == 0), scores, -math.inf)
-    return functions.take_along_axis(tokens, random.categorical(scores)[:, None])
+        scores = _highest(scores, functional.softmax(scores, -1), top_p)
+    return random.categorical(scores)[:, None]
 
 
 def generate(
