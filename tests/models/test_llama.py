@@ -9,10 +9,10 @@ import transformers
 
 import pentad as pt
 from pentad import models
-from pentad.errors import ModelError
+from pentad.errors import ModelError, ShapeError
 from pentad.models.decoder import Cache
 from pentad.models.generation import generate
-from support.gpt2 import edit_config, greedy
+from support.gpt2 import edit_config, greedy, save_gpt2
 from support.pretrained import assert_close, assert_same_logits_and_gradients, assert_same_state, save_model
 
 LLAMA3 = {"rope_type": "llama3", "factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0}
@@ -105,3 +105,16 @@ def test_a_setting_that_would_not_be_honoured_is_named(tmp_path, changes, messag
     edit_config(tmp_path, **changes)
     with pytest.raises(ModelError, match=message):
         models.load(tmp_path)
+
+
+@pytest.mark.parametrize(
+    "save", [save_gpt2, lambda folder: save_model(folder, "LlamaForCausalLM")], ids=["gpt2", "llama"]
+)
+def test_a_mask_hides_padding_at_either_end(save, device, tmp_path, rng):
+    theirs, tokens, places = save(tmp_path), rng.integers(257, size=(3, 13)), np.arange(13)
+    mask, model = (places >= [[0], [4], [2]]) & (places < [[9], [13], [11]]), models.load(tmp_path)
+    found = pt.jit(model)(tokens, attention_mask=mask.astype(np.int64)).numpy()
+    assert_close(found[mask], theirs(torch.tensor(tokens), attention_mask=torch.tensor(mask)).logits[mask])
+    assert np.isfinite(found).all()
+    with pytest.raises(ShapeError, match=r"attention_mask in the shape of the token ids, \(3, 13\)"):
+        model(tokens, mask[:1])

@@ -5,12 +5,10 @@ from collections.abc import Mapping
 from typing import Any, ClassVar
 
 from pentad import nn
-from pentad.errors import ShapeError
 from pentad.models import settings
-from pentad.models.model import Features, Model, token_ids
+from pentad.models.model import Features, Model, for_each_token, token_ids, visible_keys
 from pentad.nn import defaults, functional
 from pentad.runtime.device import Device
-from pentad.tensor.arguments import tensors
 from pentad.tensor.functions import permute_dims, reshape
 from pentad.tensor.handle import Tensor
 
@@ -139,11 +137,8 @@ class BertModel(_Bert):
     ) -> Features:
         """All three are (batch, length). The mask is 0 at padding."""
         tokens = token_ids("BERT", input_ids, self.embeddings.word_embeddings, self._config.max_position_embeddings)
-        _, mask, types = tensors("BERT", tokens, optional=[attention_mask, token_type_ids])
-        for name, x in (("attention_mask", mask), ("token_type_ids", types)):
-            if x is not None and x.shape != tokens.shape:
-                raise ShapeError(f"BERT needs {name} in the shape of the token ids, {tokens.shape}, not {x.shape}.")
-        x = self.encoder(self.embeddings(tokens, types), None if mask is None else (mask != 0)[:, None, None, :])
+        types = for_each_token("BERT", "token_type_ids", token_type_ids, tokens)
+        x = self.encoder(self.embeddings(tokens, types), visible_keys("BERT", attention_mask, tokens))
         return Features(x, None if self.pooler is None else self.pooler(x))
 
 

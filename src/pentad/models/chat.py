@@ -46,10 +46,8 @@ def _template(model: files.Source, settings: dict[str, Any]) -> str:
 
 def chat_prompt(model: files.Source, message: str, system: str | None = None) -> str:
     """The text after which the model writes its answer to a user's message."""
-    older, newer = ("special_tokens_map.json", "tokenizer_config.json")
-    settings = files.read_json(files.find_if_present(model, older)) | files.read_json(
-        files.find_if_present(model, newer)
-    )
+    older, newer = (files.find_if_present(model, x) for x in ("special_tokens_map.json", "tokenizer_config.json"))
+    settings = files.read_json(older) | files.read_json(newer)
     tokens = {name: x.get("content") if isinstance(x, dict) else x for name, x in settings.items()}
     special = {name: text for name, text in tokens.items() if name.endswith("_token") and isinstance(text, str)}
     turns = [{"role": role, "content": x} for role, x in (("system", system), ("user", message)) if x is not None]

@@ -34,16 +34,16 @@ class Decoder(Model):
     def _extent(self) -> Extent:
         raise NotImplementedError
 
-    def _hidden(self, tokens: Tensor, cache: Cache | None) -> Tensor:
+    def _hidden(self, tokens: Tensor, mask: Tensor | None, cache: Cache | None) -> Tensor:
         raise NotImplementedError
 
-    def forward(self, input_ids: Tensor) -> Tensor:
-        """For token ids of (batch, length), the logits of each next token: (batch, length, vocabulary)."""
-        return self.lm_head(self._hidden(input_ids, None))
+    def forward(self, input_ids: Tensor, attention_mask: Tensor | None = None) -> Tensor:
+        """For token ids of (batch, length), the logits of each next token. The mask is 0 at padding."""
+        return self.lm_head(self._hidden(input_ids, attention_mask, None))
 
     def _next_logits(self, tokens: Tensor, cache: Cache) -> Tensor:
         """Appends `tokens` to the cache, and gives the logits of the one token after them."""
-        return self.lm_head(self._hidden(tokens, cache)[:, -1])
+        return self.lm_head(self._hidden(tokens, None, cache)[:, -1])
 
 
 class Cache:
@@ -74,6 +74,7 @@ def attend(
     k: Tensor,
     v: Tensor,
     positions: Tensor,
+    visible: Tensor | None,
     cache: KeysAndValues | None,
     dropout: float,
     scale: float | None = None,
@@ -81,8 +82,9 @@ def attend(
     """Causal attention, from (batch, heads, length, width) to (batch, length, heads × width).
 
     There may be fewer heads of keys and values, which then each serve a group of the queries' heads.
+    `visible` hides padding, of which a cache holds none.
     """
-    (batch, heads, length, width), visible = q.shape, None
+    batch, heads, length, width = q.shape
     if cache:
         cache[0][:, :, positions], cache[1][:, :, positions] = k, v
         k, v = cache

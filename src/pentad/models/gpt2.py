@@ -6,7 +6,7 @@ from typing import ClassVar
 
 from pentad import nn
 from pentad.models.decoder import Cache, Decoder, Extent, KeysAndValues, attend, take_positions
-from pentad.models.model import token_ids
+from pentad.models.model import token_ids, visible_keys
 from pentad.models.settings import ACTIVATIONS, Activation, Count, Flag, Fraction, OptionalCount, Settings
 from pentad.nn import defaults, functional
 from pentad.runtime.device import Device
@@ -62,11 +62,11 @@ class _Attention(nn.Module):
         self.c_attn = Projection(config.n_embd, 3 * config.n_embd, device)
         self.c_proj = Projection(config.n_embd, config.n_embd, device)
 
-    def forward(self, x: Tensor, positions: Tensor, cache: KeysAndValues | None) -> Tensor:
+    def forward(self, x: Tensor, positions: Tensor, visible: Tensor | None, cache: KeysAndValues | None) -> Tensor:
         batch, length, width = (x := self.c_attn(x)).shape
         by_head = reshape(x, (batch, length, 3, self.heads, width // 3 // self.heads))
         q, k, v = permute_dims(by_head, (2, 0, 3, 1, 4))
-        return self.c_proj(attend(q, k, v, positions, cache, self.dropout * self.training, self.scale))
+        return self.c_proj(attend(q, k, v, positions, visible, cache, self.dropout * self.training, self.scale))
 
 
 class _FeedForward(nn.Module):
@@ -88,8 +88,8 @@ class _Block(nn.Module):
         self.mlp = _FeedForward(config, device)
         self.drop = nn.Dropout(config.resid_pdrop)
 
-    def forward(self, x: Tensor, positions: Tensor, cache: KeysAndValues | None) -> Tensor:
-        x = x + self.drop(self.attn(self.ln_1(x), positions, cache))
+    def forward(self, x: Tensor, positions: Tensor, visible: Tensor | None, cache: KeysAndValues | None) -> Tensor:
+        x = x + self.drop(self.attn(self.ln_1(x), positions, visible, cache))
         return x + self.drop(self.mlp(self.ln_2(x)))
 
 
@@ -101,12 +101,12 @@ class _Transformer(nn.Module):
         self.h = nn.ModuleList(_Block(config, layer, device) for layer in range(config.n_layer))
         self.ln_f = nn.LayerNorm(config.n_embd, config.layer_norm_epsilon, device=device)
 
-    def forward(self, tokens: Tensor, cache: Cache | None = None) -> Tensor:
+    def forward(self, tokens: Tensor, mask: Tensor | None = None, cache: Cache | None = None) -> Tensor:
         tokens = token_ids("GPT-2", tokens, self.wte, self.wpe.num_embeddings)
-        positions = take_positions(tokens, cache)
+        positions, visible = take_positions(tokens, cache), visible_keys("GPT-2", mask, tokens)
         x = self.drop(self.wte(tokens) + self.wpe(positions))
         for layer, block in enumerate(self.h):
-            x = block(x, positions, cache and cache.layers[layer])
+            x = block(x, positions, visible, cache and cache.layers[layer])
         return self.ln_f(x)
 
 
@@ -131,8 +131,8 @@ class GPT2(Decoder):
         config = self._config
         return Extent(config.n_layer, config.n_head, config.n_embd // config.n_head, config.n_positions)
 
-    def _hidden(self, tokens: Tensor, cache: Cache | None) -> Tensor:
-        return self.transformer(tokens, cache)
+    def _hidden(self, tokens: Tensor, mask: Tensor | None, cache: Cache | None) -> Tensor:
+        return self.transformer(tokens, mask, cache)
 
     def _spread(self, name: str) -> float:
         """The projections that add to the residual stream share one layer's variance."""

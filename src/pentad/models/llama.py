@@ -8,7 +8,7 @@ from pentad import nn
 from pentad.errors import ModelError
 from pentad.models import rotary, settings
 from pentad.models.decoder import Cache, Decoder, Extent, KeysAndValues, attend, take_positions
-from pentad.models.model import Model, token_ids
+from pentad.models.model import Model, token_ids, visible_keys
 from pentad.runtime.device import Device
 from pentad.tensor.functions import permute_dims, reshape
 from pentad.tensor.handle import Tensor
@@ -69,13 +69,15 @@ class _Attention(nn.Module):
         self.v_proj = nn.Linear(config.hidden_size, keys, config.attention_bias, device=device)
         self.o_proj = nn.Linear(queries, config.hidden_size, config.attention_bias, device=device)
 
-    def forward(self, x: Tensor, positions: Tensor, turns: rotary.Turns, cache: KeysAndValues | None) -> Tensor:
+    def forward(
+        self, x: Tensor, positions: Tensor, visible: Tensor | None, turns: rotary.Turns, cache: KeysAndValues | None
+    ) -> Tensor:
         q, k, v = (
             permute_dims(reshape(y, (*y.shape[:2], y.shape[2] // self.width, self.width)), (0, 2, 1, 3))
             for y in (self.q_proj(x), self.k_proj(x), self.v_proj(x))
         )
         q, k = rotary.rotate(q, turns), rotary.rotate(k, turns)
-        return self.o_proj(attend(q, k, v, positions, cache, self.dropout * self.training))
+        return self.o_proj(attend(q, k, v, positions, visible, cache, self.dropout * self.training))
 
 
 class _FeedForward(nn.Module):
@@ -96,8 +98,10 @@ class _Block(nn.Module):
         self.input_layernorm = nn.RMSNorm(config.hidden_size, config.rms_norm_eps, device=device)
         self.post_attention_layernorm = nn.RMSNorm(config.hidden_size, config.rms_norm_eps, device=device)
 
-    def forward(self, x: Tensor, positions: Tensor, turns: rotary.Turns, cache: KeysAndValues | None) -> Tensor:
-        x = x + self.self_attn(self.input_layernorm(x), positions, turns, cache)
+    def forward(
+        self, x: Tensor, positions: Tensor, visible: Tensor | None, turns: rotary.Turns, cache: KeysAndValues | None
+    ) -> Tensor:
+        x = x + self.self_attn(self.input_layernorm(x), positions, visible, turns, cache)
         return x + self.mlp(self.post_attention_layernorm(x))
 
 
@@ -119,16 +123,17 @@ class LlamaModel(_Llama):
         self.layers = nn.ModuleList(_Block(config, device) for _ in range(config.num_hidden_layers))
         self.norm = nn.RMSNorm(config.hidden_size, config.rms_norm_eps, device=device)
 
-    def forward(self, input_ids: Tensor) -> Tensor:
+    def forward(self, input_ids: Tensor, attention_mask: Tensor | None = None) -> Tensor:
         """For token ids of (batch, length), the last hidden states: (batch, length, width)."""
-        return self._hidden(input_ids, None)
+        return self._hidden(input_ids, attention_mask, None)
 
-    def _hidden(self, tokens: Tensor, cache: Cache | None) -> Tensor:
+    def _hidden(self, tokens: Tensor, mask: Tensor | None, cache: Cache | None) -> Tensor:
         tokens = token_ids("Llama", tokens, self.embed_tokens, self._config.max_position_embeddings)
         x, positions = self.embed_tokens(tokens), take_positions(tokens, cache)
         turns = rotary.turns_at(positions, self._config.frequencies(), x.dtype)
+        visible = visible_keys("Llama", mask, tokens)
         for layer, block in enumerate(self.layers):
-            x = block(x, positions, turns, cache and cache.layers[layer])
+            x = block(x, positions, visible, turns, cache and cache.layers[layer])
         return self.norm(x)
 
 
@@ -150,5 +155,5 @@ class LlamaForCausalLM(_Llama, Decoder):
     def _extent(self) -> Extent:
         return self._config.extent
 
-    def _hidden(self, tokens: Tensor, cache: Cache | None) -> Tensor:
-        return self.model._hidden(tokens, cache)
+    def _hidden(self, tokens: Tensor, mask: Tensor | None, cache: Cache | None) -> Tensor:
+        return self.model._hidden(tokens, mask, cache)

@@ -69,3 +69,16 @@ def token_ids(family: str, given: Any, table: nn.Embedding, limit: int) -> Tenso
             f"not the shape {tokens.shape}."
         )
     return tokens
+
+
+def for_each_token(family: str, name: str, given: Any, tokens: Tensor) -> Tensor | None:
+    _, x = tensors(family, tokens, optional=[given])
+    if x is not None and x.shape != tokens.shape:
+        raise ShapeError(f"{family} needs {name} in the shape of the token ids, {tokens.shape}, not {x.shape}.")
+    return x
+
+
+def visible_keys(family: str, attention_mask: Any, tokens: Tensor) -> Tensor | None:
+    """A mask that is 0 at padding, as attention takes it."""
+    mask = for_each_token(family, "attention_mask", attention_mask, tokens)
+    return None if mask is None else (mask != 0)[:, None, None, :]

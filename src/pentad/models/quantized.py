@@ -72,8 +72,7 @@ def quantize(model: nn.Module) -> None:
     """Replaces every linear layer. A table of embeddings stays as it is, since a step reads only one row of it."""
     for name, layer in list(model.named_children()):
         if isinstance(layer, nn.Linear | Projection):
-            setattr(
-                model, name, Int8Linear(layer.weight if isinstance(layer, nn.Linear) else layer.weight.T, layer.bias)
-            )
+            weight = layer.weight if isinstance(layer, nn.Linear) else layer.weight.T
+            setattr(model, name, Int8Linear(weight, layer.bias))
         else:
             quantize(layer)

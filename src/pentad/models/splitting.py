@@ -27,7 +27,7 @@ class _RowProjection(gpt2.Projection):
 
 def _through(block: gpt2._Block, x: Tensor, group: Group) -> Tensor:
     with own_dropout(group):
-        mixed = block.attn.forward(fanned_out(block.ln_1(x), group), take_positions(x, None), None)
+        mixed = block.attn.forward(fanned_out(block.ln_1(x), group), take_positions(x, None), None, None)
     x = x + block.drop(mixed)
     return x + block.drop(block.mlp(fanned_out(block.ln_2(x), group)))
 
