@@ -141,11 +141,16 @@ def test_the_command_writes_every_output(tmp_path):
 
 
 @pytest.mark.hub
-def test_minilm_matches_onnx_runtime(device, rng):
+def test_minilm_matches_onnx_runtime_and_new_lengths_compile_nothing(device, rng):
     path, ids = hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"), rng.integers(30000, size=(2, 19))
     feed = {
         "input_ids": ids,
         "attention_mask": (np.arange(19) < [[19], [7]]).astype(np.int64),
         "token_type_ids": 0 * ids,
     }
-    assert_matches(pt.onnx.load(path).run(None, feed), reference(path, feed))
+    session = pt.onnx.load(path)
+    assert_matches(session.run(None, feed), reference(path, feed))
+    kernels = cache.counts["compiled"] + cache.counts["loaded"]
+    for length in (3, 130) if device == "cpu" else ():
+        session.run(None, {name: np.ones((2, length), np.int64) for name in feed})
+    assert cache.counts["compiled"] + cache.counts["loaded"] == kernels

@@ -39,6 +39,7 @@ class Product:
     epilogue: Fused
     is_transposed: bool = False  # Whether `a` is the caller's second factor.
     on_plain_cores: bool = False
+    of_sequences: bool = False  # Whether the rows are those of (batch, length, k), with one `b` for them all.
     pieces: Pieces | None = None  # Then `a` and `b` are the first of them.
     guard: Guard | None = None
 
@@ -83,4 +84,5 @@ class Product:
             if None not in taller:
                 a, *views = (view for view in taller if view)
                 b = View(b.source, b.dtype, (*b.shape[:-3], k, n), (*b.strides[:-3], *b.strides[-2:]), b.offset)
-        return Product(a, b, product.epilogue.with_views(views), product.is_transposed)
+        of_sequences = bool(self.batch) and self.sizes[0] > 1 and not any(self.b.strides[:-2])
+        return Product(a, b, product.epilogue.with_views(views), product.is_transposed, of_sequences=of_sequences)

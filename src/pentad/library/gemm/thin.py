@@ -22,7 +22,9 @@ _STREAM_BYTES = 8192
 
 
 def suits(target: Target, product: Product) -> bool:
-    return product.sizes[0] <= (8 if target.has("vectors") else 2)
+    """Sequences come in all lengths. On a CPU a short one takes the long ones' kernel, and so compiles nothing."""
+    most_on_cpu = 1 if product.of_sequences else 8
+    return product.sizes[0] <= (most_on_cpu if target.has("vectors") else 2)
 
 
 def schedule(target: Target, product: Product) -> list[Launch]:
