@@ -77,7 +77,8 @@ def test_the_reference_shows_the_real_parameters(name):
     assert shown == {member: parameters(getattr(PUBLIC[name], member)) for member in shown}
 
 
-@pytest.mark.parametrize("name", [name for name, page in PAGES.items() if examples(page)])
+# The walk-through has commands between its examples, and a test of its own.
+@pytest.mark.parametrize("name", [name for name, page in PAGES.items() if examples(page) and name != "walk-through.md"])
 def test_examples_print_what_their_comments_say(name, tmp_path, monkeypatch, capsys):
     monkeypatch.setenv("PENTAD_DEVICE", "cpu")
     source, script = examples(PAGES[name]), tmp_path / "example.py"  # A kernel's source has to be in a file.
