@@ -10,7 +10,7 @@ from huggingface_hub import hf_hub_download
 import pentad as pt
 from pentad.errors import ArgumentError, DTypeError, IndexingError, ModelError, ShapeError
 from pentad.runtime import cache
-from support.commands import fail, succeed
+from support.commands import fail_here, succeed_here
 from support.comparing import normal
 from support.onnx_models import assert_matches, parse, reference
 
@@ -133,10 +133,10 @@ def test_bad_inputs_are_named_and_harm_no_later_run(device):
 def test_the_command_writes_every_output(tmp_path):
     model, ids, out = str(save(tmp_path)), tmp_path / "ids.npy", tmp_path / "out.npz"
     np.save(ids, [2, 0])
-    report = json.loads(succeed("run", model, "--input", f"ids={ids}", "--output", str(out), "--json")[0])
+    report = json.loads(succeed_here("run", model, "--input", f"ids={ids}", "--output", out, "--json"))
     assert report["outputs"][0] == {"name": "rows", "dtype": "float32", "shape": [2, 40]}
-    assert "would replace the input" in fail("run", model, "--input", f"ids={ids}", "--output", model)
-    assert "not an .npy file" in fail("run", model, "--input", f"ids={model}", "--output", str(out))
+    assert "would replace the input" in fail_here("run", model, "--input", f"ids={ids}", "--output", model)
+    assert "not an .npy file" in fail_here("run", model, "--input", f"ids={model}", "--output", str(out))
     np.testing.assert_array_equal(np.load(out)["file"], -TABLE[[2, 0]])
 
 

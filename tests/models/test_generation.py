@@ -98,11 +98,15 @@ def test_bad_requests_are_named_before_the_first_token(pair, arguments, message)
 
 
 @pytest.mark.hub
+@pytest.mark.optimized
 def test_the_published_gpt2_gives_the_tokens_of_transformers(device):
+    """If each token is their likeliest after those before it, they would write the same text. That takes one pass."""
     model, tokenizer = models.load(HUB_NAME), files.read_tokenizer(HUB_NAME)
     theirs = transformers.AutoModelForCausalLM.from_pretrained(HUB_NAME)
     their_tokenizer = transformers.AutoTokenizer.from_pretrained(HUB_NAME)
     for prompt in PROMPTS:
-        given, ids = their_tokenizer(prompt, return_tensors="pt"), tokenizer.encode(prompt).ids
-        expected = theirs.generate(**given, max_new_tokens=32, do_sample=False, eos_token_id=None, pad_token_id=0)
-        assert [*ids, *generate(model, ids, 32)] == expected[0].tolist(), prompt
+        ids = tokenizer.encode(prompt).ids
+        assert ids == their_tokenizer(prompt).input_ids
+        tokens = list(generate(model, ids, 32))
+        with torch.inference_mode():
+            assert tokens == theirs(torch.tensor([ids + tokens[:-1]])).logits[0, -32:].argmax(1).tolist(), prompt

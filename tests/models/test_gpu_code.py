@@ -25,7 +25,7 @@ def demo():
 def gpt2():
     """At its real width. Each layer has the same kernels, so one is enough."""
     model = GPT2(Config(n_layer=1), get_device("cpu")).eval()
-    list(generate(model, [1, 2, 3, 4, 5], 32))  # Plans decoding, and the prompt.
+    list(generate(model, [1, 2, 3, 4, 5], 2))  # Plans decoding, and the prompt.
     list(generate(model, [1], 1, temperature=1.0))
 
 
