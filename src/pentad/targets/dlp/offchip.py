@@ -122,7 +122,9 @@ class OffChip:
         if len(far):
             shares = [len(far)]
             if (count := len(self._controllers)) > 1:
-                shares = np.bincount(far // (chip.dram.interleave_bytes // line) % count).tolist()
+                # The higher digits shift the order, or a column of a matrix could lie behind one controller.
+                blocks = far // (chip.dram.interleave_bytes // line)
+                shares = np.bincount((blocks + blocks // count + blocks // count**2) % count).tolist()
             for controller, share in zip(self._controllers, shares, strict=False):
                 end = max(end, controller.carry(start, share * line))
         return end, latency
