@@ -71,7 +71,7 @@ class CheckpointError(PentadError, ValueError):
 
 
 class ChipError(PentadError, ValueError):
-    """A simulated chip's description is wrong."""
+    """A simulated chip's description is wrong, or a layer's tiles do not suit it."""
 
 
 class ParallelError(PentadError, RuntimeError):

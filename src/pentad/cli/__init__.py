@@ -6,7 +6,7 @@ import sys
 
 import typer
 
-from pentad.cli import bench, compress, demo, devices, explain, generate, profile, run, serve
+from pentad.cli import bench, compress, demo, devices, explain, generate, profile, run, serve, simulate
 from pentad.errors import PentadError
 
 app = typer.Typer(
@@ -21,6 +21,7 @@ app.command()(generate.generate)
 app.command()(run.run)
 app.command()(compress.compress)
 app.command()(serve.serve)
+app.command()(simulate.simulate)
 app.command()(explain.explain)
 app.add_typer(profile.app, name="profile")
 app.add_typer(bench.app, name="bench")

@@ -111,6 +111,8 @@ def quantize(
         return float(np.hypot(seen[node.input[0]].noise(*ranges[node.input[0]]), of_weights))
 
     ranked = [node.output[0] for node in sorted(layers, key=noise, reverse=True)]
+    if tolerance == np.inf:
+        return _quantized(model, ranked, ranges), len(ranked), []
     feeds, exact = [batch.feed for batch in itertools.islice(samples, _TRIAL_BATCHES)], model.session(device)
     expected = [exact.run(None, feed) for feed in feeds]
     too_few, enough, kept = -1, len(ranked), 0

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from pentad.compress.samples import Samples
+from pentad.compress.samples import Batch, Samples
 from pentad.errors import ArgumentError
 from pentad.onnx.graph import HostArray
 from pentad.onnx.reading import open_model
@@ -59,22 +59,23 @@ def _right(scores: HostArray, labels: HostArray) -> int:
     return int((scores.argmax(-1) == labels).sum())
 
 
-def compare(sessions: tuple[Session, Session], samples: Samples) -> dict[str, Any]:
+def agreement(sessions: tuple[Session, Session], samples: Iterable[Batch]) -> dict[str, Any]:
     """Of the model before and after. A pair of numbers is in that order."""
     change, right, labelled = _Change(), np.zeros(2), 0
     for feed, labels in samples:
         change.add(*(results := [session.run(None, feed) for session in sessions]))
         if labels is not None:
             right, labelled = right + [_right(outputs[0], labels) for outputs in results], labelled + labels.size
+    return {"output_change": change.value(), "accuracy": (right / labelled).tolist() if labelled else None}
+
+
+def compare(sessions: tuple[Session, Session], samples: Samples) -> dict[str, Any]:
+    """Their `agreement`, and their speeds."""
+    found = agreement(sessions, samples)
     feed, times = next(iter(samples)).feed, ([], [])  # type: ignore[var-annotated]
     for _ in range(_ROUNDS):  # In turns, so that a machine's changing speed falls on both.
         for session, own in zip(sessions, times, strict=True):
             start = time.perf_counter()
             session.run(None, feed)
             own.append(1e3 * (time.perf_counter() - start))
-    return {
-        "batch": len(next(iter(feed.values()))),
-        "milliseconds": list(map(statistics.median, times)),
-        "output_change": change.value(),
-        "accuracy": (right / labelled).tolist() if labelled else None,
-    }
+    return {"batch": len(next(iter(feed.values()))), "milliseconds": list(map(statistics.median, times))} | found

@@ -112,20 +112,34 @@ class Session:
 
     def run(self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any]) -> list[np.ndarray[Any, Any]]:
         """The outputs of those names, or all of them, for the inputs by name."""
-        places, names = {each.name: i for i, each in enumerate(self._outputs)}, [each.name for each in self._inputs]
+        places = {each.name: i for i, each in enumerate(self._outputs)}
         if isinstance(output_names, str) or not isinstance(input_feed, Mapping):
             raise ArgumentError("run takes a list of output names or None, and a dictionary of inputs by name.")
         if unknown := [name for name in output_names or () if name not in places]:
             raise ArgumentError(f"The model has no output {unknown[0]!r}. It has {', '.join(places)}.")
+        return self._downloaded(self._computed(input_feed), [places[name] for name in output_names or ()])
+
+    def _computed(self, input_feed: Mapping[str, Any]) -> list[Any]:
+        """All the outputs, still on the device."""
+        names = [each.name for each in self._inputs]
         if unknown := [name for name in input_feed if name not in names]:
             raise ArgumentError(f"The model has no input {unknown[0]!r}. It takes {', '.join(names) or 'none'}.")
         required = (each.name for each in self._inputs if not each.proto.HasField("optional_type"))
         if missing := [name for name in required if name not in input_feed]:
             raise ArgumentError(f"The model needs these inputs too: {', '.join(missing)}.")
         with self.device:
-            results = self._runner({}, *(_uploaded(x.name, x.proto, input_feed.get(x.name)) for x in self._inputs))
-            wanted = [places[name] for name in output_names] if output_names else range(len(results))
-            return [_downloaded(self._outputs[i].proto, results[i]) for i in wanted]
+            return self._runner({}, *(_uploaded(x.name, x.proto, input_feed.get(x.name)) for x in self._inputs))
+
+    def _downloaded(self, results: Sequence[Any], wanted: Sequence[int] = ()) -> list[Any]:
+        with self.device:
+            return [_downloaded(self._outputs[i].proto, results[i]) for i in wanted or range(len(results))]
+
+
+def inputs_of(model: Any) -> list[Argument]:
+    """Those that a session would have, without loading the weights onto a device."""
+    graph = open_model(model)[0].graph
+    stored = {each.name for each in graph.initializer} | {each.values.name for each in graph.sparse_initializer}
+    return [_argument(info) for info in graph.input if info.name not in stored]
 
 
 def load(model: Any, /, *, device: DeviceLike = None, dtype: Any = None) -> Session:

@@ -40,7 +40,7 @@ def has_roofline(device: Hardware) -> bool:
     return bool(device.bytes_per_second and device.flops_per_second)
 
 
-def as_text(device: Hardware, points: Sequence[Point]) -> str:
+def as_text(device: Hardware, points: Sequence[Point], unit: str = "FLOP") -> str:
     if not (has_roofline(device) and points):
         return ""
     (left, right), (low, high) = _decades(device, points)
@@ -62,15 +62,17 @@ def as_text(device: Hardware, points: Sequence[Point]) -> str:
                 cells[row][column] = "-" if slope >= peak else "/"
     for point in reversed(points):  # The slowest are drawn last, over the others.
         cells[row_of(point.flops_per_second)][column_of(point.intensity)] = point.mark
-    rates = {row_of(10.0**power): scaled(10.0**power, "FLOP/s") for power in range(low, high + 1)}
+    rates = {row_of(10.0**power): scaled(10.0**power, f"{unit}/s") for power in range(low, high + 1)}
     lines = [f"{rates.get(i, ''):>13} |{''.join(row)}{names[i]}".rstrip() for i, row in enumerate(cells)]
     ticks = ""
     for power in range(left, right + 1):
         ticks += f"{'':{max(column_of(10.0**power) - len(ticks), 0)}}{10.0**power:g} "
-    return "\n".join([*lines, f"{'':13} +{'-' * (_COLUMNS + 1)}", f"{'':15}{ticks}FLOP/byte"])
+    return "\n".join([*lines, f"{'':13} +{'-' * (_COLUMNS + 1)}", f"{'':15}{ticks}{unit}/byte"])
 
 
-def save(panels: Sequence[tuple[str, Hardware, Sequence[Point]]], path: str | os.PathLike[str]) -> None:
+def save(
+    panels: Sequence[tuple[str, Hardware, Sequence[Point]]], path: str | os.PathLike[str], unit: str = "FLOP"
+) -> None:
     """One titled panel for each device. The path's ending chooses the format."""
     if not panels:
         raise ArgumentError("There is nothing to plot: no device in this record has a roofline.")
@@ -79,12 +81,12 @@ def save(panels: Sequence[tuple[str, Hardware, Sequence[Point]]], path: str | os
         axes, bandwidth = figure.add_subplot(len(panels), 1, place), device.bytes_per_second or 0
         (left, right), (low, high) = ((10.0**a, 10.0**b) for a, b in _decades(device, points))
         for name, peak in device.flops_per_second.items():
-            label = f"{name}, {scaled(peak, 'FLOP/s')}; memory, {scaled(bandwidth, 'B/s')}"
+            label = f"{name}, {scaled(peak, unit + '/s')}; memory, {scaled(bandwidth, 'B/s')}"
             axes.loglog([left, peak / bandwidth, right], [left * bandwidth, peak, peak], label=label)
         for i, (letter, name, *at) in enumerate(points):
             axes.plot(*at, "o", label=f"{letter}  {name}" if i < 12 else None)
             axes.annotate(letter, (at[0], at[1]), xytext=(5, -3), textcoords="offset points")
-        axes.set(title=title, xlabel="FLOP/byte", ylabel="FLOP/s", xlim=(left, right), ylim=(low, high))
+        axes.set(title=title, xlabel=f"{unit}/byte", ylabel=f"{unit}/s", xlim=(left, right), ylim=(low, high))
         axes.grid(alpha=0.3)
         axes.legend(loc="lower right", fontsize="small")
     write_figure(figure, path)

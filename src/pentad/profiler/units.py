@@ -5,7 +5,9 @@ from pathlib import PureWindowsPath
 
 _MARKS = {"exact": "", "about": "~", "at least": "≥"}
 _LARGE = [(1e15, "P"), (1e12, "T"), (1e9, "G"), (1e6, "M"), (1e3, "k"), (1, "")]
-_PREFIXES = {"s": [(1, ""), (1e-3, "m"), (1e-6, "µ"), (1e-9, "n")], "%": []}
+_SMALL = [(1, ""), (1e-3, "m"), (1e-6, "µ"), (1e-9, "n")]
+_PREFIXES = {"s": _SMALL, "J": [*_SMALL, (1e-12, "p")], "%": []}
+_MOST_NAMED = 4  # Ops in a kernel's name.
 
 
 def scaled(number: float, unit: str, bound: str = "exact") -> str:
@@ -16,6 +18,11 @@ def scaled(number: float, unit: str, bound: str = "exact") -> str:
     value = number / size
     decimals = (value < 99.95) + (value < 9.995 and unit != "%") if prefix or number % 1 else 0
     return f"{_MARKS[bound]}{value:.{decimals}f} {prefix}{unit}"
+
+
+def joined(ops: Sequence[str]) -> str:
+    names = list(dict.fromkeys(ops))
+    return "+".join(names[:_MOST_NAMED]) + "+..." * (len(names) > _MOST_NAMED)
 
 
 def place(file: str, line: int | None) -> str:

@@ -14,10 +14,9 @@ from pentad.ir.lazy import lazy
 from pentad.ir.program import Kernel, Location
 from pentad.ir.types import int32
 from pentad.profiler import counting
+from pentad.profiler.units import joined
 from pentad.runtime.launch import Launch
 from pentad.runtime.view import View
-
-_MOST_NAMED = 4  # Ops in a kernel's name.
 
 
 class Amount(NamedTuple):
@@ -40,8 +39,7 @@ class Work:
 
     @lazy
     def name(self) -> str:
-        names = list(dict.fromkeys(self.ops))
-        return "+".join(names[:_MOST_NAMED]) + "+..." * (len(names) > _MOST_NAMED)
+        return joined(self.ops)
 
     def amounts(self, given: Mapping[int, int]) -> tuple[Amount, Amount]:
         """The FLOPs and the bytes. `given` has the bits of each scalar argument that comes with the run."""

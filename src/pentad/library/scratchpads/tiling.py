@@ -20,6 +20,7 @@ _PARTS = sorted({*range(1, 9), *(step << shift for step in (2, 3) for shift in r
 _CLUSTER_BYTES, _CHANNEL_BYTES, _VECTOR_BYTES = 32, 64, 64  # In a cycle: from DRAM, by DMA, and through an epilogue.
 _STEP_CYCLES = 250  # That the core spends on a step's addresses.
 _DRAIN_SLACK = 1.005  # How much longer than the least an array may fill and drain for the sake of other costs.
+_MANY_STEPS, _FEW_MACS = 1 << 17, 1 << 16
 _MOST_TRIED = 4  # Of the largest tiles that fit along an axis. Smaller ones only add steps.
 
 
@@ -157,6 +158,17 @@ def _fixed(target: Target, problem: Problem, wanted: LayerTiling) -> tuple[Shape
     return tuple(box), columns, depth
 
 
+def _refuse_crumbs(target: Target, problem: Problem, tiles: Tiles) -> None:
+    """A chip could run them, but a model of such layers would take hours to simulate."""
+    steps, rows = math.prod(tiles.counts) * target.units, math.prod(tiles.box)
+    if steps > _MANY_STEPS and rows * tiles.columns * tiles.depth * problem.taps < _FEW_MACS:
+        raise ChipError(
+            f"It would take {steps:,} tiles of {rows} rows, {tiles.columns} columns and a depth of {tiles.depth}, "
+            f"which are too many to simulate. Larger tiles must fit twice into the scratchpads: {target.near_bytes:,} "
+            f"bytes of NRAM (`scratchpads.nram_bytes`) and {target.far_bytes:,} of WRAM."
+        )
+
+
 @functools.lru_cache(1024)
 def choose(target: Target, problem: Problem) -> Tiles | None:
     """None if not even one output fits."""
@@ -172,4 +184,6 @@ def choose(target: Target, problem: Problem) -> Tiles | None:
     if costs and target.accelerator.matrix.drains:
         least = min(multiplying for multiplying, _ in costs.values())
         costs = {tiles: cost for tiles, cost in costs.items() if cost[0] <= least * _DRAIN_SLACK}
-    return min(costs, key=lambda tiles: costs[tiles][1], default=None)
+    if best := min(costs, key=lambda tiles: costs[tiles][1], default=None):
+        _refuse_crumbs(target, problem, best)
+    return best

@@ -12,7 +12,7 @@ from pentad.runtime import host, report
 from pentad.runtime.device import Device, Plan
 from pentad.runtime.launch import Schedule
 from pentad.runtime.memory import Pool
-from pentad.runtime.origin import Origin
+from pentad.runtime.origin import Origin, caller, current
 from pentad.runtime.queue import HostArray, Queue
 from pentad.runtime.target import LayerTiling, Target
 from pentad.targets.dlp.chip import Chip
@@ -75,9 +75,10 @@ class Processor(Device):
         program: Translation,
         grid: tuple[int, int, int],
         arguments: Sequence[int],
+        position: int = 0,
         **options: Any,
     ) -> None:
-        trace, words = Trace(name, origin), self.queue.report
+        trace, words = Trace(name, origin, current.location or caller(), position), self.queue.report
         try:
             Launch(self.machine, program, trace, words.fail, **options).run(grid, arguments)
         except KernelError:
@@ -123,11 +124,11 @@ class _Plan(Plan):
         if device.key != self._key:
             raise DeviceError("This work was compiled for another chip. Make it anew inside pentad.dlp.simulate.")
         table = (0, queue.arena(self.schedule.arena_bytes), 0, *bindings)
-        for launch, function in zip(self.schedule.launches, self._functions, strict=True):
+        for i, (launch, function) in enumerate(zip(self.schedule.launches, self._functions, strict=True)):
             words = (table[entry] + addend for entry, addend in map(self.schedule.word, launch.arguments))
             arguments = [*map(argument_of, words, function.dtypes), queue.report_address, *function.tables]
             name, spill_bytes = launch.kernel.name, function.spill_bytes
-            device.launch(name, launch.origin, function.program, launch.grid, arguments, spill_bytes=spill_bytes)
+            device.launch(name, launch.origin, function.program, launch.grid, arguments, i, spill_bytes=spill_bytes)
 
 
 class _Queue(Queue):

@@ -32,6 +32,11 @@ class MatrixUnit:
         """Whether every product pays for filling and emptying the array."""
         return self.shape.kind != "dot" and not self.shape.overlaps_folds
 
+    def peak(self, bits: int) -> float:
+        """The multiply-accumulates of one cycle."""
+        pairs, passes = self._width(bits)
+        return self.shape.rows * self.shape.columns * pairs / passes
+
     def block(self, bits: int) -> tuple[int, int, int]:
         """The m, n and k whose multiples leave no multiplier idle."""
         rows, columns, (pairs, _) = self.shape.rows, self.shape.columns, self._width(bits)

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
 from pentad.errors import DeviceError
+from pentad.ir.program import Location
 from pentad.runtime.origin import Origin
 from pentad.targets.dlp.figures import Figures
 
@@ -59,6 +60,8 @@ Event: TypeAlias = tuple[int, int, str, int, list[int], bool, Any]
 class Trace:
     name: str
     origin: Origin | None
+    line: Location | None = None  # The user's, which ran it.
+    position: int = 0  # In its plan. Each run of a plan has the same origins, so only this tells two runs apart.
     events: list[list[Event]] = field(default_factory=list)  # For each core that had a program.
     issued: list[int] = field(default_factory=list)  # All its instructions, the scalar ones included.
     figures: Figures = field(default_factory=Figures)  # Those that do not depend on timing.
