@@ -5,9 +5,8 @@ import pytest
 
 from pentad import lang as pl
 from pentad.runtime import cache
-from pentad.targets.cpu.device import CpuDevice
 from pentad.targets.cpu.host import host_target
-from support.kernels import launch
+from support.kernels import launch, new_cpu
 from support.processes import output_of
 from support.samples import double
 
@@ -21,7 +20,7 @@ def folder(tmp_path, monkeypatch):
 def compilations(kernel=double):
     """Runs a kernel on a device that has nothing in memory, as a new process would."""
     before, x = cache.counts["compiled"], np.arange(5, dtype=np.float32)
-    np.testing.assert_array_equal(launch(kernel[1], CpuDevice(host_target()), x, x)[1], 2 * x)
+    np.testing.assert_array_equal(launch(kernel[1], new_cpu(host_target()), x, x)[1], 2 * x)
     return cache.counts["compiled"] - before
 
 

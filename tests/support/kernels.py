@@ -1,10 +1,20 @@
 """Launches users' kernels on copies of NumPy arrays, and compiles them for targets that are not here."""
 
+import uuid
+
 import numpy as np
 
 import pentad as pt
 from pentad.lang.specialize import Template
 from pentad.runtime.view import Form
+from pentad.targets.cpu.device import CpuDevice
+
+
+def new_cpu(target):
+    """A device that shares no plan with another, as it would by its name."""
+    device = CpuDevice(target)
+    device.key = uuid.uuid4().hex
+    return device
 
 
 def launch(bound_kernel, device, *arguments, **options):

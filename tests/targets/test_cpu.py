@@ -11,10 +11,9 @@ from pentad import lang as pl
 from pentad.errors import DeviceError
 from pentad.runtime import cache
 from pentad.targets.cpu.codegen import to_llvm
-from pentad.targets.cpu.device import CpuDevice
 from pentad.targets.cpu.host import cpu_target, host_target
 from pentad.targets.llvm import toolchain
-from support.kernels import launch, traced
+from support.kernels import launch, new_cpu, traced
 from support.processes import output_of
 from support.programs import program
 from support.random_kernels import Case
@@ -82,7 +81,7 @@ def test_a_call_into_libm_would_be_seen():
 
 @pytest.fixture(scope="module", params=RUNNABLE)
 def processor(request):
-    return CpuDevice(TARGETS[request.param])
+    return new_cpu(TARGETS[request.param])
 
 
 @pytest.mark.optimized
@@ -102,7 +101,7 @@ def test_unoptimised_code_is_stored_apart_and_gives_the_same_bits(rng, monkeypat
     given, results = arguments(rng), []
     for value in ("1", ""):
         monkeypatch.setenv("PENTAD_UNOPTIMIZED", value)
-        device, before = CpuDevice(HOST), cache.counts["compiled"]
+        device, before = new_cpu(HOST), cache.counts["compiled"]
         results.append([x.tobytes() for x in launch(assorted[1], device, *given)])
         assert cache.counts["compiled"] > before
     assert results[0] == results[1]

@@ -10,9 +10,8 @@ import pytest
 
 from pentad import lang as pl
 from pentad.errors import DeviceError
-from pentad.targets.cpu.device import CpuDevice
 from pentad.targets.cpu.host import host_target, worker_count
-from support.kernels import launch
+from support.kernels import launch, new_cpu
 from support.processes import output_of
 
 pytestmark = pytest.mark.optimized
@@ -70,7 +69,7 @@ def transpose_blocks(x):
 
 
 def test_more_workers_than_cores_run_each_program_once(rng):
-    crowded = CpuDevice(dataclasses.replace(host_target(), units=2 * os.cpu_count() + 3))
+    crowded = new_cpu(dataclasses.replace(host_target(), units=2 * os.cpu_count() + 3))
     for programs in (1, 2, 997, 5, 331) * 3:
         x = rng.integers(0, 1000, (programs, 48, 48), np.int32)
         np.testing.assert_array_equal(launch(transpose_blocks[programs], crowded, x)[0], x.mT + 1)
