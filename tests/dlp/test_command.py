@@ -142,6 +142,7 @@ def test_the_printed_chip_is_a_chip_file(command):
         ("--tile fc=8,8", {"csv": PRODUCT}, "rows, columns and depth"),
         ("--dtype int3", {"csv": PRODUCT}, "int4, int8"),
         ("--input x=x.npy", {"csv": PRODUCT}, "--input is not for a table"),
+        ("--plot roofline", {"csv": PRODUCT}, "must end in one of"),
         ("--timeline work.csv", {"csv": PRODUCT}, "would replace"),
         ("", {"csv": f"{PRODUCT}\nfc, 64, 6.5, 8"}, "line 2"),
         ("", {"s": "SMOVE $1, 1000000\nVMOVE.int8 [$0], $1, $0"}, "NRAM, which overruns"),

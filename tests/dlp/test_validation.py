@@ -1,9 +1,17 @@
-"""The timing, against SCALE-Sim, against Gemmini's RTL, and against the peak. docs/dlp.md has the sources."""
+"""The timing against SCALE-Sim, Gemmini's RTL and the peak, and a whole model's values. See docs/dlp.md."""
 
 from pathlib import Path
 
+import numpy as np
 import pytest
+import torch
+import transformers
+from matplotlib.cbook import get_sample_data
+from PIL import Image
 
+import pentad as pt
+
+RESNET = "microsoft/resnet-50"
 EXAMPLES = Path(__file__).parent.parent.parent / "examples" / "dlp"
 # SCALE-Sim 3.0.0's compute cycles on 32 × 32 cells, weight-stationary and output-stationary.
 SCALE_SIM = """
@@ -42,3 +50,15 @@ def test_the_gemmini_like_chip_agrees_with_the_rtl(command):
 def test_a_large_product_keeps_the_matrix_unit_busy(chip, dtype, side, command):
     report = command(f"--chip {chip} --dtype {dtype} --json", csv=f"large, {side}, {side}, {side}")
     assert 0.85 <= report["utilisation"] <= (report["matrix_cycles"] + 1) / report["cycles"] <= 1
+
+
+@pytest.mark.hub
+def test_resnet_50_on_many_cores_gives_the_top_five_of_transformers():
+    photograph = Image.open(get_sample_data("grace_hopper.jpg", asfileobj=False)).resize((224, 224))
+    pixels = (np.asarray(photograph, np.float32).transpose(2, 0, 1)[None] - 115) / 58
+    with torch.no_grad():
+        theirs = transformers.ResNetForImageClassification.from_pretrained(RESNET)(torch.tensor(pixels)).logits[0]
+    with pt.device("dlp"), pt.dlp.simulate("dlp-m"):
+        logits = pt.jit(pt.models.load(RESNET))(pt.asarray(pixels)).numpy()[0]
+    assert np.argsort(-logits)[:5].tolist() == theirs.topk(5).indices.tolist()
+    np.testing.assert_allclose(logits, theirs, atol=1e-4)

@@ -2,6 +2,7 @@
 
 import gc
 import math
+import re
 from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
@@ -12,6 +13,7 @@ import typer
 from pentad.cli import arrays
 from pentad.cli.options import JsonOption, print_json, replacing, require_output
 from pentad.errors import ArgumentError
+from pentad.profiler import plot
 from pentad.targets import get_device
 from pentad.targets.dlp.chip import Chip
 from pentad.targets.dlp.chip_file import load_chip, to_toml
@@ -25,7 +27,7 @@ _KINDS = {".onnx": "an ONNX model", ".csv": "a table of layers", ".s": "a progra
 _ALSO = {".tsv": ".csv", ".txt": ".csv", ".asm": ".s"}
 # The options that only some kinds of file take.
 _SUITS = {"--input": ".onnx .s", "--output": ".onnx .s", "--dtype": ".onnx .csv", "--tile": ".onnx .csv"}
-_SUITS |= {"--size": ".onnx", "--evaluate": ".onnx"}
+_SUITS |= {"--size": ".onnx", "--evaluate": ".onnx", "--values": ".onnx .s"}
 
 
 def _pairs(flag: str, form: str, texts: Texts, split: Any = str.partition) -> dict[str, str]:
@@ -97,7 +99,6 @@ def _evaluated(model: Any, chip: Chip, samples: "Samples | None") -> dict[str, A
 
 def _show_one(runs: "Runs", chip: Chip, scores: dict[str, Any], picture: Path | None, as_json: bool) -> None:
     from pentad.dlp import tables
-    from pentad.profiler import plot
 
     report = runs.report(chip)
     if picture:
@@ -172,7 +173,7 @@ def simulate(
     from pentad.dlp.simulation import tiling_of
     from pentad.dlp.topology import read_topology
 
-    kind = _kind(file, dict(zip(_SUITS, (inputs, output, dtype, tiles, sizes, evaluate), strict=True)))
+    kind = _kind(file, dict(zip(_SUITS, (inputs, output, dtype, tiles, sizes, evaluate, values), strict=True)))
     assert file
     for is_wrong, message in [
         (features and (sweeps or picture or evaluate), "--features goes with neither --sweep, --plot nor --evaluate."),
@@ -185,7 +186,9 @@ def simulate(
     paths, written = arrays.named(inputs or []), [path for path in (output, picture, timeline) if path]
     for i, path in enumerate(written):
         require_output(path, file, Path(chip), evaluate, *paths.values(), *written[:i])
-    choices = {key: text.split(",") for key, text in _pairs("--sweep", "KEY=A,B,C", sweeps).items()}
+    if picture:
+        plot.require_format(picture)
+    choices = {key: re.split(r"\s*,\s*", text) for key, text in _pairs("--sweep", "KEY=A,B,C", sweeps).items()}
     points = sweep.chips(chip, changes, choices)
     named_tiles = _pairs("--tile", "LAYER=ROWS,COLUMNS,DEPTH,ORDER", tiles, str.rpartition)
     tilings = {name: tiling_of(name, _listed(text)) for name, text in named_tiles.items()}

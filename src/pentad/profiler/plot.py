@@ -100,6 +100,13 @@ def new_figure(width: float, height: float) -> Any:
     return Figure(figsize=(width, height), layout="constrained")
 
 
+def require_format(path: str | os.PathLike[str]) -> None:
+    """For before a long run."""
+    known = new_figure(1, 1).canvas.get_supported_filetypes()
+    if os.path.splitext(path)[1][1:].lower() not in known:
+        raise ArgumentError(f"{path} cannot be drawn: its name must end in one of .{', .'.join(known)}.")
+
+
 def write_figure(figure: Any, path: str | os.PathLike[str]) -> None:
     try:
         figure.savefig(path, dpi=120)
