@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 import pentad as pt
+from pentad.lang import accelerator
 
 ROOT = Path(__file__).parent.parent
 PAGES = {path.name: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
@@ -27,6 +28,7 @@ PUBLIC = {
     "pentad.onnx.backend": pt.onnx.backend,
     "pentad.dlp": pt.dlp,
     "pentad.lang": pt.lang,
+    "pentad.lang.accelerator": accelerator,
     "pentad.errors": pt.errors,
 }
 

@@ -1,7 +1,8 @@
 """Tile kernels that manage an accelerator's memories themselves: `from pentad.lang import accelerator`.
 
 Copies and products start in the background. The core holds back whatever needs their bytes, so a program never waits
-for its own; two buffers are enough to overlap them. Only between cores is a barrier needed. docs/dlp.md is the guide.
+for its own; two buffers are enough to overlap them. Only between cores is a barrier needed.
+docs/dlp-kernels.md is the guide.
 """
 
 import math
