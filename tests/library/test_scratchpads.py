@@ -58,7 +58,7 @@ def test_a_layers_tiles_and_loop_order_can_be_fixed(rng):
     a, b, moved = normal(rng, (64, 96)), normal(rng, (96, 48)), {}
     product = pt.jit(lambda x, y: pt.tanh(x @ y))
     for order in map("".join, itertools.permutations("mnk")):
-        with timed("dlp", {"mine": LayerTiling(16, 16, 48, order)}) as figures, origin.layer("mine"):
+        with timed("dlp", {"mine": LayerTiling(16, 16, 48, order)}) as figures, origin.named("mine"):
             found = product(*on_chip(a, b))
         np.testing.assert_allclose(found.numpy(), np.tanh(a.astype(float) @ b), atol=2e-5)
         moved[order] = [figures[0].moved[kind] for kind in ("inputs", "weights", "outputs")]
@@ -67,7 +67,7 @@ def test_a_layers_tiles_and_loop_order_can_be_fixed(rng):
     assert moved["mkn"] == [a.size + found.size, 4 * b.size, 2 * found.size]
     assert moved["knm"] == [3 * a.size + found.size, b.size, 2 * found.size]
     too_large = timed("dlp", {"mine": LayerTiling(16, 16, 48)}, **SMALL)
-    with too_large, origin.layer("mine"), pytest.raises(ChipError, match="At most 16 of the depth fit"):
+    with too_large, origin.named("mine"), pytest.raises(ChipError, match="At most 16 of the depth fit"):
         product(*on_chip(a, b))
 
 

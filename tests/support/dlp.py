@@ -32,7 +32,9 @@ def instruction_tables():
         lines += [f"| {group.capitalize()} | Operands | Meaning |", "| --- | --- | --- |"]
         for mnemonic, each in DEFINITIONS.items():
             if each.group == group and mnemonic not in paired:
-                shown = (_SHOWN.get(letter, "{}").format(name) for letter, name in zip(each.letters, each.names, strict=True))
+                shown = (
+                    _SHOWN.get(letter, "{}").format(name) for letter, name in zip(each.letters, each.names, strict=True)
+                )
                 lines.append(f"| {_name(mnemonic)} | `{', '.join(shown)}` | {each.meaning} |")
         lines.append("")
     for group in ("vector", "logic"):

@@ -24,11 +24,17 @@ LAYER = re.search(r"```asm\n(.*?)```", MANUAL, re.S)[1]
 
 def random_instruction(rng, mnemonic, labels):
     definition = DEFINITIONS[mnemonic]
-    allowed = [[t for name, t in TYPES.items() if (name if name == "int4" else t.kind) in k.split()] for k in definition.types]
+    allowed = [
+        [t for name, t in TYPES.items() if (name if name == "int4" else t.kind) in k.split()] for k in definition.types
+    ]
     types, operands = tuple(each[rng.integers(len(each))] for each in allowed), []
     for letter, name in zip(definition.letters, definition.names, strict=True):
         kind = "register" if letter == "x" and types and types[0].is_float else str(rng.choice(KINDS[letter]))
-        ranges = {"number": (0, 4096) if name == "word" else (-(2**31), 2**31), "label": (labels,), "place": (len(PLACES),)}
+        ranges = {
+            "number": (0, 4096) if name == "word" else (-(2**31), 2**31),
+            "label": (labels,),
+            "place": (len(PLACES),),
+        }
         operands.append(Operand(kind, int(rng.integers(*ranges.get(kind, (64,))))))
     return Instruction(mnemonic, types, tuple(operands))
 
@@ -65,7 +71,7 @@ SETUP = """
 .array b int32 4
 .array w int32 4 4
 .array out int32 16
-SMOVE $2, 64; \nSMOVE $3, 3\nSMOVE $4, 4\nSMOVE $5, 128\nSMOVE $16, 16
+SMOVE $2, 64\nSMOVE $3, 3\nSMOVE $4, 4\nSMOVE $5, 128\nSMOVE $16, 16
 SGET $9, a\nVLOAD.int32 [$0], $4, dram[$9]\nSGET $9, b\nVLOAD.int32 [$2], $4, dram[$9]
 SGET $9, w\nMLOAD.int32 wram[$0], $16, dram[$9]\nSGET $9, out
 """
@@ -80,8 +86,10 @@ SCALAR = "SSTORE.int32 dram[$9], $8"
         ("VMM.int32 [$5], $4, wram[$0], [$0], $4", VECTOR, lambda a, b, w: a @ w),
         ("OP.int32 wram[$5], [$0], $4, [$2], $4", MATRIX, lambda a, b, w: np.outer(a, b)),
         ("MMS.int32 wram[$5], $16, wram[$0], $3", MATRIX, lambda a, b, w: 3 * w),
-        ("MMOVE.int32 wram[$5], $16, wram[$0]\nMAM.int32 wram[$5], $16, wram[$5], wram[$0]", MATRIX, lambda a, b, w: 2 * w),
-        ("MMS.int32 wram[$5], $16, wram[$0], $3\nMSM.int32 wram[$5], $16, wram[$0], wram[$5]", MATRIX, lambda a, b, w: -2 * w),
+        ("MMOVE.int32 wram[$5], $16, wram[$0]\nMAM.int32 wram[$5], $16, wram[$5], wram[$0]", MATRIX,
+         lambda a, b, w: 2 * w),
+        ("MMS.int32 wram[$5], $16, wram[$0], $3\nMSM.int32 wram[$5], $16, wram[$0], wram[$5]", MATRIX,
+         lambda a, b, w: -2 * w),
         ("VAS.int32 [$5], $4, [$0], $3", VECTOR, lambda a, b, w: a + 3),
         ("VNOT.int32 [$5], $4, [$0]", VECTOR, lambda a, b, w: ~a),
         ("VGT.int32 [$0], $4, [$0], [$2]\nVCAST.bool.int32 [$5], $4, [$0]", VECTOR, lambda a, b, w: a > b),
@@ -120,7 +128,10 @@ def test_random_numbers_are_uniform_and_repeat():
         ("SGET $1, x", "no .array declares x"),
         (".array x float 3", "a directive is like"),
         ("// nothing", "holds no instruction"),
-        ("SMOVE $1, 131073\nVMOVE.float32 [$0], $1, $0", r"up to 524,292 of NRAM, which overruns its 524,288(.|\n)*p.s:2"),
+        (
+            "SMOVE $1, 131073\nVMOVE.float32 [$0], $1, $0",
+            r"up to 524,292 of NRAM, which overruns its 524,288(.|\n)*p.s:2",
+        ),
         ("SMOVE $1, -1\nVMOVE.float32 [$0], $1, $0", "its count of elements is -1"),
         ("SLOAD.int8 $1, sram[$0]", "of SRAM, which overruns its 0"),
         ("SLOAD.int8 $1, dram[$0]", "no array lies at the address 0x0"),
@@ -159,7 +170,9 @@ def test_random_instructions_run_or_are_refused(seed, monkeypatch):
     rng, refused = np.random.default_rng(seed), 0
     with timed("dlp-m", scratchpads__sram_bytes=256):
         for mnemonic in DEFINITIONS:
-            numbers = rng.choice([0, 1, 2, 3, 8, 8, 16, -1, 2**31 - 1], 64, p=[0.1, 0.2, 0.2, 0.2, 0.1, 0.1, 0.06, 0.02, 0.02])
+            numbers = rng.choice(
+                [0, 1, 2, 3, 8, 8, 16, -1, 2**31 - 1], 64, p=[0.1, 0.2, 0.2, 0.2, 0.1, 0.1, 0.06, 0.02, 0.02]
+            )
             code = [random_instruction(rng, name, 4) for name in ("AXIS", "AXIS", mnemonic)]
             try:
                 run_program("".join(f"SMOVE ${i}, {n}\n" for i, n in enumerate(numbers)) + disassemble(code), {})

@@ -51,7 +51,12 @@ def test_clusters_pass_data_through_sram(rng):
     [
         ("dlp-m", 16, 0, r"data race in SRAM: it writes bytes that core 0 reads at `.*copy_to_cluster(.|\n)*copy_in"),
         ("dlp-m", 16, 1, "data race in SRAM"),
-        ("dlp-m", 14, 2, r"Deadlock(.|\n)*Barrier 4 needs 4 cores, and only these have reached it: 12, 13\.\n.*sync_cl"),
+        (
+            "dlp-m",
+            14,
+            2,
+            r"Deadlock(.|\n)*Barrier 4 needs 4 cores, and only these have reached it: 12, 13\.\n.*sync_cl",
+        ),
         ("dlp", 1, 2, r"pass_round needs 256 bytes of SRAM at once, and the chip has 0 \(`scratchpads.sram_bytes`\)"),
     ],
 )
@@ -116,7 +121,11 @@ def test_int4_lies_two_to_a_byte(rng):
     *packed, out = on_chip(*(x[::2] & 15 | x[1::2] << 4 for x in (a, b)), np.zeros((5, 7), np.int32))
     multiply[1](*packed, out, MISTAKE=0)
     np.testing.assert_array_equal(out.numpy(), a.T.astype(int) @ b)
-    messages = [r"cannot multiply int8 of shape \(12, 5\) by", "`b` of .* must lie in WRAM, and lies in NRAM", "row-major"]
+    messages = [
+        r"cannot multiply int8 of shape \(12, 5\) by",
+        "`b` of .* must lie in WRAM, and lies in NRAM",
+        "row-major",
+    ]
     for mistake, message in enumerate(messages, 1):
         with pytest.raises(KernelError, match=message):
             multiply[1](*packed, out, MISTAKE=mistake)

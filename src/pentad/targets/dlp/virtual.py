@@ -28,20 +28,24 @@ class Slot:
     is_array: bool = False  # Then the program computes addresses in it, so it stays for the whole program.
 
 
-def recipe(mnemonic: str, *operands: Operand) -> tuple[Instruction, ...]:
+def _recipe(mnemonic: str, *operands: Operand) -> tuple[Instruction, ...]:
     return (Instruction(mnemonic, (), operands),)
 
 
 def constant(bits: int) -> Register:
     low = (bits + (1 << 31)) % (1 << 32) - (1 << 31)
-    register = Register(recipe("SMOVE", Operand("number", low)))
+    register = Register(_recipe("SMOVE", Operand("number", low)))
     if low != bits:
-        register.recipe += recipe("SHIGH", Operand("register", register), Operand("number", bits >> 32))
+        register.recipe += _recipe("SHIGH", Operand("register", register), Operand("number", bits >> 32))
     return register
 
 
+def argument(word: int) -> Register:
+    return Register(_recipe("SGET", Operand("number", word)))
+
+
 def place(name: str) -> Register:
-    return Register(recipe("SID", Operand("place", PLACES.index(name))))
+    return Register(_recipe("SID", Operand("place", PLACES.index(name))))
 
 
 def lifetimes(code: Sequence[Instruction], kind: type) -> tuple[dict[Any, tuple[int, int]], list[int]]:
