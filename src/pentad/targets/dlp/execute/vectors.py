@@ -74,8 +74,8 @@ def _along(ufunc: np.ufunc, scans: bool) -> Callable[..., None]:
         core.figures.vector_operations[dtype.name] += outer * length * inner
         if core.values:
             tile = core.data(source, dtype).reshape(outer, length, inner)
-            if scans:
-                result = ufunc.accumulate(tile, axis=1, dtype=dtype.numpy)
+            if scans:  # Its running value has more digits, or a long sum would drift.
+                result = ufunc.accumulate(tile, axis=1, dtype=np.float64 if dtype.is_float else dtype.numpy)
             else:  # Along its last axis NumPy adds in pairs, as a tree of adders does.
                 result = ufunc.reduce(np.ascontiguousarray(tile.swapaxes(1, 2)), axis=2, dtype=dtype.numpy)
             core.data(out, dtype)[:] = result.reshape(-1)
