@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from pentad.bench.models.libraries import greedy_tokens
 from pentad.bench.timing import installed, torch_for
 from pentad.ir.types import DType
 from pentad.models.generation import generate
@@ -30,17 +31,7 @@ def _peer(
     torch: Any, transformers: Any, name: str, device: Device, dtype: DType, prompt: list[int]
 ) -> Callable[[], Iterator[int]]:
     model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=str(dtype)).to(device.name).eval()
-
-    def tokens() -> Iterator[int]:
-        # A bare loop over the model, which is quicker than the library's own `generate`.
-        latest, cache = torch.tensor([prompt], device=device.name), None
-        while True:
-            with torch.inference_mode():
-                output = model(latest, past_key_values=cache, use_cache=True, logits_to_keep=1)
-                latest, cache = output.logits.argmax(-1), output.past_key_values
-            yield int(latest)
-
-    return tokens
+    return lambda: greedy_tokens(torch, model, torch.tensor([prompt], device=device.name))
 
 
 def measure(device: Device, name: str, count: int, dtype: DType, int8: bool) -> list[Row]:

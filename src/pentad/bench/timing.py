@@ -13,7 +13,7 @@ from pentad.runtime.device import Device
 
 _ROUNDS = 9
 _TURN_SECONDS, _GPU_TURN_SECONDS, _MOST_HELD = 0.1, 0.01, 20
-_REST_SECONDS = 0.15  # Thread pools spin for a while after their work, and would take cores from the next turn.
+REST_SECONDS = 0.15  # Thread pools spin for a while after their work, and would take cores from the next turn.
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ def median_seconds(contenders: Sequence[Contender], rounds: int = _ROUNDS) -> li
     for number in range(rounds):
         for i in range(len(contenders)):
             place = (i + number) % len(contenders)
-            time.sleep(_REST_SECONDS)
+            time.sleep(REST_SECONDS)
             turns[place].append(_seconds(contenders[place], repeats))
     return [statistics.median(times) for times in turns]
 

@@ -140,3 +140,42 @@ def generate(
     formats = {"Library": "{library}", "Tokens/s": "{tokens_per_second:.1f}"}
     formats |= {"Same tokens": "{same_tokens}", "Pentad ÷ it": "{ratio:.2f}"}
     _report(chosen, measure(chosen, model, max_tokens, as_dtype(dtype), int8), formats, as_json)
+
+
+@app.command()
+def models(
+    case: Annotated[list[str] | None, typer.Option(help="The name of a case. May be repeated.")] = None,
+    peer: Annotated[list[str] | None, typer.Option(help="The name of a peer. May be repeated.")] = None,
+    batch: Annotated[int | None, typer.Option(min=1, help="In place of each case's own.")] = None,
+    length: Annotated[int | None, typer.Option(min=1, max=1024, help="The same, of tokens or an image's side.")] = None,
+    tiny: Annotated[bool, typer.Option("--tiny", help="Shrink the models to one small layer, to try it out.")] = False,
+    rounds: Annotated[int, typer.Option(min=1, help="How many turns each library gets.")] = 7,
+    device: DeviceOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Whole models on random weights: inference, decoding and training."""
+    from pentad.bench.models import measure
+
+    chosen = get_device(device)
+    formats = {"Case": "{case}", "Shape": "{shape}", "dtype": "{dtype}", "Library": "{library}"}
+    formats |= {"ms": "{milliseconds:,.2f}", "Of the peak": "{peak_share:.0%}", "MB": "{peak_megabytes:,.0f}"}
+    formats |= {"Cold s": "{cold_seconds:.1f}", "Warm s": "{warm_seconds:.1f}", "Difference": "{difference:.1e}"}
+    rows = list(measure(chosen, case, peer, batch, length, tiny, rounds))
+    _report(chosen, rows, formats | {"Pentad ÷ it": "{ratio:.2f}"}, as_json)
+
+
+@app.command()
+def devices(
+    size: Annotated[list[int] | None, typer.Option(help="A side of the square matrices. May be repeated.")] = None,
+    device: DeviceOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """The CPU beside a GPU, by size: bandwidth, products, the transfers, and which of the two wins."""
+    from pentad.bench.devices import SIZES, measure
+
+    chosen = get_device(device)
+    _check_sizes(sizes := size or SIZES)
+    formats = {"Op": "{op}", "n": "{n}", "CPU µs": "{cpu_microseconds:,.1f}", "GPU µs": "{device_microseconds:,.1f}"}
+    formats |= {"Transfers µs": "{transfer_microseconds:,.1f}", "CPU": "{cpu_rate:,.1f} {unit}"}
+    formats |= {"GPU": "{device_rate:,.1f} {unit}", "Difference": "{error:.1e}", "Faster": "{winner}"}
+    _report(chosen, list(measure(chosen, sizes)), formats, as_json)
