@@ -36,7 +36,7 @@ def exact_copy(array: Array) -> Array:
     """A dense array in new memory, with the same strides."""
     flat = Form.dense((array.form.view().size,), array.form.dtype)._replace(aligned=array.form.aligned)
     copy = row_major_copy(Array(array.device, array.buffer, array.address, flat))
-    return Array(copy.device, copy.buffer, copy.address, array.form._replace(aligned=True))
+    return Array(copy.device, copy.buffer, copy.address, array.form._replace(aligned=True, constant=False))
 
 
 def on_host(array: Array) -> HostArray:

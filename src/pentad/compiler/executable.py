@@ -8,11 +8,12 @@ from pentad.compiler.fuse import fuse
 from pentad.compiler.lower import Lowering
 from pentad.graph.node import Node, ancestors
 from pentad.graph.sources import encode
-from pentad.runtime.array import Array
+from pentad.runtime.array import Array, Constant
 from pentad.runtime.device import Device
 from pentad.runtime.launch import Schedule
+from pentad.runtime.memory import Buffer
 from pentad.runtime.target import Target
-from pentad.runtime.view import Form, Memory, View
+from pentad.runtime.view import Form, Memory, Preparation, View
 
 
 class Program:
@@ -45,13 +46,24 @@ class Program:
         self.memories = list(dict.fromkeys(_memory(view) for view in [*given, *self.outputs]))
         self.overwritten = [i for i, view in enumerate(given) if view.source in lowering.overwritten]
         self.numbers = list(lowering.numbers)
-        self.schedule = Schedule(lowering.launches, [*self.memories, *lowering.numbers.values()])
+        self.prepared = {x: x.made_by for launch in lowering.launches for x in launch.memories() if x.made_by}
+        self.schedule = Schedule(lowering.launches, [*self.memories, *self.prepared, *lowering.numbers.values()])
         self.forms = [Form(v.dtype, v.shape, v.strides, v.starts_aligned) for v in self.outputs]
 
 
 def _memory(view: View) -> Memory:
     assert isinstance(view.source, Memory)
     return view.source
+
+
+def _prepared(weights: Array, how: Preparation, memory: Memory) -> Buffer:
+    known = weights.prepared if isinstance(weights, Constant) else {}
+    if how.key not in known:
+        plan = weights.device.plan(Schedule(how.launches, [how.constant, memory]))
+        buffer = weights.device.allocate(memory.nbytes)
+        plan.run([weights.address, buffer.address], [weights.buffer, buffer], [1])
+        known[how.key] = buffer
+    return known[how.key]
 
 
 class Executable:
@@ -63,6 +75,7 @@ class Executable:
         self._written = [*program.overwritten, *range(given, len(program.memories))]
         self._numbers = [(number.position, number.dtype, number.imaginary) for number in program.numbers]
         places = {memory: i for i, memory in enumerate(program.memories)}
+        self._prepared = [(places[how.constant], how, memory) for memory, how in program.prepared.items()]
         self._outputs = [
             (places[_memory(view)], view.offset * view.dtype.itemsize, form)
             for view, form in zip(program.outputs, program.forms, strict=True)
@@ -78,6 +91,9 @@ class Executable:
             buffers.append(buffer := device.pool.allocate(size))
             addresses.append(buffer.address)
         if self._plan:
+            for i, how, memory in self._prepared:
+                buffers.append(buffer := _prepared(arrays[i], how, memory))
+                addresses.append(buffer.address)
             for i, dtype, imaginary in self._numbers:
                 addresses.append(encode(numbers[i].imag if imaginary else numbers[i].real, dtype))
             self._plan.run(addresses, buffers, self._written)

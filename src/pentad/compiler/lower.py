@@ -45,6 +45,7 @@ class Lowering:
         self.overwritten: set[object] = set()  # The memories that took a second value.
         self._read_only = {view.source for view in inputs.values() if not donates}
         self._read_only -= {inputs[old].source for _, old in replaces}
+        self._read_only |= {view.source for view in inputs.values() if view.is_constant}
         # A node that becomes state, or that a reshape would have to copy otherwise, is stored row-major.
         self._row_major = {*self._old_state, *(node.inputs[0] for node in nodes if _merges_axes(node))}
         self._row_major |= {node for node in outputs if isinstance(node.op, RowMajorCopy | Complex)}

@@ -10,7 +10,8 @@ from pentad.ir.builder import Number, Value, as_value, broadcast_to, emit
 from pentad.ir.types import Shape
 from pentad.lang.array import Array
 from pentad.lang.tiles import load_window, store_window
-from pentad.runtime.view import Memory, Scalar, View
+from pentad.runtime.launch import Launch
+from pentad.runtime.view import Memory, Preparation, Scalar, View
 
 # Takes tiles or scalars, and returns one for each output. Equal functions share compiled kernels.
 Function = Callable[..., Sequence[Value]]
@@ -48,6 +49,20 @@ class Fused:
 
     def argument(self) -> Work:
         return Work(self.function, tuple(map(as_argument, self.inputs)), self.outputs)
+
+
+def kept(weights: View, result: View, launches: list[Launch]) -> list[Launch]:
+    """`launches`, which compute the new memory of `result` from `weights` alone; or none, if those are constant.
+
+    Then the executor runs them before the first plan that reads the result, and keeps it beside the weights.
+    """
+    if not (isinstance(source := weights.source, Memory) and source.constant and isinstance(result.source, Memory)):
+        return launches
+    constant, key, earlier = source.made_by or (source, "", ())
+    layouts = [(view.dtype, view.shape, view.strides, view.offset) for view in (weights, result)]
+    key += repr((layouts, [launch.kernel.name for launch in launches]))
+    result.source.constant, result.source.made_by = True, Preparation(constant, key, (*earlier, *launches))
+    return []
 
 
 class Ramp(NamedTuple):

@@ -67,3 +67,13 @@ class Array:
         with self.device.using(queue := self.device.current_queue(), [self.buffer], ()):
             pass
         self.device.finish(queue)
+
+
+class Constant(Array):
+    """Elements that nobody can change, such as an ONNX model's weights. It keeps what is prepared from them."""
+
+    __slots__ = ("prepared",)
+
+    def __init__(self, array: Array) -> None:
+        super().__init__(array.device, array.buffer, array.address, array.form._replace(constant=True))
+        self.prepared: dict[str, Buffer] = {}

@@ -21,6 +21,16 @@ class Memory:
 
     nbytes: int
     aligned: bool = True
+    constant: bool = False  # Whether it holds the same at every run.
+    made_by: Preparation | None = None
+
+
+class Preparation(NamedTuple):
+    """Launches that fill a memory from a constant alone, as by packing weights. One run of them serves for ever."""
+
+    constant: Memory
+    key: str  # Equal where the result is.
+    launches: tuple[Any, ...]
 
 
 @dataclass(eq=False)
@@ -80,6 +90,10 @@ class View:
     @property
     def in_memory(self) -> bool:
         return isinstance(self.source, Memory)
+
+    @property
+    def is_constant(self) -> bool:
+        return isinstance(self.source, Memory) and self.source.constant
 
     @property
     def is_row_major(self) -> bool:
@@ -162,6 +176,7 @@ class Form(NamedTuple):
     shape: Shape
     strides: Shape
     aligned: bool = True
+    constant: bool = False
 
     @staticmethod
     def dense(shape: Shape, dtype: DType) -> Form:
@@ -176,7 +191,7 @@ class Form(NamedTuple):
 
     def view(self) -> View:
         """A view of a new stand-in, whose address is that of the first element."""
-        return View(Memory(math.prod(self.shape) * self.dtype.itemsize, self.aligned), *self[:3])
+        return View(Memory(math.prod(self.shape) * self.dtype.itemsize, self.aligned, self.constant), *self[:3])
 
 
 def merge_axes(views: Sequence[View], start: int = 0, stop: int | None = None) -> list[View]:

@@ -10,7 +10,7 @@ from typing import Any
 
 from pentad.ir.types import float32
 from pentad.library import precision, scratchpads
-from pentad.library.conv import depthwise, fourier, hopper, portable, winograd
+from pentad.library.conv import depthwise, fourier, hopper, portable, unfolded, winograd
 from pentad.library.conv.problem import Correlation, as_filters, as_images, cost
 from pentad.library.conv.windows import Windows
 from pentad.library.gemm import gemm, refine
@@ -61,7 +61,14 @@ def _direct(target: Target, filters: View) -> Any:
 
 def _direct_cost(target: Target, task: Correlation) -> float:
     slowness = _direct(target, task.filters).slowness(target, task.filters)
+    if _unfolds(target, task):
+        slowness = min(slowness, unfolded.slowness(target, task.filters))
     return cost(target, slowness * task.multiplications, task.x.size + math.prod(task.shape))
+
+
+def _unfolds(target: Target, task: Correlation) -> bool:
+    x, filters, _, epilogue = task
+    return filters.shape[0] == 1 and unfolded.suits(target, x, filters, epilogue)
 
 
 def _only_group(view: View) -> View:
@@ -93,6 +100,9 @@ def _correlate(
 
 def _directly(target: Target, task: Correlation) -> list[Launch]:
     groups, *_, inputs, outputs = task.filters.shape
+    if _unfolds(target, task):
+        x, filters, windows, epilogue = task.with_taps_running(1)
+        return unfolded.schedule(target, _only_group(x), _only_group(filters), windows, epilogue.map(_only_group))
     if target.has("scratchpads") and groups > 1 and inputs == outputs == 1:
         x, filters, windows, epilogue = task.with_taps_running(1)
         weights = _groups_last(filters.reshape(filters.shape[:-1]))

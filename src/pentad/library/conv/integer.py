@@ -7,6 +7,7 @@ import math
 from dataclasses import replace
 
 from pentad.library import scratchpads
+from pentad.library.conv import unfolded
 from pentad.library.conv.problem import Correlation, as_images
 from pentad.library.conv.windows import Windows, channels_last
 from pentad.library.fused import copy
@@ -27,6 +28,9 @@ def integer_conv(target: Target, x: View, weights: View, windows: Windows, fill:
             return in_place
     order, launches = channels_last(x.ndim), []
     images, epilogue = x.permute(order), epilogue.map(lambda view: view.permute(order))
+    is_pointwise = {*windows.taps, *windows.stride} == {1} and not any(windows.padding)
+    if not is_pointwise and unfolded.suits(target, images, weights, epilogue):
+        return unfolded.schedule(target, images, weights, windows, epilogue, fill)
     batch, *sizes, channels = images.shape
     if any(windows.padding) or images.strides[-1] > 1:
         wider = View.empty(
@@ -40,8 +44,8 @@ def integer_conv(target: Target, x: View, weights: View, windows: Windows, fill:
         stride * step for each in (windows.stride, windows.dilation) for stride, step in zip(inner, each, strict=True)
     )
     places = (batch, *windows.output_shape(sizes))
-    unfolded = replace(images, shape=(*places, *windows.taps, channels), strides=(first, *steps, last))
+    patches = replace(images, shape=(*places, *windows.taps, channels), strides=(first, *steps, last))
     if math.prod(windows.taps) > 1 or max(windows.stride) > 1:
-        launches += copy(target, unfolded, unfolded := View.empty(unfolded.shape, x.dtype))
-    rows = unfolded.reshape((*places, weights.shape[0]))
+        launches += copy(target, patches, patches := View.empty(patches.shape, x.dtype))
+    rows = patches.reshape((*places, weights.shape[0]))
     return launches + gemm(target, rows, weights.broadcast_to((*places[:-1], *weights.shape)), epilogue)

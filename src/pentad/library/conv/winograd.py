@@ -18,7 +18,7 @@ from pentad.library.conv.problem import Correlation
 from pentad.library.conv.windows import Sliding, Windows
 from pentad.library.fused.maps import raise_alarm, tile_corner, tile_grid
 from pentad.library.gemm import gemm
-from pentad.library.operands import Fused, Work
+from pentad.library.operands import Fused, Work, kept
 from pentad.library.sizes import dividing, pixel_box
 from pentad.runtime.launch import Launch
 from pentad.runtime.target import Target
@@ -61,7 +61,8 @@ def cost(target: Target, task: Correlation) -> float:
     if windows.taps != (3, 3) or {*windows.stride, *map(abs, windows.dilation)} != {1} or 1 in task.shape[2:4]:
         return math.inf
     patches, (inputs, outputs) = math.prod(_patches(task)), (max(n, target.lanes) for n in (inputs, outputs))
-    moved = (4 + 2 * 16) * patches * (inputs + outputs) + (9 + 4 * 16) * groups * inputs * outputs
+    passes = 16 if task.filters.is_constant else 9 + 4 * 16  # Over the weights, which are transformed unless kept.
+    moved = (4 + 2 * 16) * patches * (inputs + outputs) + passes * groups * inputs * outputs
     return problem.cost(target, 16 * patches * inputs * max(outputs, 2 * target.lanes), moved, 6)
 
 
@@ -97,8 +98,9 @@ def schedule(target: Target, task: Correlation, alarm: View) -> list[Launch]:
 
     phases = tuple(itertools.starmap(phase, itertools.product(range(2), repeat=2)))
     (first, first_tile), (last, last_tile) = (_tiling(target, view.shape[1:]) for view in (spread, products))
+    transforming = kept(filters, weights, fused.elementwise(target, Fused(_of_filters, taps, _each(weights))))
     return [
-        *fused.elementwise(target, Fused(_of_filters, taps, _each(weights))),
+        *transforming,
         spread_patches.bind(target, first, x, sliding, spread, first_tile),
         *gemm(target, a, weights, Fused.store(c)),
         gather_patches.bind(target, last, products, phases, alarm, last_tile),

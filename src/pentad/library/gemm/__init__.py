@@ -1,8 +1,8 @@
 """Matrix products. `gemm` picks a schedule for the device and the shape.
 
-thin, small, hopper, ampere, packed, portable   the schedules; an accelerator's is in ../scratchpads
-refine                                          float32 as pieces, for Tensor Cores
-split                                           the summed axis in parts
+thin, small, hopper, ampere, streamed, packed, portable   the schedules; an accelerator's is in ../scratchpads
+refine                                                    float32 as pieces, for Tensor Cores
+split                                                     the summed axis in parts
 """
 
 from dataclasses import replace
@@ -10,7 +10,7 @@ from typing import Any
 
 from pentad.ir.types import float32
 from pentad.library import scratchpads
-from pentad.library.gemm import ampere, hopper, packed, portable, refine, small, split, thin
+from pentad.library.gemm import ampere, hopper, packed, portable, refine, small, split, streamed, thin
 from pentad.library.gemm.problem import Product
 from pentad.library.gemm.tiling import Tiling
 from pentad.library.operands import Fused
@@ -20,7 +20,7 @@ from pentad.runtime.target import Target
 from pentad.runtime.view import View
 
 # In order of preference. Each has `suits(target, product)` and `schedule(target, product)`.
-_SCHEDULES = (thin, small, hopper, ampere, packed, portable)
+_SCHEDULES = (thin, small, hopper, ampere, streamed, packed, portable)
 _LONGEST_SUM = 1 << 15  # Added up in one go, more terms would drift.
 
 
@@ -54,7 +54,7 @@ def _with_tiling(target: Target, product: Product, tiling: Tiling) -> list[Launc
 
 def _whole(target: Target, product: Product) -> list[Launch]:
     def kind_of(part: Product) -> Any:
-        options = (thin, packed, portable) if part.on_plain_cores else _SCHEDULES
+        options = (thin, streamed, packed, portable) if part.on_plain_cores else _SCHEDULES
         return next(kind for kind in options if kind.suits(target, part))
 
     if launches := scratchpads.product(target, product):

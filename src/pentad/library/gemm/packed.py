@@ -9,12 +9,11 @@ Each program owns a block of the result, and walks the depth in slices:
 A program packs for itself, so packed data never leaves its core, and the whole product is one launch.
 """
 
-import functools
 from typing import Any, NamedTuple
 
 from pentad import lang as pl
 from pentad.ir.builder import emit
-from pentad.ir.types import DType, accumulator
+from pentad.ir.types import DType, Shape, accumulator
 from pentad.lang.scalars import unravel
 from pentad.lang.specialize import tile_template
 from pentad.lang.tiles import load_window, prefetch, scratch, store_window
@@ -24,9 +23,9 @@ from pentad.library.operands import Work
 from pentad.runtime.launch import Launch
 from pentad.runtime.target import Target
 
-_STEP = 4  # The micro-kernel's unrolling. Packing pads the depth with zeros.
-_SQUARE = 16  # The side of a tile that packing transposes.
-_LINE = 64  # Bytes.
+STEP = 4  # The micro-kernel's unrolling. Packing pads the depth with zeros.
+SQUARE = 16  # The side of a tile that packing transposes.
+LINE = 64  # Bytes.
 _SLICE_BYTES = 2048  # Of one row of `a`. The micro-kernel's rows then fill under half of a first-level cache.
 _MOST_ROWS = 2048  # Of a block. Its sums wait in scratch memory from one slice to the next.
 # Packing an element of `a` or of `b` takes as long as this many multiply-adds.
@@ -48,6 +47,23 @@ class Blocking(NamedTuple):
         panels = target.far_bytes // 2 // (_SLICE_BYTES * columns)
         return Blocking(rows, columns, depth, max(2, min(panels, 512 // columns)))
 
+    def slice_depth(self, k: int) -> int:
+        """For slices of equal length."""
+        return pl.cdiv(k, pl.cdiv(k, self.depth) * SQUARE) * SQUARE
+
+
+class Types(NamedTuple):
+    sums: DType
+    by_words: bool
+    shifts: bool  # Whether the bytes of `a` gain 128, for an instruction that takes them without a sign.
+
+    def dot(self, a: pl.Value, b: pl.Value, total: pl.Value) -> pl.Value:
+        return emit("dot_words", a, b, total, unsigned=self.shifts) if self.by_words else pl.dot(a, b, total)
+
+
+def types_of(target: Target, dtype: DType) -> Types:
+    return Types(accumulator(dtype), has_words(target, dtype), dtype is pl.int8 and target.has("dot_unsigned"))
+
 
 def suits(target: Target, product: Product) -> bool:
     return target.has("vectors") and product.sizes[2] > 0
@@ -56,18 +72,17 @@ def suits(target: Target, product: Product) -> bool:
 def schedule(target: Target, product: Product) -> list[Launch]:
     (m, n, _), blocking = product.sizes, Blocking.of(target, accumulator(product.dtype), product.sizes[1])
     a, b = Factor.of(target, product.a, -1), Factor.of(target, product.b, -2)
-    shifts = product.dtype is pl.int8 and target.has("dot_unsigned")
-    k, types = a.first.shape[-1], (accumulator(product.dtype), has_words(target, product.dtype), shifts)
-    height, width = _block(target, product, blocking)
+    most = _MOST_ROWS + blocking.rows, blocking.most_panels * blocking.columns
+    height, width = best_block(target, (product.batches, m, n), blocking, most, _PACKING_B)
     programs = product.batches * pl.cdiv(m, height) * pl.cdiv(n, width)
-    depth = pl.cdiv(k, pl.cdiv(k, blocking.depth) * _SQUARE) * _SQUARE  # Slices of equal length.
+    depth, types = blocking.slice_depth(a.first.shape[-1]), types_of(target, product.dtype)
     arguments = (a, b, product.epilogue.argument(), (height, width, depth), blocking, types)
     return [multiply.bind(target, programs, *arguments)]
 
 
-def _block(target: Target, product: Product, blocking: Blocking) -> tuple[int, int]:
+def best_block(target: Target, sizes: Shape, blocking: Blocking, most: Shape, cost_of_b: int) -> tuple[int, int]:
     """The height and width with which the busiest core finishes first. Large blocks repeat less packing."""
-    m, n, _ = product.sizes
+    batches, m, n = sizes
 
     def sides(size: int, step: int, most: int) -> list[int]:
         fewest = pl.cdiv(size, most // step * step)
@@ -75,11 +90,10 @@ def _block(target: Target, product: Product, blocking: Blocking) -> tuple[int, i
 
     def time(block: tuple[int, int]) -> int:
         height, width = block
-        rounds = pl.cdiv(product.batches * pl.cdiv(m, height) * pl.cdiv(n, width), target.units)
-        return rounds * (height * width + _PACKING_A * height + _PACKING_B * width)
+        rounds = pl.cdiv(batches * pl.cdiv(m, height) * pl.cdiv(n, width), target.units)
+        return rounds * (height * width + _PACKING_A * height + cost_of_b * width)
 
-    widths = sides(n, blocking.columns, blocking.most_panels * blocking.columns)
-    heights = sides(m, blocking.rows, _MOST_ROWS + blocking.rows)
+    heights, widths = sides(m, blocking.rows, most[0]), sides(n, blocking.columns, most[1])
     return min(((height, width) for height in dict.fromkeys(heights) for width in dict.fromkeys(widths)), key=time)
 
 
@@ -90,12 +104,11 @@ def multiply(
     (rows, columns, most_depth, most_panels), (dtype, by_words, shifts) = BLOCKING, TYPES
     (*batches, m, k_end), n, (height, width, depth) = a.first.shape, b.first.shape[-1], block
     element = pl.int32 if by_words else dtype
-    dot: Any = functools.partial(emit, "dot_words", unsigned=shifts) if by_words else pl.dot
     *batch, j, i = unravel(pl.program_id(0), (*batches, pl.cdiv(n, width), pl.cdiv(m, height)))
     top, left = i * height, j * width
     height, count = min(height, m - top), pl.cdiv(min(width, n - left), columns)
 
-    line = _LINE // dtype.itemsize
+    line = LINE // dtype.itemsize
     # Where the columns of `a` lie along memory, a few panels are packed together, to use whole cache lines.
     group = rows * (8 if a.lies_along(-2) else 1)
     panels = scratch((most_panels, most_depth, columns), element)
@@ -105,24 +118,24 @@ def multiply(
     shifted = scratch((most_panels, 1, columns), dtype)  # What the 128 that each byte of `a` has gained add to a sum.
     for start in range(0, k_end, depth):
         length = min(depth, k_end - start)
-        _pack_panels(b, (*batch, start, left), length, count, panels)
+        pack_panels(b, (*batch, start, left), length, count, panels)
         if shifts:
-            _sum_shifts(panels, length, count, shifted)
+            sum_shifts(panels, length, count, shifted)
         for p in range(pl.cdiv(height, rows)):
             row = top + p * rows
             if p * rows % group == 0:
-                _pack_rows(a, (*batch, row, start), length, packed, SIGNS * shifts)
+                pack_rows(a, (*batch, row, start), length, packed, SIGNS * shifts)
             for q in range(count):
                 if start > 0:
                     for offset in pl.static_range(0, rows * columns, line):
                         prefetch(partial, (p, q, *divmod(offset, columns)))
                 sums = pl.zeros((rows, columns), dtype)
-                for k in range(0, length, _STEP):
+                for k in range(0, length, STEP):
                     if group == rows:  # Fetches the next rows of `a`, a line at each step, while this one computes.
-                        ahead = rows + min(q, 1) * (line // _STEP) + k % line // _STEP
+                        ahead = rows + min(q, 1) * (line // STEP) + k % line // STEP
                         prefetch(a.first, (*batch, row + ahead, start + k // line * line))
-                    x = load_window(packed, (p * rows % group, k), (rows, _STEP), ragged=False)
-                    sums = dot(x, load_window(panels, (q, k, 0), (_STEP, columns), ragged=False), sums)
+                    x = load_window(packed, (p * rows % group, k), (rows, STEP), ragged=False)
+                    sums = TYPES.dot(x, load_window(panels, (q, k, 0), (STEP, columns), ragged=False), sums)
                 if shifts:
                     sums -= load_window(shifted, (q, 0, 0), (1, columns), ragged=False)
                 if start > 0:
@@ -134,38 +147,38 @@ def multiply(
 
 
 @pl.function
-def _pack_panels(b: Factor, corner: tuple[Any, ...], length: int, count: int, panels: pl.Array) -> None:
+def pack_panels(b: Factor, corner: tuple[Any, ...], length: int, count: int, panels: pl.Array) -> None:
     """Reads along memory: the whole depth of one panel, or a few rows of them all."""
     (*batch, start, left), columns = corner, panels.shape[-1]
     if b.lies_along(-2):
-        side = min(_SQUARE, columns)
+        side = min(SQUARE, columns)
         for j in range(0, count * columns, side):
-            for k in range(0, length, _SQUARE):
-                tile = b.load((*batch, start + k, left + j), (_SQUARE, side))
+            for k in range(0, length, SQUARE):
+                tile = b.load((*batch, start + k, left + j), (SQUARE, side))
                 store_window(panels, (j // columns, k, j % columns), tile, ragged=False)
     else:
-        for k in range(0, length, _STEP):
+        for k in range(0, length, STEP):
             for q in range(count):
-                tile = b.load((*batch, start + k, left + q * columns), (_STEP, columns))
+                tile = b.load((*batch, start + k, left + q * columns), (STEP, columns))
                 store_window(panels, (q, k, 0), tile, ragged=False)
 
 
 @pl.function
-def _sum_shifts(panels: pl.Array, length: int, count: int, shifted: pl.Array) -> None:
+def sum_shifts(panels: pl.Array, length: int, count: int, shifted: pl.Array) -> None:
     columns = panels.shape[-1]
     for q in range(count):
         sums = pl.zeros((1, columns), pl.int32)
-        for k in range(0, length, _STEP):
-            words = load_window(panels, (q, k, 0), (_STEP, columns), ragged=False)
-            sums = emit("dot_words", pl.full((1, _STEP), SIGNS, pl.int32), words, sums, unsigned=True)
+        for k in range(0, length, STEP):
+            words = load_window(panels, (q, k, 0), (STEP, columns), ragged=False)
+            sums = emit("dot_words", pl.full((1, STEP), SIGNS, pl.int32), words, sums, unsigned=True)
         store_window(shifted, (q, 0, 0), sums, ragged=False)
 
 
 @pl.function
-def _pack_rows(a: Factor, corner: tuple[Any, ...], length: int, packed: pl.Array, flipped: int) -> None:
+def pack_rows(a: Factor, corner: tuple[Any, ...], length: int, packed: pl.Array, flipped: int) -> None:
     (*batch, top, start), rows = corner, packed.shape[0]
-    height = _SQUARE if a.lies_along(-2) else rows
-    for k in range(0, length, _SQUARE):
+    height = SQUARE if a.lies_along(-2) else rows
+    for k in range(0, length, SQUARE):
         for i in range(0, rows, height):
-            tile = a.load((*batch, top + i, start + k), (height, _SQUARE))
+            tile = a.load((*batch, top + i, start + k), (height, SQUARE))
             store_window(packed, (i, k), tile ^ flipped if flipped else tile, ragged=False)
