@@ -1,6 +1,7 @@
-"""A convolution of int8. Its windows are unfolded into rows, which the matrix product's dot instructions then take.
+"""A convolution of int8. A CPU and an accelerator have their own schedules for it.
 
-Unfolding multiplies the input's bytes by the taps, but they are a quarter of float32's to begin with.
+Elsewhere its windows are unfolded into rows in memory, which the matrix product then takes. That multiplies the input's
+bytes by the taps, but they are a quarter of float32's to begin with.
 """
 
 import math
@@ -20,17 +21,17 @@ from pentad.runtime.view import Scalar, View
 
 def integer_conv(target: Target, x: View, weights: View, windows: Windows, fill: int, epilogue: Fused) -> list[Launch]:
     """`weights` is (taps × channels, outputs), and the padding holds `fill`."""
-    if target.has("scratchpads"):  # Its matrix unit reads the windows in place.
-        filters = weights.try_reshape((1, *windows.taps, x.shape[1], weights.shape[1]))
+    filters = weights.reshape((*windows.taps, x.shape[1], weights.shape[1]))
+    if target.has("scratchpads"):
         work = epilogue.map(lambda view: as_images(view, 1))
-        task = filters and Correlation(as_images(x, 1), filters, windows, work)
-        if task and (in_place := scratchpads.correlation(target, task, fill)):
+        task = Correlation(as_images(x, 1), filters.reshape((1, *filters.shape)), windows, work)
+        if in_place := scratchpads.correlation(target, task, fill):
             return in_place
     order, launches = channels_last(x.ndim), []
     images, epilogue = x.permute(order), epilogue.map(lambda view: view.permute(order))
     is_pointwise = {*windows.taps, *windows.stride} == {1} and not any(windows.padding)
-    if not is_pointwise and unfolded.suits(target, images, weights, epilogue):
-        return unfolded.schedule(target, images, weights, windows, epilogue, fill)
+    if not is_pointwise and unfolded.suits(target, images, filters, epilogue):
+        return unfolded.schedule(target, images, filters, windows, epilogue, fill)
     batch, *sizes, channels = images.shape
     if any(windows.padding) or images.strides[-1] > 1:
         wider = View.empty(

@@ -4,6 +4,7 @@ import math
 from dataclasses import replace
 
 from pentad.ir.types import int32
+from pentad.lang import cdiv
 from pentad.library import fused
 from pentad.library.conv.windows import Windows
 from pentad.library.gemm import streamed
@@ -20,8 +21,15 @@ def _as_rows(epilogue: Fused) -> list[View | None]:
     return [view.try_reshape((math.prod(shape[:-1]), shape[-1])) for view in epilogue.views]
 
 
-def _per_word(target: Target, x: View) -> int:
-    return 4 // x.dtype.itemsize if has_words(target, x.dtype) else 1
+def _copied(
+    target: Target, view: View, axis: int, size: int, order: list[int] | None = None
+) -> tuple[View, list[Launch]]:
+    """Into new memory, where zeros make `axis` as long as `size`."""
+    shape = list(view.shape)
+    shape[axis] = size
+    new = View.empty(shape, view.dtype, order)
+    zeros = fused.clear(target, new) if size > view.shape[axis] else []
+    return new, [*zeros, *fused.copy(target, view, new.slice([0] * view.ndim, view.shape))]
 
 
 def slowness(target: Target, filters: View) -> float:
@@ -32,19 +40,21 @@ def slowness(target: Target, filters: View) -> float:
 
 def suits(target: Target, x: View, filters: View, epilogue: Fused) -> bool:
     """Of one group: `x` and the epilogue's views have their channels last."""
-    is_whole = x.size and filters.size and x.shape[-1] % _per_word(target, x) == 0
-    return bool(target.has("vectors") and is_whole and all(_as_rows(epilogue)))
+    return bool(target.has("vectors") and x.size and filters.size and all(_as_rows(epilogue)))
 
 
 def schedule(target: Target, x: View, filters: View, windows: Windows, epilogue: Fused, fill: int = 0) -> list[Launch]:
-    """`filters` is (*taps, inputs, outputs), or already a matrix. The dilations are positive."""
-    before, count, shape = [], _per_word(target, x), (filters.size // filters.shape[-1], filters.shape[-1])
-    if not (matrix := filters.try_reshape(shape)):
-        copy = View.empty(filters.shape, filters.dtype, [filters.ndim - 1, *range(filters.ndim - 1)])
-        before, matrix = kept(filters, copy, fused.copy(target, filters, copy)), copy.reshape(shape)
-    if not (x.is_row_major and (count == 1 or x.starts_aligned)):
-        before += fused.copy(target, x, x := View.empty(x.shape, x.dtype))
-    *outer, width, channels = *x.shape[:-1], x.shape[-1] // count
+    """`filters` is (*taps, inputs, outputs). The dilations are positive."""
+    count, before = 4 // x.dtype.itemsize if has_words(target, x.dtype) else 1, list[Launch]()
+    channels = cdiv(x.shape[-1], count)  # In words, where the product takes those.
+    shape = (math.prod(windows.taps) * channels * count, filters.shape[-1])
+    if x.shape[-1] % count or not (matrix := filters.try_reshape(shape)):
+        copy, launches = _copied(target, filters, -2, channels * count, [filters.ndim - 1, *range(filters.ndim - 1)])
+        before, matrix = kept(filters, copy, launches), copy.reshape(shape)
+    if x.shape[-1] % count or not (x.is_row_major and (count == 1 or x.starts_aligned)):
+        x, launches = _copied(target, x, -1, channels * count)
+        before += launches
+    *outer, width = x.shape[:-1]
     lines = replace(View.empty((*outer, width * channels), int32 if count > 1 else x.dtype), source=x.source)
     padding = int.from_bytes(x.dtype.encode(fill).to_bytes(x.dtype.itemsize, "little") * count, "little", signed=True)
 
