@@ -135,8 +135,9 @@ def test_ordinary_data_raises_no_alarm(device, rng, transforms, monkeypatch):
         ((1, 128, 28, 28), (128, 128, 3, 3), "spread_patches"),
         ((1, 64, 56, 56), (64, 1, 31, 31), "transform_in_lanes"),
         ((1, 144, 56, 56), (144, 1, 3, 3), "correlate_groups"),
-        ((1, 3, 224, 224), (64, 3, 7, 7), None),
-        ((1, 512, 4, 4), (512, 512, 3, 3), None),
+        ((1, 3, 224, 224), (64, 3, 7, 7), "multiply_panels"),
+        ((1, 512, 4, 4), (512, 512, 3, 3), "multiply_panels"),
+        ((1, 64, 4, 4), (64, 32, 3, 3), "correlate_tiles"),
     ],
     ids=str,
 )
@@ -145,4 +146,5 @@ def test_the_cost_model_picks(monkeypatch, images, weights, kernel):
     target, groups = cpu_target("x86_64-unknown-linux-gnu", "haswell", "+sse4.1,+avx2,+fma", 2), images[1] // weights[1]
     made = program(target, lambda x, w: F.conv2d(x, w, padding=1, groups=groups), pt.zeros(images), pt.zeros(weights))
     names = [launch.kernel.name for launch in made.schedule.launches]
-    assert kernel in names if kernel else names == ["correlate_tiles"]
+    is_transformed = not {"spread_patches", "transform_in_lanes"}.isdisjoint(names)
+    assert kernel in names and is_transformed == (kernel in ("spread_patches", "transform_in_lanes"))

@@ -103,5 +103,5 @@ def test_these_cases_reach_every_kernel_that_a_gpu_gets(rng, monkeypatch):
     # test_gemm_ampere.py and test_conv_schedules.py force the first two on the emulator. The others are for CPUs.
     assert {name for name in missed if ".scratchpads." not in name} == {  # Those are for accelerators.
         f"pentad.library.{name}"
-        for name in ("gemm.ampere.kernel", "conv.winograd", "gemm.packed", "gemm.thin", "fft.lanes")
+        for name in ("gemm.ampere.kernel", "conv.winograd", "gemm.packed", "gemm.streamed", "gemm.thin", "fft.lanes")
     }
