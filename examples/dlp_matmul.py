@@ -39,13 +39,13 @@ def from_nram(a, b, out, N: pl.const):
 
 
 @pl.kernel
-def by_tiles(a, b, out, TILE: pl.const):
+def by_tiles(a, b, out, TILE: pl.const, DEPTH: pl.const):
     """One instruction multiplies two tiles. With one buffer each, the next copy waits for it, and it for the copy."""
-    left, right = accelerator.nram((TILE, TILE), pl.int8), accelerator.wram((TILE, TILE), pl.int8)
+    left, right = accelerator.nram((TILE, DEPTH), pl.int8), accelerator.wram((DEPTH, TILE), pl.int8)
     sums = accelerator.nram((TILE, TILE), pl.int32)
     for i in range(0, a.shape[0], TILE):
         for j in range(0, b.shape[1], TILE):
-            for k in range(0, a.shape[1], TILE):
+            for k in range(0, a.shape[1], DEPTH):
                 accelerator.copy_in(left, a, (i, k))
                 accelerator.copy_in(right, b, (k, j))
                 accelerator.matmul(sums, left, right, accumulate=k > 0)
@@ -53,17 +53,17 @@ def by_tiles(a, b, out, TILE: pl.const):
 
 
 @pl.kernel
-def overlapped(a, b, out, TILE: pl.const, MULTICAST: pl.const):
+def overlapped(a, b, out, TILE: pl.const, DEPTH: pl.const, MULTICAST: pl.const):
     """Steps take two buffers in turn, so a copy fills one while the matrix unit reads the other.
 
     The programs share out the result's tiles. Neighbours lie in one column, and so need the same tiles of `b`.
     """
-    left, right = accelerator.nram((2, TILE, TILE), pl.int8), accelerator.wram((2, TILE, TILE), pl.int8)
+    left, right = accelerator.nram((2, TILE, DEPTH), pl.int8), accelerator.wram((2, DEPTH, TILE), pl.int8)
     sums = accelerator.nram((2, TILE, TILE), pl.int32)
     down, across, step = pl.cdiv(a.shape[0], TILE), pl.cdiv(b.shape[1], TILE), 0
     for number in range(pl.program_id(0), down * across, pl.num_programs(0)):
         i, j, total = number % down * TILE, number // down * TILE, sums[number // pl.num_programs(0) % 2]
-        for k in range(0, a.shape[1], TILE):
+        for k in range(0, a.shape[1], DEPTH):
             accelerator.copy_in(left[step % 2], a, (i, k))
             accelerator.copy_in(right[step % 2], b, (k, j), multicast=MULTICAST)
             accelerator.matmul(total, left[step % 2], right[step % 2], accumulate=k > 0)
@@ -71,15 +71,16 @@ def overlapped(a, b, out, TILE: pl.const, MULTICAST: pl.const):
         accelerator.copy_out(out, (i, j), total)
 
 
-SMALL, LARGE, TILE, CORES = 24, 1024, 128, 16  # Scalar loops over the large size would take hours to simulate.
+TILES = {"TILE": 64, "DEPTH": 256}
+SMALL, LARGE, CORES = 24, 1024, 16  # Scalar loops over the large size would take hours to simulate.
 STEPS = [
     ("Scalars from DRAM", SMALL, lambda *x: from_dram[1](*x, N=SMALL)),
     ("Scalars from NRAM", SMALL, lambda *x: from_nram[1](*x, N=SMALL)),
-    ("Tensor instructions", SMALL, lambda *x: by_tiles[1](*x, TILE=SMALL)),
-    ("The same, larger", LARGE, lambda *x: by_tiles[1](*x, TILE=TILE)),
-    ("Two buffers", LARGE, lambda *x: overlapped[1](*x, TILE=TILE, MULTICAST=False)),
-    ("Sixteen cores", LARGE, lambda *x: overlapped[CORES](*x, TILE=TILE, MULTICAST=False)),
-    ("Multicast", LARGE, lambda *x: overlapped[CORES](*x, TILE=TILE, MULTICAST=True)),
+    ("Tensor instructions", SMALL, lambda *x: by_tiles[1](*x, TILE=SMALL, DEPTH=SMALL)),
+    ("The same, larger", LARGE, lambda *x: by_tiles[1](*x, **TILES)),
+    ("Two buffers", LARGE, lambda *x: overlapped[1](*x, **TILES, MULTICAST=False)),
+    ("Sixteen cores", LARGE, lambda *x: overlapped[CORES](*x, **TILES, MULTICAST=False)),
+    ("Multicast", LARGE, lambda *x: overlapped[CORES](*x, **TILES, MULTICAST=True)),
 ]
 
 

@@ -42,14 +42,15 @@ def test_each_kernel_has_its_work_and_its_line(device, rng, wrap):
         assert row.roofline_share is None if device in ("emulator", "dlp") else row.roofline_share > 0
 
 
-def test_each_kernel_of_winograds_method_has_its_own_work():
-    x, weight = pt.ones((8, 96, 28, 28), device="cpu"), pt.ones((96, 96, 3, 3), device="cpu")
+def test_each_kernel_of_winograds_method_has_its_own_work(monkeypatch):
+    monkeypatch.setattr("pentad.library.conv.choice._direct_cost", lambda *_: 1e30)
+    x, weight = pt.ones((8, 32, 28, 28), device="cpu"), pt.ones((32, 32, 3, 3), device="cpu")
     with pt.profile() as profile:
         nn.functional.conv2d(x, weight, padding=1)
     rows = {row.kernel: row for row in profile.report().kernels}
     patches = 8 * 14 * 14
-    assert rows["spread_patches"].flops == pytest.approx(32 * patches * 96, rel=0.2)  # 32 additions a channel.
-    assert max(row.flops for row in rows.values()) == pytest.approx(16 * 2 * patches * 96 * 96, rel=0.2)
+    assert rows["spread_patches"].flops == pytest.approx(32 * patches * 32, rel=0.2)  # 32 additions a channel.
+    assert max(row.flops for row in rows.values()) == pytest.approx(16 * 2 * patches * 32 * 32, rel=0.2)
     direct_sum = rows["correlate_tiles"]  # It only looks at the alarm.
     assert (direct_sum.flops, direct_sum.bytes, direct_sum.flops_bound) == (0, 4, "at least")
 

@@ -1,6 +1,6 @@
 """The CPU beside another device, by the size of the problem, to show from where on that device wins."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -33,7 +33,7 @@ class Row:
     winner: str
 
 
-def _transfer(device: Device, operands: Sequence[Any], result: pt.Tensor) -> None:
+def _transfer(device: Device, operands: Iterable[Any], result: pt.Tensor) -> None:
     for operand in operands:
         pt.asarray(operand, device=device)
     result.numpy()

@@ -63,7 +63,7 @@ class _Exported:
     """Lets NumPy describe any memory, and keep its array alive. NumPy never touches the elements."""
 
     def __init__(self, array: Array, read_only: bool) -> None:
-        self.array, (dtype, shape, strides, _) = array, array.form
+        self.array, (dtype, shape, strides, *_) = array, array.form
         self.__array_interface__ = {
             "version": 3,
             "data": (array.address, read_only),

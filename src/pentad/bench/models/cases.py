@@ -71,7 +71,7 @@ def write_files(case: Case, folder: Path) -> None:
     pt.random.seed(0)
     model, rng = create(family, device="cpu", **settings | (tiny if case.tiny else {})).eval(), np.random.default_rng(0)
     if family == "resnet":
-        x = rng.standard_normal((case.batch, 3, case.length, case.length), np.float32)
+        x: Any = rng.standard_normal((case.batch, 3, case.length, case.length), np.float32)
         for name, parameter in model.named_parameters():
             if name.endswith("normalization.weight"):  # No trained statistics hold the activations within float16.
                 parameter[...] = 0.6
