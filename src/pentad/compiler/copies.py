@@ -40,7 +40,7 @@ def exact_copy(array: Array) -> Array:
 
 
 def on_host(array: Array) -> HostArray:
-    """The elements, row-major. Those that are in the host's memory already are not copied, and must not be written."""
+    """The elements, row-major. Those that are in the host's memory already are not copied, but shared."""
     array = row_major(array)
     if not array.device.shares_host_memory or 0 in array.form.shape:
         return array.download()

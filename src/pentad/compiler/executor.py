@@ -186,7 +186,9 @@ def _receive(run: _Run, station: _Station, tag: Tag, values: Values) -> tuple[in
 
 def _issue(run: _Run, station: _Station, tag: Tag, values: Values) -> tuple[int, Tag, Values]:
     assert station.vertex.effect
-    return 0, tag, [station.vertex.effect.start(row_major(values[0])), values[1]]
+    values[0] = row_major(values[0])
+    is_donated = values[0].buffer.pool is not None and _references(values, 0) == _ALONE
+    return 0, tag, [station.vertex.effect.start(values[0], is_donated), values[1]]
 
 
 # Each gives the side that it fires on, and the tag and the values that go out there.

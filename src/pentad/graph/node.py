@@ -205,8 +205,8 @@ class Effect(Op):
         """The result in plain ops, if only its derivative involves anybody else."""
         return None
 
-    def start(self, x: Array) -> Callable[[], Array]:
-        """For a row-major operand, what waits for the row-major result."""
+    def start(self, x: Array, is_donated: bool) -> Callable[[], Array]:
+        """For a row-major operand, what waits for the row-major result. A donated operand may be overwritten."""
         raise NotImplementedError
 
 

@@ -139,18 +139,24 @@ class Channel:
 
     # Arrays
 
-    def start(self, transfer: Transfer, x: Array) -> Callable[[], Array]:
+    def start(self, transfer: Transfer, x: Array, is_donated: bool) -> Callable[[], Array]:
         """What waits for the result. A device with memory of its own goes through the host's."""
         device, form = x.device, transfer.result
-        result = Array.empty(device, form) if device.shares_host_memory else None
-        target = on_host(result) if result else np.empty(form.shape, form.dtype.numpy)
+        operand, result = on_host(x), None
+        if transfer.kind == "sum" and ((is_donated and x.form == form) or not device.shares_host_memory):
+            # MPI would begin by copying the operand. A download is a copy already.
+            target, result = operand, x if device.shares_host_memory else None
+        elif device.shares_host_memory:
+            target = on_host(result := Array.empty(device, form))
+        else:
+            target = np.empty(form.shape, form.dtype.numpy)
         check, peers = self._check(transfer, x.form)
 
         def steps(operand: HostArray, target: HostArray) -> Iterator[Step]:
             yield from check
             yield Step(self._requests(transfer, operand, target), moves_data=True)
 
-        task = self.job.start(self, Task(transfer.text, peers, steps(on_host(x), target)))
+        task = self.job.start(self, Task(transfer.text, peers, steps(operand, target)))
 
         def wait() -> Array:
             self.job.wait(task)
@@ -163,7 +169,7 @@ class Channel:
         comm = self.comm
         match transfer.kind:
             case "sum":
-                return [comm.Iallreduce(x.reshape(-1), result.reshape(-1))]
+                return [comm.Iallreduce(self.job.mpi.IN_PLACE if x is result else x.reshape(-1), result.reshape(-1))]
             case "scatter_sum":
                 return [comm.Ireduce_scatter_block(x.reshape(-1), result.reshape(-1))]
             case "gather":

@@ -24,6 +24,7 @@ from pentad.errors import ParallelError
 from pentad.runtime import observer
 
 _EAGER_SECONDS, _POLL_SECONDS = 3e-4, 5e-4
+_MEANWHILE_SECONDS = 2e-3  # Each of these polls interrupts a kernel, unless there is a core to spare.
 _GRACE_SECONDS = 3  # A rank that has left may have done its part, and its message may still be on the way.
 
 
@@ -132,9 +133,9 @@ class Job:
         """MPI moves data only inside its calls, so somebody has to make them while the kernels run."""
         while self._has_work.wait():
             self._has_work.clear()
-            time.sleep(_POLL_SECONDS)
+            time.sleep(_MEANWHILE_SECONDS)
             while self._advance():
-                time.sleep(_POLL_SECONDS)
+                time.sleep(_MEANWHILE_SECONDS)
 
     def wait(self, task: Task) -> None:
         began = time.monotonic()

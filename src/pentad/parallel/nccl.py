@@ -42,7 +42,7 @@ class NcclChannel(Channel):
         self._handle = nccl.comm_init_rank_scalable(self.size, self.rank, 1, identity, 0)
         atexit.register(self._device.finish, self._queue)  # Its peers need this rank's last collective to be run.
 
-    def start(self, transfer: Transfer, x: Array) -> Callable[[], Array]:
+    def start(self, transfer: Transfer, x: Array, is_donated: bool) -> Callable[[], Array]:
         # The host waits here, while the GPU works off its queue. So all ranks launch their collectives in one order.
         self._run(transfer.text, *self._check(transfer, x.form))
         if self._handle is None:

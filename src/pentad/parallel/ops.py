@@ -75,9 +75,9 @@ class Collective(_Communication):
             return reshape(along(x, 0, slice(self.channel.rank, self.channel.rank + 1)), x.shape[1:])
         return x if self.kind == "keep" else None
 
-    def start(self, x: Array) -> Callable[[], Array]:
+    def start(self, x: Array, is_donated: bool) -> Callable[[], Array]:
         result = Form.dense(*self.result(x.form))  # type: ignore[arg-type]
-        return self.channel.start(Transfer(self.kind, self.text, result, self.root), x)
+        return self.channel.start(Transfer(self.kind, self.text, result, self.root), x, is_donated)
 
     def backward(self, node: Node, gathered: Any) -> Gradients:
         gradient, token = self._seeds(node, gathered)
@@ -115,9 +115,9 @@ class Shift(_Communication):
             return Complex()(real, imaginary), token
         return super().on(x, token)
 
-    def start(self, x: Array) -> Callable[[], Array]:
+    def start(self, x: Array, is_donated: bool) -> Callable[[], Array]:
         result = Form.dense(self.shape, self.dtype)
-        return self.channel.start(Transfer("shift", self.label(), result, self.source, self.to), x)
+        return self.channel.start(Transfer("shift", self.label(), result, self.source, self.to), x, is_donated)
 
     def backward(self, node: Node, gathered: Any) -> Gradients:
         x, (gradient, token) = node.inputs[0], self._seeds(node, gathered)

@@ -145,6 +145,18 @@ def test_an_operand_that_is_under_way_is_not_overwritten(mesh, rng):
         close(total, (xs + i).sum(0))
 
 
+def test_a_sum_takes_the_memory_of_its_operand_only_if_nothing_else_needs_that(mesh, rng):
+    xs = rng.normal(size=(mesh.size, 300_001)).astype(np.float32)
+    x, group = pt.asarray(xs[mesh.rank]), mesh.world
+    total, twice, again = pt.jit(lambda x: (group.all_reduce(y := 2 * x), y, group.all_reduce(x)))(x)
+    for found, expected in ((total, 2 * xs.sum(0)), (twice, 2 * xs[mesh.rank]), (again, xs.sum(0)), (x, xs[mesh.rank])):
+        close(found, expected)
+    mesh.device.release_memory()
+    before = mesh.device.memory_stats().allocated
+    close(pt.jit(lambda x: group.all_reduce(2 * x))(x), 2 * xs.sum(0))
+    assert mesh.device != "cpu" or mesh.device.memory_stats().peak - before < 1.5 * xs[0].nbytes
+
+
 @MODES
 def test_a_gradient_comes_back_through_a_send(mesh, rng, run):
     group, x = mesh.world, operands(rng, mesh)[0]
