@@ -85,6 +85,26 @@ def test_what_only_looks_like_attention_keeps_its_meaning(opset, axis, mask, dev
     assert_matches(pt.onnx.load(model).run(None, feed), reference(model, feed))
 
 
+@pytest.mark.parametrize(
+    ("masking", "count"),
+    [
+        ("t = Where(hidden, lowest, s)", 1),
+        ("u = Where(hidden, s, lowest) t = Add(u, bias)", 1),
+        ("u = Add(s, bias) t = Where(hidden, lowest, u)", 1),
+        ("u = Add(bias, s) m = Where(hidden, lowest, low) t = Add(u, m)", 1),
+        ("t = Where(hidden, low, s)", 0),
+    ],
+)
+def test_attention_is_found_under_filled_and_repeated_masks(masking, count, device, rng):
+    text = f"""g (float[] q, float[] k, float[] v, float[] bias, bool[] hidden) => (float[] y) {{
+        s = MatMul(q, k) {masking} p = Softmax(t) y = MatMul(p, v) }}"""
+    model = parse(text, lowest=np.finfo(np.float32).min, low=np.float32(-2))
+    assert ops(model)["pentad.Attention"] == count
+    feed = {name: normal(rng, (2, 8, 8)) for name in ("q", "k", "v", "bias")}
+    feed["hidden"] = np.arange(8) < rng.permutation([0, 8, 1, 2, 3, 5, 6, 7])[:, None]  # Some rows see no key.
+    assert_matches(pt.onnx.load(model).run(None, feed), reference(model, feed))
+
+
 @pytest.mark.parametrize(("of_values", "through", "count"), [(10, 1, 1), (1, 1, 1), (10, 6, 0)])
 def test_attention_is_found_through_casts_to_floats(of_values, through, count, device, rng):
     text = f"""g (float16[] q, float16[] k, float[] v) => (float[] y) {{

@@ -1,6 +1,7 @@
 """Finds the ops that an exporter has spelled out, and puts those of `ops.fused` in their place."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import replace
 
 from pentad.onnx.graph import Graph, Node
@@ -61,6 +62,26 @@ def _finds_blind_rows(f: Finder, test: str, weights: str, mask: str) -> bool:
     return f.reduced(largest, "ReduceMax") == (mask, (-1,)) and f.is_only(lowest, -math.inf)
 
 
+def _maskings(f: Finder, name: str, depth: int = 2) -> Iterator[tuple[str, str, list[Node]]]:
+    """The ways to see a value as scores plus a mask, with the nodes that make that mask. They do to 0 what was done."""
+    yield name, "", []
+    if not (depth and f.is_from(name, "Add", "Where")):
+        return
+    node, mask = f.makers[name], f"{name} (as a mask)"
+    *condition, a, b = node.inputs
+    for before, other in (a, b), (b, a):
+        # Only a number that swallows any score gives the same when it is added as when it replaces.
+        if condition and not (f.number(f.uncast(other)) or 0) < -1e30:
+            continue
+        for scores, earlier, nodes in _maskings(f, before, depth - 1):
+            if not (earlier or condition):
+                yield scores, other, []
+                continue
+            zero = [] if earlier else [Node("Relu", [other], [earlier := f"{other} (as 0)"], name=node.name)]
+            inputs = [earlier if x == before else x for x in node.inputs]
+            yield scores, mask, [*nodes, *zero, replace(node, inputs=inputs, outputs=[mask])]
+
+
 def _scores(f: Finder, name: str) -> tuple[float, list[str]] | None:
     scale, factors = f.product(f.uncast(name))
     is_product = scale > 0 and len(factors) == 1 and f.is_from(factors[0], "MatMul")
@@ -76,14 +97,10 @@ def _attention(f: Finder, node: Node) -> list[Node]:
         require(f.is_only(zero, 0))
     softmax = f.made(f.uncast(weights), "Softmax")  # A 16-bit model casts around it, and the kernel needs no casts.
     require(f.readers[node.inputs[0]] == 1)  # Otherwise the scores are stored anyway.
-    ways = [(logits := f.uncast(softmax.inputs[0]), "")]
-    if f.is_from(logits, "Add"):
-        a, b = f.makers[logits].inputs
-        ways = [(a, b), (b, a)]
-    for scores, mask in ways:
+    for scores, mask, nodes in _maskings(f, f.uncast(softmax.inputs[0])):
         if (found := _scores(f, scores)) and (not blind or _finds_blind_rows(f, blind, weights, mask)):
             attributes = {"scale": found[0], "softmax": softmax, "zeros": bool(blind)}
-            return [replace(node, op="pentad.Attention", inputs=[*found[1], v, mask], attributes=attributes)]
+            return [*nodes, replace(node, op="pentad.Attention", inputs=[*found[1], v, mask], attributes=attributes)]
     raise Miss
 
 
