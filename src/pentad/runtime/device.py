@@ -20,7 +20,7 @@ from pentad.errors import DeviceError
 from pentad.ir.lazy import lazy
 from pentad.ir.program import Kernel
 from pentad.ir.text import to_text
-from pentad.runtime import cache, observer, report
+from pentad.runtime import cache, observer, progress, report
 from pentad.runtime.launch import Schedule
 from pentad.runtime.memory import Buffer, MemoryStats, Pool
 from pentad.runtime.order import Moment, Order
@@ -229,7 +229,8 @@ class Device(ABC):
     def plan(self, schedule: Schedule) -> Plan:
         """Compiles the schedule's kernels, or finds them in a cache, and prepares their launches."""
         cache.counts["planned"] += 1
-        plan = self._plan(schedule, [self._function(launch.kernel) for launch in schedule.launches])
+        kernels = progress.compiling([launch.kernel for launch in schedule.launches])
+        plan = self._plan(schedule, list(map(self._function, kernels)))
         plan.device, plan.schedule = self, schedule
         return plan
 
