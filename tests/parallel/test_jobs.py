@@ -10,7 +10,7 @@ from support.jobs import PROGRAMS, gpt_losses, launch, run_tests
 
 
 def test_collectives_layers_and_training_on_three_ranks():
-    run_tests(3, *(PROGRAMS / f"{name}.py" for name in ("collectives", "layers", "training")))
+    print(run_tests(3, *(PROGRAMS / f"{name}.py" for name in ("collectives", "layers", "training"))))
 
 
 def test_the_gpt_follows_one_process_from_mesh_to_mesh(tmp_path):
