@@ -9,6 +9,7 @@ import numpy as np
 import onnx
 import pytest
 
+import pentad as pt
 from pentad.dlp.features import PROGRAMS
 from pentad.dlp.layers import Table
 from support.comparing import normal
@@ -67,6 +68,15 @@ def test_a_multiplier_table_serves_a_whole_int8_model(command, rng):
     np.testing.assert_array_equal(np.load("y.npz")["y"], expected)
     assert report["accuracy"] == [1, np.mean(expected.argmax(1) == exact.argmax(1))]
     assert report["output_change"] == pytest.approx(np.linalg.norm(expected - exact) / np.linalg.norm(exact))
+
+
+def test_the_weights_stay_the_second_factor_of_a_product_with_one_column(command, rng):
+    x, w = (rng.integers(-128, 128, shape, np.int8) for shape in ((9, 4), (4, 1)))
+    np.save("table.npy", table := rng.integers(-(2**14), 2**14, (256, 256)))
+    with pt.device("dlp"), pt.dlp.simulate(settings={"matrix.multiplier_table": "table.npy"}):
+        found = pt.matmul(pt.asarray(x), pt.asarray(w), out_dtype=pt.int32).numpy()
+    np.testing.assert_array_equal(found, table[x[:, :, None], w].sum(1))
+    assert command("--chip systolic-ws-32 --json", csv="fc, 256, 1, 64")["matrix_cycles"] == 2 * (256 + 94)
 
 
 def test_a_float_model_can_be_quantized_first(command, rng):

@@ -62,6 +62,8 @@ class _Geometry(NamedTuple):
 
 def product(target: Target, task: Product, int4: bool = False) -> list[Launch]:
     """No launch if the matrix unit cannot do it."""
+    # The caller's second factor is the weights. A multiplier table and a user's tiles tell the two apart.
+    task = task.transposed() if task.is_transposed else task
     return _schedule(target, task.a, task.b, _Geometry((1,), (0,), (1,), ()), task.epilogue, 0, int4)
 
 
