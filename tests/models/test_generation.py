@@ -9,7 +9,7 @@ import pentad as pt
 from pentad import models
 from pentad.errors import ArgumentError
 from pentad.models import files
-from pentad.models.generation import choose, generate
+from pentad.models.generation import _highest, choose, generate
 from pentad.runtime import cache
 from support.gpt2 import greedy, save_gpt2
 
@@ -72,6 +72,13 @@ def test_top_k_and_top_p_draw_from_the_distribution_of_transformers(device, top_
     assert np.all(np.abs(counts - expected) <= 4 * np.sqrt(expected))
 
 
+def test_the_cutoff_tells_apart_the_close_scores_of_a_real_vocabulary(device, rng):
+    scores = 3 * torch.tensor(rng.standard_normal((2, 50257), np.float32))
+    scores -= scores.amax(1, keepdim=True)
+    kept = pt.jit(_highest)(scores.numpy(), scores.softmax(1).numpy(), 0.9).numpy()
+    np.testing.assert_array_equal(kept, transformers.TopPLogitsWarper(0.9)(None, scores.double()))
+
+
 def test_a_seed_repeats_the_draws_and_a_tiny_temperature_is_greedy(pair):
     def draw(seed, temperature):
         pt.random.seed(seed)
@@ -98,7 +105,6 @@ def test_bad_requests_are_named_before_the_first_token(pair, arguments, message)
 
 
 @pytest.mark.hub
-@pytest.mark.optimized
 def test_the_published_gpt2_gives_the_tokens_of_transformers(device):
     """If each token is their likeliest after those before it, they would write the same text. That takes one pass."""
     model, tokenizer = models.load(HUB_NAME), files.read_tokenizer(HUB_NAME)
