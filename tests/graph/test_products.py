@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import pentad as pt
-from support.comparing import FLOATS, check, normal, wide
+from support.comparing import FLOATS, assert_close, check, normal, wide
 
 
 @pytest.mark.parametrize(
@@ -53,3 +53,10 @@ def test_factors_that_have_no_memory(device):
 def test_a_long_product_does_not_drift(device, side):
     found = pt.full((side, 10**6), 1 / 255) @ pt.ones((10**6, side))
     np.testing.assert_allclose(found.numpy(), 10**6 / 255, rtol=1e-4)
+
+
+def test_the_gradient_of_transposed_weights_lies_as_they_do(device, rng):
+    x, w = normal(rng, (3, 5, 7)), normal(rng, (4, 7))
+    gradient = pt.jit(pt.grad(lambda w, x: pt.sum(pt.sin(x @ w.T))))(pt.asarray(w), pt.asarray(x))
+    assert_close(gradient, np.einsum("bmn,bmk->nk", np.cos(x.astype(float) @ w.T), x))
+    assert gradient._settled().form.strides == (7, 1)

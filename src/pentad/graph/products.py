@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 from pentad.errors import DTypeError, ShapeError
 from pentad.graph.complex import Complex, parts
-from pentad.graph.elementwise import astype
+from pentad.graph.elementwise import Cast, astype
 from pentad.graph.node import OPERATORS, Gradients, LibraryOp, Node, Result, op
 from pentad.graph.promotion import broadcast_shapes, promote
 from pentad.graph.reductions import sum_
 from pentad.graph.sources import Operand
-from pentad.graph.views import matrix_transpose, reshape, zeros_like
+from pentad.graph.views import Permute, matrix_transpose, reshape, zeros_like
 from pentad.ir.types import DType, accumulator, bool_, int8
 from pentad.library.gemm import gemm
 from pentad.library.operands import Fused
@@ -51,7 +51,13 @@ class MatMul(LibraryOp):
         by_a = sum_to(multiply(gradient, matrix_transpose(b)), a)
         if b.ndim == 2 and a.size and gradient.size:  # The batches are only more rows.
             a, gradient = (reshape(x, (-1, x.shape[-1])) for x in (a, gradient))
+            if self.method is EXACT and _is_transposed(b):  # So that it lies in memory as the weights do.
+                return [by_a, matrix_transpose(multiply(matrix_transpose(gradient), a))]
         return [by_a, sum_to(multiply(matrix_transpose(a), gradient), b)]
+
+
+def _is_transposed(x: Node) -> bool:
+    return _is_transposed(x.inputs[0]) if isinstance(x.op, Cast) else x.op == Permute((1, 0))
 
 
 def sum_to(gradient: Node, x: Node) -> Node:
