@@ -12,7 +12,7 @@ from typing import Any
 from pentad.errors import KernelError
 from pentad.ir.builder import Number, Value, as_value, emit, emit_all, where
 from pentad.ir.types import DType, accumulator, as_dtype, bool_, int8
-from pentad.lang.array import Array, allocate, as_array, as_index
+from pentad.lang.array import Array, allocate, as_index
 from pentad.lang.context import context
 from pentad.lang.scalars import check
 
@@ -109,10 +109,23 @@ def reinterpret(memory: Array, dtype: DType) -> Array:
     return Array(emit("reinterpret", memory._pointer, dtype=dtype), (1,), (1,))
 
 
+def _array(name: str, role: str, x: Any) -> Array:
+    if not isinstance(x, Array):
+        advice = " Put a tile into one with pl.store." if isinstance(x, Value) else ""
+        raise KernelError(f"`{role}` of accelerator.{name} must be an array, not {x!r}.{advice}")
+    return x
+
+
+def _scalar(name: str, role: str, x: Value) -> Value:
+    if x.shape:
+        raise KernelError(f"`{role}` of accelerator.{name} takes no tile, and got one of shape {x.shape}.")
+    return x
+
+
 def _on_chip(name: str, role: str, x: Any, spaces: Sequence[str], dense: bool = True) -> Value:
     """The address of an array that must lie in one of `spaces`."""
     _require_chip(name)
-    if (space := getattr(as_array(f"accelerator.{name}", x)._pointer.type, "space", "")) not in spaces:
+    if (space := getattr(_array(name, role, x)._pointer.type, "space", "")) not in spaces:
         allowed = " or ".join(_MEMORIES[each] for each in spaces)
         raise KernelError(f"`{role}` of accelerator.{name} must lie in {allowed}, and lies in {_MEMORIES[space]}.")
     for size, stride, wanted in zip(x.shape, x.strides, _dense_strides(x.shape), strict=True):
@@ -125,13 +138,14 @@ def _on_chip(name: str, role: str, x: Any, spaces: Sequence[str], dense: bool = 
 
 def _window(name: str, x: Array, at: Any, buffer: Array) -> list[Value]:
     starts = list(at) if isinstance(at, tuple | list) else [at]
-    if len(starts) != as_array(f"accelerator.{name}", x).ndim or not 0 < buffer.ndim <= x.ndim:
+    if len(starts) != _array(name, "x", x).ndim or not 0 < buffer.ndim <= x.ndim:
         raise KernelError(
             f"An array with {x.ndim} axes needs {x.ndim} indices and a buffer of at most {x.ndim} axes, "
             f"but got {len(starts)} indices and a buffer of {buffer.ndim}."
         )
     if x.dtype is not buffer.dtype:
         raise KernelError(f"accelerator.{name} does not convert, and its arrays hold {x.dtype} and {buffer.dtype}.")
+    starts = [_scalar(name, "at", as_index(start)) for start in starts]
     counts, extents = (*[1] * (x.ndim - buffer.ndim), *buffer.shape), (where(x._exists, x.shape[0], 0), *x.shape[1:])
     return [as_index(number) for axis in zip(counts, x.strides, starts, extents, strict=True) for number in axis]
 
@@ -143,7 +157,9 @@ def copy_in(buffer: Array, x: Array, at: Any, fill: Number = 0, multicast: Numbe
     """
     pointer = _on_chip("copy_in", "buffer", buffer, ("local", "weights", *["shared"] * (multicast is False)))
     window = _window("copy_in", x, at, buffer)
-    emit_all("copy_in", pointer, x._pointer, as_value(fill, x.dtype), as_value(multicast, bool_), *window)
+    outside = _scalar("copy_in", "fill", as_value(fill, x.dtype))
+    together = _scalar("copy_in", "multicast", as_value(multicast, bool_))
+    emit_all("copy_in", pointer, x._pointer, outside, together, *window)
 
 
 def copy_out(x: Array, at: Any, buffer: Array) -> None:
@@ -158,7 +174,8 @@ def copy_to_cluster(cluster: Number, there: Array, here: Array) -> None:
     pointers = [_on_chip("copy_to_cluster", *pair, ("shared",)) for pair in (("there", there), ("here", here))]
     if (there.shape, there.dtype) != (here.shape, here.dtype):
         raise KernelError(f"accelerator.copy_to_cluster cannot copy {_kind(here)} to {_kind(there)}.")
-    emit_all("copy_to_cluster", *pointers, as_index(math.prod(here.shape)), as_index(cluster))
+    number = _scalar("copy_to_cluster", "cluster", as_index(cluster))
+    emit_all("copy_to_cluster", *pointers, as_index(math.prod(here.shape)), number)
 
 
 def _kind(x: Array) -> str:
@@ -181,5 +198,5 @@ def matmul(out: Array, a: Array, b: Array, accumulate: Number = False, int4: boo
     if int4 and a.dtype is not int8:
         raise KernelError(f"int4 numbers lie two to an int8, and these factors are {a.dtype}.")
     window = [as_index(number) for axis in zip(a.shape, a.strides, strict=True) for number in (*axis, 0, axis[0])]
-    adds, columns = as_value(accumulate, bool_), as_index(b.shape[-1])
+    adds, columns = _scalar("matmul", "accumulate", as_value(accumulate, bool_)), as_index(b.shape[-1])
     emit_all("multiply", sums, left, right, adds, columns, *window, row_axes=rows, int4=bool(int4))

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import pentad as pt
 from pentad.errors import ArgumentError, KernelError
-from pentad.targets.dlp import programs
+from pentad.targets.dlp import isa, programs
 from pentad.targets.dlp.assembly import assemble, disassemble
 from pentad.targets.dlp.encoding import decode, encode
 from pentad.targets.dlp.isa import DEFINITIONS, KINDS, PLACES, TYPES, Instruction, Operand
@@ -104,6 +104,21 @@ def test_cambricons_instructions_do_what_numpy_does(rng, code, store, expected):
     given = {name: rng.integers(-99, 99, shape, np.int32) for name, shape in {"a": 4, "b": 4, "w": (4, 4)}.items()}
     wanted = np.ravel(expected(*given.values()))
     np.testing.assert_array_equal(run_program(f"{SETUP}{code}\n{store}", given)["out"][: wanted.size], wanted)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint32", "int64", "uint64"])
+def test_scalar_and_vector_instructions_read_a_register_as_their_type(dtype):
+    pairs = [(a, b) for a in (-5, 200, 70000) for b in (0, -1, 3, 70)]
+    a, b = np.array(pairs).astype(dtype).T
+    quotients = [x and y and abs(x) // abs(y) * (1 if x * y > 0 else -1) for x, y in np.stack([a, b], 1).tolist()]
+    for op, expected in {"quot": quotients, "shl": a << b, "shr": a >> b, "max": np.maximum(a, b)}.items():
+        lines = [f".array out {dtype} 12 2", "SGET $7, out", "SMOVE $9, 1"]
+        advance = f"SADD.int64 $7, $7, {a.itemsize}"
+        for x, y in pairs:
+            lines += [f"SMOVE $1, {x}", f"SMOVE $2, {y}", f"{isa.SCALAR[op]}.{dtype} $3, $1, $2"]
+            lines += [f"SSTORE.{dtype} dram[$7], $3", advance, f"{isa.VECTOR[op]}.{dtype} [$0], $9, $1, $2"]
+            lines += [f"VSTORE.{dtype} dram[$7], $9, [$0]", advance]
+        assert run_program("\n".join(lines), {})["out"].T.tolist() == [list(expected)] * 2, op
 
 
 def test_random_numbers_are_uniform_and_repeat():

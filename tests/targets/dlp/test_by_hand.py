@@ -66,6 +66,57 @@ def test_a_race_a_deadlock_and_a_lack_of_room_are_named(chip, programs, waits, m
 
 
 @pl.kernel
+def overwrite(x, writer, WAITS: pl.const):
+    shared, core = accelerator.sram((8,), pl.float32), accelerator.core_id()
+    accelerator.copy_out(x, (core, 0), shared)
+    if WAITS:
+        accelerator.sync_cluster()
+    if core == writer:
+        accelerator.copy_in(shared, x, (core, 0))
+
+
+@pytest.mark.parametrize("writer", range(4))
+def test_a_write_races_with_each_read_and_not_only_the_last(writer):
+    with timed("dlp-m"):
+        overwrite[4](*(x := on_chip(np.zeros((4, 8), np.float32))), writer, WAITS=True)
+        with pytest.raises(KernelError, match="data race in SRAM"):
+            overwrite[4](*x, writer, WAITS=False)
+
+
+@pl.kernel
+def spread_first_row(x):
+    row = accelerator.nram((8,), pl.float32)
+    accelerator.copy_in(row, x, (0, 0), multicast=True)
+    pl.store(x, (accelerator.core_id(), 0), pl.load(row, 0, (8,)) + 1)
+
+
+def test_a_multicast_gives_every_core_the_same_numbers(rng):
+    (x,) = on_chip(data := normal(rng, (4, 8)))
+    with timed("dlp-m"):
+        spread_first_row[4](x)
+    assert (x.numpy() == data[0] + 1).all()
+
+
+@pl.kernel
+def call(x, MISTAKE: pl.const):
+    MISTAKE(accelerator.nram((2, 8), pl.float32), x, pl.arange(0, 2))
+
+
+@pytest.mark.parametrize(
+    ("mistake", "message"),
+    [
+        (lambda near, x, tile: accelerator.copy_in(near, tile, 0), "`x` of accelerator.copy_in must be an array"),
+        (lambda near, x, tile: accelerator.copy_out(x, near, (0, 0)), "`buffer` of accelerator.copy_out must be an"),
+        (lambda near, x, tile: accelerator.copy_in(near, x, (tile, 0)), "`at` of accelerator.copy_in takes no tile"),
+        (lambda near, x, tile: accelerator.copy_in(near, x, (0, 0), tile), "`fill` of accelerator.copy_in takes no"),
+    ],
+)
+def test_a_wrong_argument_is_named(mistake, message):
+    with pytest.raises(KernelError, match=message):
+        call[1](*on_chip(np.zeros((2, 8), np.float32)), MISTAKE=mistake)
+
+
+@pl.kernel
 def fetch(x, out, step, buffer):
     rows = accelerator.nram((2, 8), pl.float32)
     accelerator.copy_in(rows[buffer], x, (step * pl.program_id(0), -2), fill=7, multicast=True)
@@ -103,6 +154,24 @@ def test_a_core_can_wait_for_another_but_not_for_its_own_next_program():
         assert int(flag[0][0]) == 1
         with pytest.raises(KernelError, match="Core 0 waits in a loop for memory that no core changes"):
             wait_for[17](*on_chip(np.zeros(1, np.int32)), 16)
+
+
+@pl.kernel
+def count_in_memory(x):
+    turns = pl.zeros((2,), pl.int32)
+    while pl.max(turns // 250) == 0:
+        turns += 1
+        pl.atomic_max(x, 0, 0)
+    while x[1] < 250:
+        x[1] = x[1] + 1
+        pl.atomic_max(x, 0, 0)
+    x[0] = pl.max(turns)
+
+
+def test_a_loop_of_atomics_that_counts_in_memory_is_no_deadlock():
+    (x,) = on_chip(np.zeros(2, np.int32))
+    count_in_memory[1](x)
+    assert x.numpy().tolist() == [250, 250]
 
 
 @pl.kernel

@@ -29,7 +29,7 @@ class Machine:
         self.table = load_table(chip.matrix.multiplier_table) if chip.matrix.multiplier_table else None
         sizes = chip.scratchpads
         self.capacities = {"nram": sizes.nram_bytes, "wram": sizes.wram_bytes, "sram": sizes.sram_bytes}
-        self.changes = 0  # By atomics. While there is none, a core that spins on one cannot go on.
+        self.changes = 0  # By atomics, and by scalar stores outside NRAM. They may end a core's wait in a loop.
         self._scratchpads: dict[tuple[str, int], Data] = {}
 
     def scratchpad(self, space: str, owner: int) -> Data:

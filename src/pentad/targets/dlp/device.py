@@ -108,7 +108,7 @@ class Processor(Device):
 class _Function:
     def __init__(self, device: Processor, kernel: Kernel) -> None:
         instructions, tables, self.spill_bytes = compile_kernel(kernel, device.target)
-        self.program = Translation(instructions)
+        self.program = Translation(instructions, is_compiled=True)
         self.dtypes = [x.dtype if isinstance(x.type, Tile) else None for x in kernel.parameters]
         self.tables = dict(device.dram.reserve(table.nbytes) for table in tables)
         for block, table in zip(self.tables.values(), tables, strict=True):

@@ -1,6 +1,7 @@
 """Runs a grid of programs. Program p goes to core p modulo the cores, which runs until it must wait for another."""
 
 import math
+import zlib
 from collections import Counter, deque
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -17,7 +18,7 @@ from pentad.targets.dlp.trace import BARRIER, Meeting, Trace
 from pentad.targets.dlp.translation import FILE, Translation
 
 _HOST = ThreadpoolController()
-_MOST_REPEATS = 100  # A core that is at an atomic in the same state so often in a row is waiting for another.
+_MOST_REPEATS = 100  # A core that is at an atomic with the same registers so often in a row may be waiting.
 
 
 class Launch:
@@ -39,6 +40,7 @@ class Launch:
         self._ready: deque[Core] = deque()
         self._waiting: dict[tuple[str, int], list[tuple[Core, Any]]] = {}  # At each barrier or cluster's multicast.
         self._spins: dict[Core, tuple[Any, int]] = {}
+        self._stuck: set[Any] = set()  # The states in which all the cores seemed to wait.
 
     def run(self, grid: tuple[int, int, int], arguments: Sequence[int]) -> None:
         count, trace = min(math.prod(grid), self._machine.chip.all_cores), self._trace
@@ -52,6 +54,8 @@ class Launch:
                 try:
                     if request := next(work[core], None):
                         getattr(self, f"_at_{request[0]}")(core, *request[1:])
+                    if not request or request[0] != "atomic":
+                        self._spins.clear()  # It may have written what the others wait for.
                 except Fault as fault:
                     raise self._explained(core, fault) from None
         if self._waiting:
@@ -79,6 +83,9 @@ class Launch:
         self._fail(code)
         self._ready.append(core)
 
+    def _at_pause(self, core: Core, position: int) -> None:
+        self._ready.append(core)
+
     def _at_barrier(self, core: Core, position: int, operands: tuple[int, int]) -> None:
         meeting = Meeting(*operands)
         if meeting.cores < 1:
@@ -102,12 +109,20 @@ class Launch:
         return met
 
     def _at_atomic(self, core: Core, position: int, registers: tuple[int, ...]) -> None:
-        state = registers, core.places[:3], self._machine.changes
+        state = registers, *core.places[:3], self._machine.changes
         before, repeats = self._spins.get(core, (None, 0))
         self._spins[core] = state, repeats + 1 if state == before else 0
         self._ready.append(core)
         if all(self._spins.get(each, (None, 0))[1] > _MOST_REPEATS for each in self._ready):
-            raise self._deadlock()
+            # A loop may also count in a tile, or in a scalar that got no register.
+            whole = tuple(
+                (self._spins[each][0], *each.words, zlib.crc32(self._machine.scratchpad("nram", each.number).data))
+                for each in self._ready
+            )
+            if whole in self._stuck:
+                raise self._deadlock()
+            self._stuck.add(whole)
+            self._spins.clear()
 
     def _explained(self, core: Core, fault: Fault) -> KernelError:
         line, step = core.running.gi_frame and core.running.gi_frame.f_lineno, fault.__traceback__

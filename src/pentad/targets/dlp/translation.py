@@ -25,7 +25,8 @@ _INTEGER = {
         op: f"1 if {{0}} {sign} {{1}} else 0"
         for op, sign in zip(COMPARISONS, (">", "<", "<=", "==", "!="), strict=True)
     },
-    **{"neg": "-{0}", "abs": "abs({0})", "not": "~{0}", "shl": "{0} << ({1} & 63)", "shr": "{0} >> ({1} & 63)"},
+    **{"neg": "-{0}", "abs": "abs({0})", "not": "~{0}"},
+    **{op: f"{{0}} {sign} ({{1}} if 0 <= {{1}} < 64 else 64)" for op, sign in (("shl", "<<"), ("shr", ">>"))},
     **{"min": "{0} if {0} < {1} else {1}", "max": "{0} if {0} > {1} else {1}", "cast": "{0}"},
     "quot": "{0} // {1} if {0} >= 0 < {1} else quotient({0}, {1})",
     "rem": "{0} - quotient({0}, {1}) * {1}",
@@ -49,9 +50,13 @@ def _on_floats(instruction: Instruction, op: str) -> Callable[..., int]:
 
 
 class Translation:
-    """`run(core, counts, limit)` gives the generator. It adds to `counts` how often it ran each basic block."""
+    """`run(core, counts, limit)` gives the generator. It adds to `counts` how often it ran each basic block.
 
-    def __init__(self, instructions: Sequence[Instruction]) -> None:
+    A program that `is_compiled` gives each instruction numbers of its own type, so they need no cutting to size.
+    """
+
+    def __init__(self, instructions: Sequence[Instruction], is_compiled: bool = False) -> None:
+        self._is_compiled = is_compiled
         # The core runs what the words say. Only the source's lines, for messages, come from beside them.
         self.instructions = [decode(encode(each))._replace(location=each.location) for each in instructions]
         self._names: dict[str, Any] = {"quotient": _quotient}
@@ -100,7 +105,9 @@ class Translation:
             call = f"{result}{self._name(FUNCTIONS[mnemonic])}({arguments})"
             if mnemonic == "SWAP":
                 return f"{call}; yield 'atomic', n, ({index}, {', '.join(f'r{i}' for i in range(REGISTERS))})"
-            return f"yield 'multicast', n, ({x[1]}, core.axes); {call}" if mnemonic == "TMULTICAST" else call
+            if mnemonic == "TMULTICAST":  # It is one transfer, so every core reads before any goes on and writes.
+                return f"yield 'multicast', n, ({x[1]}, core.axes); {call}; yield 'pause', n"
+            return call
         return {
             "SMOVE": "{0} = {1}",
             "SHIGH": "{0} = {1} & 0xFFFFFFFF | {2} << 32",
@@ -112,10 +119,16 @@ class Translation:
             "TRAP": "yield 'trap', n, {0}; break",
         }[mnemonic].format(*x)
 
+    def _read(self, operand: str, dtype: DType) -> str:
+        if self._is_compiled or dtype.is_float:
+            return operand
+        return f"(1 if {operand} else 0)" if dtype.kind == "bool" else f"({_wrapped(operand, dtype)})"
+
     def _scalar(self, instruction: Instruction, x: list[str]) -> str:
         op, types = DEFINITIONS[instruction.mnemonic].op or "", instruction.types
         if op == "select":
-            return f"{x[1]} if {x[0]} else {x[2]}"
+            return f"{self._read(x[1], types[0])} if {x[0]} else {self._read(x[2], types[0])}"
+        x = [self._read(each, types[0]) for each in x]
         if any(dtype.is_float for dtype in types):
             return f"{self._name(_on_floats(instruction, op))}({', '.join(x)})"
         if op == "cast" and types[1].kind == "bool":

@@ -61,7 +61,9 @@ def store_scalar(core: Core, position: int, instruction: Instruction, address: i
     out = dense(instruction.operands[0].kind, address, 1, dtype.itemsize)
     _transfer(core, position, instruction, out, None)
     if core.values:
-        _bits(core, out, dtype)[0] = number_in(value, unsigned(dtype.itemsize))
+        element, new = _bits(core, out, dtype), number_in(value, unsigned(dtype.itemsize))
+        core.machine.changes += bool(out.space != "nram" and element[0] != new)
+        element[0] = new
 
 
 def _bits(core: Core, region: Region, dtype: DType) -> Data:

@@ -19,6 +19,7 @@ _LOOKED_UP = ("exp", "exp2", "expm1", "log", "log1p", "tanh", "sin", "cos", "pow
 _SLOW = (*_LOOKED_UP, "div", "quot", "rem", "sqrt")
 _OPS: dict[str, Any] = {"gt": operator.gt, "not": operator.invert}
 _OPS |= numerics.FUNCTIONS | {op: getattr(np, op) for op in _LOOKED_UP}
+_OPS["quot"] = lambda a, b: numerics.FUNCTIONS["quot"](a, b) * (b != 0)
 _COMBINE = {"add": np.add, "mul": np.multiply, "min": np.minimum, "max": np.maximum}
 _WHOLE = Pass(is_slow=False, can_join=False)
 
