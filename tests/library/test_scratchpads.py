@@ -1,6 +1,7 @@
 """The accelerator's schedules, on chips so small that every axis has several tiles and a ragged edge."""
 
 import itertools
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -8,7 +9,7 @@ import torch
 
 import pentad as pt
 from pentad import nn
-from pentad.errors import ChipError, KernelError
+from pentad.errors import ChipError, DeviceError, KernelError
 from pentad.runtime import origin
 from pentad.runtime.target import LayerTiling
 from support.comparing import normal
@@ -80,6 +81,18 @@ def test_a_function_follows_the_chip(rng):
                 np.testing.assert_allclose(result.numpy(), a.astype(float) @ a, atol=1e-4)
         cores += [len({span.core for span in each.spans}) for each in figures]
     assert cores == [16, 16, 1, 1, 16, 16]
+
+
+def test_two_threads_cannot_choose_a_chip_at_once():
+    def cores():
+        with timed("dlp-m") as figures:
+            pt.exp(*on_chip(np.zeros(1 << 16, np.float32)))
+        return len({span.core for span in figures[0].spans})
+
+    with ThreadPoolExecutor(1) as other:
+        with timed("dlp"), pytest.raises(DeviceError, match="Another thread is inside"):
+            other.submit(cores).result()
+        assert other.submit(cores).result() == 16
 
 
 def test_a_chip_too_small_for_anything_says_so():

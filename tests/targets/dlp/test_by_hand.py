@@ -157,6 +157,17 @@ def test_a_core_can_wait_for_another_but_not_for_its_own_next_program():
 
 
 @pl.kernel
+def wait_for_any(flags):
+    while pl.max(pl.atomic_add(flags, pl.arange(0, 3), 0)) == 0:
+        pass
+
+
+def test_a_wait_for_several_flags_is_a_deadlock_too():
+    with pytest.raises(KernelError, match="Core 0 waits in a loop"):
+        wait_for_any[1](*on_chip(np.zeros(3, np.int32)))
+
+
+@pl.kernel
 def count_in_memory(x):
     turns = pl.zeros((2,), pl.int32)
     while pl.max(turns // 250) == 0:

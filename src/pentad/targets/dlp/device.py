@@ -1,5 +1,6 @@
 """The simulated chip as a device. A launch runs its instructions at once, and leaves a trace if one is wanted."""
 
+import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -48,6 +49,7 @@ class Processor(Device):
         self.pool = Pool(self.name, self.dram.reserve, idle_limit=1 << 28)
         self.queue: _Queue = _Queue(self)
         self._traces: list[list[Trace]] = []  # Of each `running` block that it is in.
+        self._choosing = threading.RLock()  # Held by the thread that opened those blocks.
         self._become(Machine(chip := Chip(), self.dram, values=True), dlp_target(chip))
 
     def _become(self, machine: Machine, target: Target) -> None:
@@ -59,14 +61,21 @@ class Processor(Device):
         self, chip: Chip, values: bool = True, tilings: Mapping[str, LayerTiling] | None = None
     ) -> Iterator[list[Trace]]:
         """Makes the device that chip, with the same DRAM. It yields a list that gets the trace of each launch."""
+        inner = Machine(chip, self.dram, values), dlp_target(chip, tilings)
+        if not self._choosing.acquire(blocking=False):
+            raise DeviceError(
+                "Another thread is inside pentad.dlp.simulate, and a process has one simulated chip. "
+                "Run the simulations one after another, or in separate processes."
+            )
         outer = self.machine, self.target
-        self._become(Machine(chip, self.dram, values), dlp_target(chip, tilings))
+        self._become(*inner)
         self._traces.append(traces := list[Trace]())
         try:
             yield traces
         finally:
             self._traces.pop()
             self._become(*outer)
+            self._choosing.release()
 
     def launch(
         self,

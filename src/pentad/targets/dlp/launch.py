@@ -18,7 +18,7 @@ from pentad.targets.dlp.trace import BARRIER, Meeting, Trace
 from pentad.targets.dlp.translation import FILE, Translation
 
 _HOST = ThreadpoolController()
-_MOST_REPEATS = 100  # A core that is at an atomic with the same registers so often in a row may be waiting.
+_MOST_REPEATS = 100  # A core that comes to so many atomics in a row with nothing new in its registers may wait.
 
 
 class Launch:
@@ -39,8 +39,8 @@ class Launch:
         self._races = Races(machine.chip.all_cores, machine.capacities["sram"])
         self._ready: deque[Core] = deque()
         self._waiting: dict[tuple[str, int], list[tuple[Core, Any]]] = {}  # At each barrier or cluster's multicast.
-        self._spins: dict[Core, tuple[Any, int]] = {}
-        self._stuck: set[Any] = set()  # The states in which all the cores seemed to wait.
+        self._spins: dict[Core, tuple[int, int]] = {}  # The state at its last atomic, and how many were old in a row.
+        self._seen: set[int] = set()  # The hashes of such states.
 
     def run(self, grid: tuple[int, int, int], arguments: Sequence[int]) -> None:
         count, trace = min(math.prod(grid), self._machine.chip.all_cores), self._trace
@@ -109,19 +109,18 @@ class Launch:
         return met
 
     def _at_atomic(self, core: Core, position: int, registers: tuple[int, ...]) -> None:
-        state = registers, *core.places[:3], self._machine.changes
-        before, repeats = self._spins.get(core, (None, 0))
-        self._spins[core] = state, repeats + 1 if state == before else 0
+        """It is a deadlock if the cores that can run come back to a state in which they have been."""
+        state = hash((core.number, registers, *core.places[:3], self._machine.changes))
+        self._spins[core] = state, self._spins.get(core, (0, 0))[1] + 1 if state in self._seen else 0
+        self._seen.add(state)
         self._ready.append(core)
-        if all(self._spins.get(each, (None, 0))[1] > _MOST_REPEATS for each in self._ready):
+        if all(self._spins.get(each, (0, 0))[1] > _MOST_REPEATS for each in self._ready):
             # A loop may also count in a tile, or in a scalar that got no register.
-            whole = tuple(
-                (self._spins[each][0], *each.words, zlib.crc32(self._machine.scratchpad("nram", each.number).data))
-                for each in self._ready
-            )
-            if whole in self._stuck:
+            nrams = (zlib.crc32(self._machine.scratchpad("nram", each.number).data) for each in self._ready)
+            whole = hash((*nrams, *((self._spins[each][0], *each.words) for each in self._ready)))
+            if whole in self._seen:
                 raise self._deadlock()
-            self._stuck.add(whole)
+            self._seen.add(whole)
             self._spins.clear()
 
     def _explained(self, core: Core, fault: Fault) -> KernelError:

@@ -14,7 +14,7 @@ from pentad.targets.dlp.memory import Fault, Region
 
 class _Access(NamedTuple):
     core: int
-    count: int  # Of that core's barriers.
+    barriers: int  # That core's count of them.
     line: Location | None
 
 
@@ -33,7 +33,7 @@ class Races:
         self._known[cores, cores] += 1
 
     def _unordered(self, core: int, group: int) -> list[_Access]:
-        return [each for each in self._groups[group] if each.count > self._known[core, each.core]]
+        return [each for each in self._groups[group] if each.barriers > self._known[core, each.core]]
 
     def _number(self, *group: _Access) -> int:
         if group not in self._numbers:
