@@ -5,6 +5,7 @@ from collections import Counter
 import numpy as np
 import pytest
 import torch
+from onnx import version_converter
 
 import pentad as pt
 from pentad.onnx.patterns import fused
@@ -82,7 +83,10 @@ def test_what_only_looks_like_attention_keeps_its_meaning(opset, axis, mask, dev
         s = MatMul(q, k) t = Add(m, s) p = Softmax <axis = {axis}> (t) y = MatMul(p, v) }}"""
     model, shapes = parse(text, opset), {"q": (2, 3, 8), "k": (2, 8, 4), "v": (4, 6), "m": mask}
     feed = {name: normal(rng, shape) for name, shape in shapes.items()}
-    assert_matches(pt.onnx.load(model).run(None, feed), reference(model, feed))
+    raised = version_converter.convert_version(model, 18)
+    assert ops(raised)["pentad.Attention"] == 1
+    for each in (model, raised):
+        assert_matches(pt.onnx.load(each).run(None, feed), reference(model, feed))
 
 
 @pytest.mark.parametrize(

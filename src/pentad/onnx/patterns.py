@@ -88,6 +88,17 @@ def _scores(f: Finder, name: str) -> tuple[float, list[str]] | None:
     return (scale, f.makers[factors[0]].inputs) if is_product else None
 
 
+def _softmax(f: Finder, name: str) -> Node:
+    """Raised to opset 13, a Softmax of opset 11 is spelled out on a flattened input."""
+    if not f.is_from(name, "Reshape"):
+        return f.made(name, "Softmax")
+    rows, shape = f.makers[name].inputs
+    flatten, shape_of = f.made((softmax := f.made(rows, "Softmax")).inputs[0], "Flatten"), f.made(shape, "Shape")
+    require(softmax["axis"] in (1, -1) and shape_of.inputs == flatten.inputs)
+    require(not shape_of.get("start") and shape_of.get("end") is None)
+    return replace(softmax, inputs=flatten.inputs, attributes={"axis": flatten["axis"]}, opset=11)
+
+
 def _attention(f: Finder, node: Node) -> list[Node]:
     """softmax(q kᵀ × scale + mask) v"""
     weights, v = node.inputs
@@ -95,7 +106,7 @@ def _attention(f: Finder, node: Node) -> list[Node]:
     if f.is_from(weights, "Where"):  # A query that sees no key gives zeros.
         blind, zero, weights = f.makers[weights].inputs
         require(f.is_only(zero, 0))
-    softmax = f.made(f.uncast(weights), "Softmax")  # A 16-bit model casts around it, and the kernel needs no casts.
+    softmax = _softmax(f, f.uncast(weights))  # A 16-bit model casts around it, and the kernel needs no casts.
     require(f.readers[node.inputs[0]] == 1)  # Otherwise the scores are stored anyway.
     for scores, mask, nodes in _maskings(f, f.uncast(softmax.inputs[0])):
         if (found := _scores(f, scores)) and (not blind or _finds_blind_rows(f, blind, weights, mask)):
