@@ -98,3 +98,15 @@ def test_two_threads_cannot_choose_a_chip_at_once():
 def test_a_chip_too_small_for_anything_says_so():
     with timed("dlp", scratchpads__wram_bytes=4), pytest.raises(KernelError, match=r"`scratchpads\.wram_bytes`"):
         pt.matmul(*on_chip(*np.ones((2, 9, 9), np.float32)))
+
+
+def test_tiles_take_whole_bursts_of_the_weights():
+    with timed("dlp") as figures:
+        pt.matmul(*on_chip(np.ones((1, 512), np.int8), np.ones((512, 1024), np.int8)), out_dtype=pt.int32)
+    assert figures[0].read["dram"] < 1.01 * 512 * 1024
+
+
+def test_short_rows_fit_a_small_chip(rng):
+    with timed("dlp", scratchpads__nram_bytes=16001):
+        found = nn.functional.softmax(*on_chip(x := normal(rng, (37, 50))), -1).numpy()
+    np.testing.assert_allclose(found, torch.softmax(torch.from_numpy(x).double(), -1), rtol=1e-5)

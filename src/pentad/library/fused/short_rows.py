@@ -19,7 +19,7 @@ from pentad.runtime.target import Target
 
 def schedule(target: Target, work: Fused, length: int) -> Launch:
     views, width = work.views, holding(length)
-    height = 1 << (max(2048 // width, 1).bit_length() - 1)
+    height = 1 << (max(min(2048, target.row_elements) // width, 1).bit_length() - 1)
     tile = (width,) if views[0].ndim == 1 else (height, width)
     programs = math.prod(tile_grid((*views[0].shape[:-1], length), tile))
     threads = 128 if width <= 2048 else 256

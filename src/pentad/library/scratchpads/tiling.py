@@ -18,6 +18,7 @@ from pentad.runtime.target import LayerTiling, Target
 BATCH, ROWS, COLUMNS, DEPTH = range(4)
 _PARTS = sorted({*range(1, 9), *(step << shift for step in (2, 3) for shift in range(2, 26))})
 _CLUSTER_BYTES, _CHANNEL_BYTES, _VECTOR_BYTES = 32, 64, 64  # In a cycle: from DRAM, by DMA, and through an epilogue.
+_BURST = 64  # Bytes.
 _STEP_CYCLES = 250  # That the core spends on a step's addresses.
 _DRAIN_SLACK = 1.005  # How much longer than the least an array may fill and drain for the sake of other costs.
 _MANY_STEPS, _FEW_MACS = 1 << 17, 1 << 16
@@ -132,7 +133,13 @@ def _cost(target: Target, problem: Problem, tiles: Tiles) -> tuple[int, float]:
     )
     # An operand stays in its buffer while the only loop that moves is the one that it does not depend on.
     innermost = next((x for x in reversed(order) if counts["bmnk".index(x)] > 1), "")
-    patch, weights = (n * depth * problem.itemsize for n in (problem.patch(box), problem.taps * columns))
+
+    def fetched(count: int, whole: int) -> int:
+        """The bytes of a tile's row. One that is cut out of a longer row takes whole bursts."""
+        return count * problem.itemsize if count == whole else cdiv(count * problem.itemsize, _BURST) * _BURST
+
+    patch = problem.patch(box) * fetched(depth, problem.channels)
+    weights = problem.taps * depth * fetched(columns, problem.columns)
     sums = math.prod(box) * columns * problem.sum_bytes
     inputs = patch * steps // (counts[COLUMNS] if innermost == "n" else 1)
     all_weights = weights * steps // (counts[ROWS] if innermost == "m" else 1)
