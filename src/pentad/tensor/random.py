@@ -27,6 +27,9 @@ _resumed: dict[str, list[int]] = {}  # The same from a checkpoint, since a devic
 # differs by these: the rank's place in the mesh, and its place within a layer that is split.
 _rank_salt: list[int | None] = [None]
 _layer_salt = ContextVar("layer_salt", default=0)
+# Ranks that must drop the same values may have drawn masks of different sizes before, so every mask counts the same.
+# The multiples of this golden section of 2**64 stay far apart, however often they wrap around.
+_MASK_STRIDE = 0x61C8864680B583EB
 
 
 def _start(name: str) -> list[int]:
@@ -86,7 +89,7 @@ def _for_dropout(shape: tuple[int, ...], device: Device) -> Tensor:
     key, counter = _state(device, "/dropout")
     salt = (1 + _rank_salt[0] + _layer_salt.get()) * 0x9E3779B97F4A7C15 % (1 << 64)  # Far from any nearby seed.
     result = apply(random.uniform, (key ^ salt, counter), shape, float32)
-    counter += math.prod(shape)
+    counter += _MASK_STRIDE
     return result
 
 

@@ -170,6 +170,12 @@ def test_split_heads_drop_apart_and_the_rest_together(mesh):
     assert kinds == [mesh.size, 1]
 
 
+def test_dropout_over_uneven_widths_leaves_the_ranks_in_step(mesh):
+    functional.dropout(pt.ones((1, 64 if mesh.rank else 32)))
+    masks = [mesh.world.all_gather(functional.dropout(pt.ones((1, 64)))).numpy() for _ in range(2)]
+    assert all((each == each[0]).all() for each in masks) and (masks[0] != masks[1]).any()
+
+
 def test_bad_arguments(mesh):
     with pytest.raises(ArgumentError, match="too few to split"):
         parallel.ColumnParallelLinear(4, 1, mesh)
