@@ -99,13 +99,19 @@ class ModuleList(_Ordered):
 class Sequential(_Ordered):
     """Applies modules one after another. Given one dictionary of them, it takes their names from that."""
 
+    # Of a slice, for a pipeline: the whole's name for each parameter that is shared with an earlier layer.
+    _first_names: Mapping[str, str] = {}
+
     def __init__(self, *modules: Any) -> None:
         is_named = len(modules) == 1 and isinstance(modules[0], Mapping)
         for name, module in modules[0].items() if is_named else ((str(i), x) for i, x in enumerate(modules)):
             self._put(name, module)
 
     def _of(self, modules: dict[str, Module]) -> Module:
-        return Sequential(modules)
+        part, first = Sequential(modules), {x: name for name, x in self.named_parameters()}
+        names = {name: self._first_names.get(first[x], first[x]) for name, x in part.named_parameters()}
+        part._first_names = {name: other for name, other in names.items() if other.partition(".")[0] not in modules}
+        return part
 
     def forward(self, input: Any) -> Any:
         for module in self:

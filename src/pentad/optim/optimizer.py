@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 from pentad.errors import ArgumentError
 from pentad.ir.types import accumulator, float64
 from pentad.nn.module import Module, Parameter, converted, require_names
+from pentad.nn.shards import mesh_of
 from pentad.optim.groups import Group, checked_setting, make_groups
 from pentad.optim.schedules import Schedule, factor_at
 from pentad.optim.state import (
@@ -73,13 +74,14 @@ class Optimizer(Stateful):
 
     def _step(self, gradients: Mapping[Parameter, Tensor], allowed: Tensor | None) -> None:
         """If `allowed` turns out false, everything stays as it is."""
-        if not gradients:
+        # A frozen stage of a pipeline counts its steps too, since a checkpoint may take the count from it.
+        if not (gradients or mesh_of(self._model.parameters())):
             return
 
         def store(state: Tensor, value: Tensor) -> None:
             state[...] = value if allowed is None else where(allowed.to_device(state.device), value, state)
 
-        steps = self._steps.on(next(iter(gradients)).device)
+        steps = self._steps.on(next(iter(gradients or self._model.parameters())).device)
         factor = None if self._schedule is None else factor_at(self._schedule, steps)
         store(steps, steps + 1)
         for group in self.param_groups:

@@ -18,7 +18,7 @@ from pentad.optim.gradients import mapped, widened
 from pentad.optim.optimizer import Optimizer
 from pentad.optim.state import Kept, Stateful, by_parameter, loaded_numbers, saved_numbers, within
 from pentad.tensor.arguments import integer, number
-from pentad.tensor.creation import asarray
+from pentad.tensor.creation import asarray, astype
 from pentad.tensor.functions import isfinite, sum, where
 from pentad.tensor.grad import value_and_grad
 from pentad.tensor.handle import Tensor
@@ -98,13 +98,15 @@ class GradScaler(Stateful):
         found = by_parameter("update", optimizer._model, gradients)
         scale = self._scale.on(next(optimizer._model.parameters()).device, float32)
         streak = self._streak.on(device := scale.device)
-        if not (self._enabled and found):
+        mesh = mesh_of(optimizer._model.parameters())
+        if not (self._enabled and (found or mesh)):
             optimizer._step(found, None)
             return asarray(True, device=device)
         # Zero times anything finite is 0, so this sum cannot overflow, and is NaN if any element is not finite.
-        total = functools.reduce(operator.add, (sum(0 * widened(x)).to_device(device) for x in found.values()))
-        if mesh := mesh_of(optimizer._model.parameters()):
-            total = mesh.pipeline.all_reduce(mesh.tensor.all_reduce(total))  # All parts of a model skip together.
+        parts = [sum(0 * widened(x)).to_device(device) for x in found.values()]
+        total = functools.reduce(operator.add, parts or [0 * scale])
+        if mesh:  # All parts of a model skip together, even a frozen one.
+            total = mesh.pipeline.all_reduce(mesh.tensor.all_reduce(astype(total, float32)))
         finite = total == 0
         optimizer._step(found, finite)
         grows = finite & (streak + 1 >= self._interval)

@@ -15,6 +15,7 @@ from typing import Any
 
 from pentad.errors import ArgumentError, DTypeError, ShapeError
 from pentad.ir.types import DType, Shape, as_dtype, float32
+from pentad.nn.containers import Sequential
 from pentad.nn.module import Module
 from pentad.optim import GradScaler
 from pentad.optim.gradients import widened
@@ -51,6 +52,7 @@ class Pipeline:
             self._join(mesh, [tied] if isinstance(tied, str) else list(tied))
 
     def _join(self, mesh: Mesh, given: list[str]) -> None:
+        _adopt_first_names(self._stage)
         group, parameters = self._group, dict(self._stage.named_parameters())
         marked = [name for name, x in parameters.items() if x._placement.is_tied]
         stages = group._values(f"Pipeline of {self._count} micro-batches", [list(parameters), given + marked])
@@ -143,6 +145,16 @@ class Pipeline:
         if (size := batch_size("Pipeline", batch)) % self._count or not size:
             raise ShapeError(f"Pipeline cannot cut a batch of {size} into {self._count} equal micro-batches.")
         return [rows(batch, slice(start, start + size // self._count)) for start in range(0, size, size // self._count)]
+
+
+def _adopt_first_names(stage: Module) -> None:
+    """A parameter that a slice shares with an earlier one gets its name there. Otherwise each would train a copy."""
+    for part in (x for x in stage.modules() if isinstance(x, Sequential)):
+        own = dict(part.named_parameters())
+        for name in (name for name in own if name in part._first_names):
+            # A dictionary's parameters come before the layers', and it is no layer for the slice to apply.
+            layer, _, rest = part._first_names[name].partition(".")
+            setattr(part, layer, getattr(part, layer, {}) | {rest: own[name]})
 
 
 def _checked_loss(value: Any) -> Tensor:

@@ -203,6 +203,34 @@ def test_an_overflow_in_one_stage_skips_the_step_of_all(stages):
     assert not pt.jit(optim.GradScaler().update)(optimizer, gradients) and optimizer.steps == 0
 
 
+def test_a_weight_that_the_ends_of_a_sequential_share_stays_tied(stages, rng, folder):
+    def tied_network():
+        model = network(stages.size)
+        model[-1][0].weight = model[0][0].weight
+        return model
+
+    whole, (x, y), own = tied_network(), batch_for(stages, rng), slice(stages.rank, stages.rank + 1)
+    with pytest.raises(ArgumentError, match=r"each have a `0\.0\.weight`"):
+        parallel.Pipeline(tied_network()[own], stages, 1)
+    stage = tied_network()[own][:]  # A slice of a slice still knows the whole.
+    pipeline = parallel.Pipeline(stage, stages, 1, tied=["0.0.weight"])
+    assert_close(pt.jit(lambda x, y: pipeline.value_and_grad(mse_loss, x, y))(x, y)[1], whole_gradients(whole, x, y)[1])
+    parallel.save_checkpoint(folder / "run", stages, model=stage)
+    pt.load_checkpoint(folder / "run", model=tied_network())
+
+
+def test_a_frozen_stage_counts_and_skips_steps_with_the_others(stages):
+    stage = network(stages.size)[stages.rank : stages.rank + 1]
+    parallel.Pipeline(stage, stages, 1)
+    for parameter in stage.parameters():
+        parameter.requires_grad = stages.rank > 0
+    optimizer, scaler = optim.SGD(stage, 0.1), optim.GradScaler(init_scale=8)
+    update = pt.jit(scaler.update)
+    for added in (0, np.inf):
+        update(optimizer, {name: x + added for name, x in stage.named_parameters() if x.requires_grad})
+    assert (optimizer.steps, scaler.get_scale()) == (1, 4)
+
+
 # Checkpoints
 
 
