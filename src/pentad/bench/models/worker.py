@@ -2,7 +2,6 @@
 
 import multiprocessing
 import os
-import resource
 import time
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
@@ -54,7 +53,8 @@ class _Worker:
     def peak_bytes(self) -> int:
         """On a GPU, those that the library's tensors took. On the CPU, those of the whole process."""
         if self._device.shares_host_memory:
-            return 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+            # getrusage's figure would start from that of the process that launched this one.
+            return 1024 * int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])
         return self._torch.cuda.max_memory_allocated() if self._torch else self._device.memory_stats().peak
 
     def work(self) -> tuple[float, float]:
