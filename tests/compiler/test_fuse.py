@@ -43,7 +43,8 @@ def test_bias_and_activation_cost_a_linear_layer_no_launch(launches, shape):
 
 
 def test_bias_and_activation_cost_a_convolution_no_launch(launches):
-    assert launches(lambda x, w, b: F.relu(F.conv2d(x, w, b)), (2, 3, 9, 9), (4, 3, 3, 3), (4,)) == 1
+    fused = launches(lambda x, w, b: F.relu(F.conv2d(x, w, b)), (2, 3, 9, 9), (4, 3, 3, 3), (4,))
+    assert fused == launches(F.conv2d, (2, 3, 9, 9), (4, 3, 3, 3))
 
 
 def test_views_and_unused_results_launch_nothing(launches):

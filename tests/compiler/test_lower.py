@@ -134,6 +134,9 @@ def test_channels_stay_last_between_convolutions(device):
         return F.conv2d(F.max_pool2d(F.relu(F.conv2d(x, weight)), 2), weight)
 
     launches = program(get_device(device).target, network, pt.zeros((2, 4, 12, 12)), pt.zeros((4, 4, 3, 3)))
-    views = [x for launch in launches.schedule.launches for x in launch.arguments if hasattr(x, "strides")]
-    between = [view for view in views if view.source not in launches.memories]
+    (pooling,) = (launch for launch in launches.schedule.launches if launch.kernel.name == "window_maximum")
+    between = [x for x in pooling.arguments if hasattr(x, "strides")]
     assert {(view.shape[-3:], view.strides[-1]) for view in between} == {((10, 10, 4), 1), ((5, 5, 4), 1)}
+    for view in between:  # No copy stands between the pooling and either convolution.
+        names = [launch.kernel.name for launch in launches.schedule.launches if view.source in launch.memories()]
+        assert len(names) == 2 and "apply" not in names

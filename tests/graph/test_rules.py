@@ -149,6 +149,7 @@ def test_no_rule_is_left_out(monkeypatch, rng):
 
         pt.explain(pt.grad(total(function)), *operands(name, rng), layers="graph")
     having = {cls for cls in subclasses(Op) if {"backward", "derivative", "pull"} & vars(cls).keys()}
+    having = {cls for cls in having if not cls.__module__.startswith("pentad.parallel")}  # Those need several ranks.
     # The bases have no rule of their own, and the next two only refuse. tests/lang has the template's.
     assert {cls.__name__ for cls in having - seen} <= {
         "Op",

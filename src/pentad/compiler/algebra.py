@@ -43,7 +43,7 @@ def number(node: Node) -> Any:
 def rewritten(op: Op, *inputs: Node) -> Node | None:
     """A simpler graph for the same values, if there is one."""
     if isinstance(op, Elementwise):
-        return _folded(op, inputs) or _without_neutrals(op, *inputs)
+        return _folded(op, inputs) or _without_neutrals(op, *inputs) or _added_before_permuting(op, inputs)
     return _rearranged(op, inputs[0]) if inputs else None
 
 
@@ -62,6 +62,14 @@ def _rearranged(op: Op, x: Node) -> Node | None:
     if isinstance(op, Reshape | Permute | Slice) and x.ndim and (value := number(x)) is not None:
         return full(op.infer(x)[0], value, x.dtype)
     return None
+
+
+def _added_before_permuting(op: Elementwise, inputs: tuple[Node, ...]) -> Node | None:
+    """Then the sum is the product's epilogue. The gradient of transposed weights that are used often is such a sum."""
+    if op.label() != "add" or not isinstance(permute := inputs[0].op, Permute) or inputs[1].op != permute:
+        return None
+    a, b = (x.inputs[0] for x in inputs)
+    return permute(op(a, b)) if "matmul" in (a.op.label(), b.op.label()) else None
 
 
 def _converts_exactly(value: Any, old: DType, new: DType) -> bool:
