@@ -20,7 +20,8 @@ def test_it_measures_the_ranks_that_exist_and_labels_the_rest():
     assert measured[3]["speedup"] == pytest.approx(measured[3]["tokens_per_second"] / measured[2]["tokens_per_second"])
     rate = measured[0]["tokens_per_second"] * Gpt(**result["model"]).flops_a_token
     assert result["prediction"]["tflops"] == pytest.approx(rate / 1e12)
-    assert {x["source"] for x in predicted} == {"predicted"} and all(x["speedup"] <= x["ranks"] for x in predicted)
+    assert {x["source"] for x in predicted} == {"predicted"}
+    assert all(round(x["speedup"], 6) <= x["ranks"] for x in predicted)  # With all traffic hidden, the two are equal.
     assert len({(x["ranks"], x["split"]) for x in predicted}) == 8 * 4
     assert "There is no split 'rows'" in fail("bench", "scaling", "--split", "rows")
 
