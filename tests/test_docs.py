@@ -1,36 +1,13 @@
 """The manual stays true: the reference matches the code, the examples print what they say, and links resolve."""
 
-import inspect
 import re
 import runpy
 from pathlib import Path
 
 import pytest
 
-import pentad as pt
-from pentad.lang import accelerator
-
 ROOT = Path(__file__).parent.parent
 PAGES = {path.name: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
-PUBLIC = {
-    "pentad": pt,
-    "pentad.random": pt.random,
-    "pentad.fft": pt.fft,
-    "pentad.linalg": pt.linalg,
-    "pentad.blas": pt.blas,
-    "pentad.nn": pt.nn,
-    "pentad.nn.functional": pt.nn.functional,
-    "pentad.nn.init": pt.nn.init,
-    "pentad.optim": pt.optim,
-    "pentad.parallel": pt.parallel,
-    "pentad.models": pt.models,
-    "pentad.onnx": pt.onnx,
-    "pentad.onnx.backend": pt.onnx.backend,
-    "pentad.dlp": pt.dlp,
-    "pentad.lang": pt.lang,
-    "pentad.lang.accelerator": accelerator,
-    "pentad.errors": pt.errors,
-}
 
 
 def text_of(page):
@@ -51,32 +28,10 @@ def anchors(page):
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
-def reference(module):
-    """The names in the first column of a module's tables, each with its parameters if it shows them."""
-    section = text_of(PAGES["api.md"]).split(f"\n## `{module}`\n")[1].split("\n## ")[0]
-    cells = " ".join(re.findall(r"^\| (.*?) \|", section, re.M))
-    entries = (re.fullmatch(r"(\w+)(\(.*\))?", code) for code in re.findall(r"`(.*?)`", cells))
-    return dict(entry.groups() for entry in entries if entry)
-
-
-def parameters(function):
-    signature = inspect.signature(function.__init__ if inspect.isclass(function) else function)
-    bare = [p.replace(annotation=p.empty) for p in signature.parameters.values() if p.name != "self"]
-    return str(inspect.Signature(bare))
-
-
-@pytest.mark.parametrize("name", PUBLIC)
-def test_the_reference_lists_exactly_the_public_names(name):
-    members = {member: getattr(PUBLIC[name], member) for member in PUBLIC[name].__all__}
-    modules = {member for member, value in members.items() if inspect.ismodule(value)}
-    assert {f"{name}.{member}" for member in modules} <= PUBLIC.keys()
-    assert reference(name).keys() == members.keys() - modules
-
-
-@pytest.mark.parametrize("name", PUBLIC)
-def test_the_reference_shows_the_real_parameters(name):
-    shown = {member: text for member, text in reference(name).items() if text}
-    assert shown == {member: parameters(getattr(PUBLIC[name], member)) for member in shown}
+def test_the_reference_is_what_the_docstrings_say():
+    """Making it fails if a public name has no docstring."""
+    page = runpy.run_path(str(ROOT / "docs" / "api.py"))["page"]()
+    assert text_of(PAGES["api.md"]).splitlines() == page.splitlines(), "Run python docs/api.py"
 
 
 # The walk-through has commands between its examples, and a test of its own.

@@ -1,7 +1,6 @@
 """Pentad: a whole AI computing stack in Python, from `grad` down to vector and Tensor Core instructions.
 
-What is public is in the `__all__` of this module, `nn`, `nn.functional`, `nn.init`, `optim`, `lang`, `models`,
-`random`, `fft`, `linalg`, `blas`, `onnx`, `parallel`, `dlp` and `errors`. Everything else is internal.
+docs/api.md lists what is public. Everything else is internal.
 """
 
 import importlib

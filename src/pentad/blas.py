@@ -1,4 +1,4 @@
-"""Matrix products under the user's control, reached as `pt.blas`. docs/tensor-cores.md is the guide."""
+"""Matrix products under the user's control."""
 
 import functools
 from collections.abc import Callable, Hashable, Sequence
@@ -32,7 +32,8 @@ def gemm(
 ) -> Tensor:
     """alpha × op(a) @ op(b) + beta × c as a new tensor, with the dtype of `c`. Leading axes are batches.
 
-    As in BLAS, a term whose factor is 0 is not read, so its NaNs do not matter.
+    As in BLAS, a term whose factor is 0 is not read, so its NaNs do not matter. Factors are floats or int8. `c` has
+    their dtype, or float32 for 16-bit floats, or int32 for int8. It broadcasts, as the batches do.
     """
     operands = tensors("gemm", a, b, optional=[c])
     factors: list[Any] = [number("gemm", "alpha", alpha), number("gemm", "beta", beta)]

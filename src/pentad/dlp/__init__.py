@@ -1,4 +1,6 @@
-"""The simulated deep-learning processor as its users see it. docs/dlp.md is the guide, and `targets/dlp` the machine.
+"""The simulated deep-learning processor as its users see it.
+
+docs/dlp.md is the guide, and `targets/dlp` the machine.
 
 gates, multipliers  the multiply-accumulate unit, bit by bit
 simulation          `simulate`, for a block of Python

@@ -45,7 +45,8 @@ class WallaceMultiplier:
     """Computes a × b + accumulator in two's complement, gate by gate, and wraps as the hardware would.
 
     The partial products and the accumulator are rows. Each level of the tree turns every three rows into two, and one
-    adder joins the last two. Leaving out the partial products of the lowest columns saves gates, and is approximate.
+    adder joins the last two. Leaving out the partial products of the lowest columns saves gates, and is approximate. It
+    has the count of its `gates`, their `depth`, and the tree's `levels`.
     """
 
     def __init__(self, bits: int = 8, accumulator_bits: int = 32, dropped_columns: int = 0) -> None:
@@ -72,6 +73,7 @@ class WallaceMultiplier:
         return f"{self.gates} gates ({kinds}), {self.depth} deep, with {self.levels} levels of carry-save adders"
 
     def __call__(self, a: ArrayLike, b: ArrayLike, accumulator: ArrayLike = 0) -> NDArray[np.int64]:
+        """a × b + accumulator, for integers or arrays of them."""
         given = zip(("a", "b", "accumulator"), (a, b, accumulator), self._inputs, strict=True)
         operands = np.broadcast_arrays(*(_signed(name, x, len(word)) for name, x, word in given))
         inputs = {
@@ -91,7 +93,11 @@ class WallaceMultiplier:
 
 
 class TableMultiplier:
-    """Looks up the product of two int8 at `table[a & 255, b & 255]`, and adds it to an accumulator of 32 bits."""
+    """Looks up the product of two int8 at `table[a & 255, b & 255]`, and adds it to an accumulator of 32 bits.
+
+    The table is an array of 256 × 256, or an .npy file. Its errors are summed up in `bias`, `mean_error` and
+    `largest_error`.
+    """
 
     def __init__(self, table: ArrayLike | str | os.PathLike[str]) -> None:
         is_path = isinstance(table, str | os.PathLike)
@@ -104,5 +110,6 @@ class TableMultiplier:
         return f"A table whose error is {self.mean_error:.4g} on average and {self.largest_error} at most"
 
     def __call__(self, a: ArrayLike, b: ArrayLike, accumulator: ArrayLike = 0) -> NDArray[np.int64]:
+        """a × b + accumulator, for integers or arrays of them."""
         products = self._table[_signed("a", a, 8) & 255, _signed("b", b, 8) & 255]
         return np.asarray(products + _signed("accumulator", accumulator, 32)).astype(np.int32).astype(np.int64)

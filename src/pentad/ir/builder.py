@@ -308,7 +308,10 @@ def _binary(op: str) -> tuple[Callable[[Value, Number], Value], ...]:
 
 
 class Value:
-    """A scalar or a tile that is known only when the kernel runs. Python's operators work on it."""
+    """A scalar or a tile that is known only when the kernel runs. Python's operators work on it.
+
+    It has a `shape` and a `dtype`, and `v[:, None]` adds an axis.
+    """
 
     __slots__ = ("block", "dtype", "producer", "shape", "type", "weak")
     __array_ufunc__ = None  # Makes NumPy scalars defer to the reflected operators.
@@ -334,10 +337,12 @@ class Value:
         return emit("bitcast", as_value(self), dtype=dtype) if bitcast else as_value(self, dtype)
 
     def reshape(self, shape: Sequence[int]) -> Value:
+        """The same elements, in row-major order, under another shape."""
         return self if tuple(shape) == self.shape else emit("reshape", self, shape=tuple(shape))
 
     @property
     def T(self) -> Value:
+        """The axes in reverse order."""
         return emit("permute", self, order=tuple(reversed(range(len(self.shape))))) if self.shape else self
 
     def __getitem__(self, key: Any) -> Value:

@@ -2,7 +2,6 @@
 
 Copies and products start in the background. The core holds back whatever needs their bytes, so a program never waits
 for its own; two buffers are enough to overlap them. Only between cores is a barrier needed.
-docs/dlp-kernels.md is the guide.
 """
 
 import math
@@ -90,7 +89,7 @@ def sync_cluster() -> None:
 
 
 def sync_chip() -> None:
-    """The same for every core of the chip."""
+    """Like `sync_cluster`, for every core of the chip."""
     count = _place("sync_chip", "clusters") * num_cores()
     emit_all("sync_cores", as_value(0), count)
 
@@ -153,7 +152,8 @@ def _window(name: str, x: Array, at: Any, buffer: Array) -> list[Value]:
 def copy_in(buffer: Array, x: Array, at: Any, fill: Number = 0, multicast: Number = False) -> None:
     """Fills `buffer` with the window of `x` that starts at the indices `at`, as `pl.load` would read it.
 
-    With `multicast`, every core of the cluster asks for the same window, and one transfer serves them all.
+    With `multicast`, every core of the cluster asks for the same window, and one transfer serves them all. The buffer
+    is then in NRAM or WRAM.
     """
     pointer = _on_chip("copy_in", "buffer", buffer, ("local", "weights", *["shared"] * (multicast is False)))
     window = _window("copy_in", x, at, buffer)
@@ -163,7 +163,7 @@ def copy_in(buffer: Array, x: Array, at: Any, fill: Number = 0, multicast: Numbe
 
 
 def copy_out(x: Array, at: Any, buffer: Array) -> None:
-    """Writes `buffer` into `x` from the indices `at` on, as `pl.store` would."""
+    """Writes `buffer` into `x` from the indices `at` on, as `pl.store` would. Neither copy converts."""
     pointer = _on_chip("copy_out", "buffer", buffer, ("local", "weights", "shared"))
     window = _window("copy_out", x, at, buffer)
     emit_all("copy_out", x._pointer, pointer, *window)

@@ -27,11 +27,11 @@ from pentad.runtime.view import dense_strides
 
 @dataclass(frozen=True, eq=False)
 class Array:
-    """An argument of a kernel, or shared memory. It has `shape`, `strides`, `dtype` and `ndim`.
+    """An argument of a kernel, or shared memory. Its `shape` and `strides` may be run-time values.
 
     `x[i, j]` reads an element and `x[i, j] = v` writes one; `x[i]` with fewer indices than axes is a view. In a
     tile kernel, an element outside the array reads as 0 and is not written, and indices may be tiles. In a
-    thread kernel, as in CUDA C, staying inside is up to the kernel; the cpu and the emulator check that it does.
+    thread kernel, as in CUDA C, staying inside is up to the kernel; every device but cuda checks that it does.
     """
 
     _pointer: Value
@@ -42,10 +42,12 @@ class Array:
 
     @property
     def dtype(self) -> DType:
+        """The type of its elements."""
         return self._pointer.dtype
 
     @property
     def ndim(self) -> int:
+        """The number of axes."""
         return len(self.shape)
 
     @property

@@ -16,7 +16,7 @@ from pentad.runtime import cache, observer
 
 
 class Config:
-    """Values for some of a kernel's parameters, and the options of a tile kernel's launch."""
+    """Values for some of a kernel's parameters, and the options of a tile kernel's launch. All stay attributes."""
 
     def __init__(self, kwargs: Mapping[str, Any], num_warps: int | None = None, num_stages: int | None = None) -> None:
         if not isinstance(kwargs, Mapping):
@@ -118,7 +118,8 @@ class Tuned:
 def autotune(configs: Sequence[Config], key: Sequence[str] | None = None) -> Callable[[Kernel], Tuned]:
     """Goes above a kernel's decorator. It tunes again for each new shape or value of the parameters in `key`.
 
-    Without a `key`, those are the arrays. Tuning runs on copies, and its choice is kept in the kernel cache.
+    Without a `key`, those are the arrays. Tuning runs on copies, and its choice is kept in the kernel cache. The
+    kernel's `best_config` is that of its latest launch.
     """
     if not (isinstance(configs, Sequence) and configs and all(isinstance(config, Config) for config in configs)):
         raise KernelError('autotune takes a list of one or more configurations, such as pl.Config({"TILE": 128}).')

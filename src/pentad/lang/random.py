@@ -37,7 +37,7 @@ def _fraction(bits: Value) -> Value:
 
 
 def randint(seed: Number, offset: Number) -> Value:
-    """A random uint32 for each offset. The same seed and offset always give the same number."""
+    """A random uint32 for each offset. The same seed and offset give the same number on every device."""
     return (_bits(seed, offset) >> 32).to(uint32)
 
 

@@ -48,7 +48,7 @@ def shared(shape: Sequence[int], dtype: DType) -> Array:
 
 
 def local(shape: Sequence[int], dtype: DType) -> Array:
-    """An uninitialised array of this thread's own. With indices known at compile time, it lives in registers."""
+    """An uninitialised array of this thread's own, of at most 16 kB. With fixed indices, it lives in registers."""
     context("pl.local", "thread")
     array = allocate(shape, as_dtype(dtype), "local")
     if (nbytes := math.prod(array.shape) * array.dtype.itemsize) > _LOCAL_BYTES:
@@ -57,7 +57,7 @@ def local(shape: Sequence[int], dtype: DType) -> Array:
 
 
 def constant(values: Any, dtype: DType | None = None) -> Array:
-    """A read-only array of values that are known at compile time, such as a list or a NumPy array."""
+    """A read-only array, of at most 64 kB, of values that are known at compile time, such as a list."""
     context("pl.constant", "thread")
     if isinstance(values, Array | Value) or (host := np.asarray(values)).dtype == object or not host.size:
         raise KernelError("pl.constant takes one or more numbers that are known at compile time.")
@@ -108,7 +108,10 @@ def _by_alignment(
 
 
 def load_vector(x: Array, indices: Any, count: int, mask: Number = True, fill: Number = 0) -> tuple[Value, ...]:
-    """`count` neighbours along the last axis, in one access where they are aligned. Without `mask`, `fill`."""
+    """`count` neighbours along the last axis, in one access where they are aligned. Without `mask`, `fill`.
+
+    They are a tuple, of at most 16 bytes.
+    """
 
     def whole(pointer: Value, inside: Value) -> Sequence[Value]:
         return emit_all("load", pointer, inside, as_value(fill, x.dtype), count=count)

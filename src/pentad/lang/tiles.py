@@ -49,7 +49,7 @@ def full(shape: Sequence[int], value: Number, dtype: DType) -> Value:
 
 
 def zeros(shape: Sequence[int], dtype: DType = float32) -> Value:
-    """A tile of zeros."""
+    """A tile of zeros. No tile has more than 2²⁰ elements."""
     return full(shape, 0, dtype)
 
 

@@ -47,7 +47,7 @@ def _shuffle(name: str, mode: str, mask: Number, value: Number, lane: Number, wi
 
 
 def shfl_sync(mask: Number, value: Number, src_lane: Number, width: int = WARP) -> Value:
-    """`value` as lane `src_lane` holds it."""
+    """`value` as lane `src_lane` holds it. `mask` has a bit for each lane that takes part."""
     return _shuffle("pl.shfl_sync", "index", mask, value, src_lane, width)
 
 
@@ -92,7 +92,8 @@ def _bits(name: str, x: Number) -> Value:
 
 
 def popc(x: Number) -> Value:
-    """How many bits are set. LLVM knows this sum by pairs, fours and bytes, and uses one instruction."""
+    """How many bits are set."""
+    # LLVM knows this sum by pairs, fours and bytes, and uses one instruction.
     bits = _bits("pl.popc", x)
     ones = (1 << bits.dtype.bits) - 1
     bits = bits - ((bits >> 1) & ones // 3)

@@ -125,7 +125,10 @@ def create(
     mesh: Mesh | None = None,
     **settings: Any,
 ) -> Model:
-    """A model with random weights, in training mode. The settings have the names and defaults of config.json."""
+    """A "gpt2", "llama", "bert" or "resnet" with random weights, in training mode.
+
+    The settings have the names and defaults of config.json, such as `n_layer`, `hidden_size` and `num_labels`.
+    """
     name, kind = families.pick(model_type, architecture, None, not settings.keys().isdisjoint(_OF_THE_OLD_HEAD))
     if unknown := settings.keys() - kind._SETTINGS.names():
         raise ModelError(f"{name} has no setting {min(unknown)}. It has {', '.join(kind._SETTINGS.names())}.")

@@ -18,7 +18,7 @@ from pentad.tensor.handle import Tensor
 
 
 def save(model: Model, folder: files.Source, /) -> None:
-    """Writes config.json, model.safetensors, and the tokenizer's files that the model was loaded with."""
+    """Writes a folder that `load` and `transformers` read, with the tokenizer that the model was loaded with."""
     if not (isinstance(model, Model) and hasattr(model, "_origin")):
         raise ModelError(f"save takes a whole model from `load` or `create`, not this {type(model).__name__}.")
     if not isinstance(folder, str | os.PathLike) or not os.fspath(folder):

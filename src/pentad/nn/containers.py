@@ -87,7 +87,7 @@ class _Ordered(_Container):
 
 
 class ModuleList(_Ordered):
-    """A list of modules."""
+    """A list of modules, with indexing, `len`, iteration, `del` and `+=`."""
 
     def __init__(self, modules: Iterable[Module] | None = None) -> None:
         self.extend(() if modules is None else modules)
@@ -97,7 +97,10 @@ class ModuleList(_Ordered):
 
 
 class Sequential(_Ordered):
-    """Applies modules one after another. Given one dictionary of them, it takes their names from that."""
+    """Applies modules one after another, and holds them as a `ModuleList` does.
+
+    Given one dictionary of them, it takes their names from that.
+    """
 
     # Of a slice, for a pipeline: the whole's name for each parameter that is shared with an earlier layer.
     _first_names: Mapping[str, str] = {}
@@ -120,7 +123,7 @@ class Sequential(_Ordered):
 
 
 class ModuleDict(_Container):
-    """A dictionary of modules."""
+    """A dictionary of modules, with indexing, `len`, `in` and `del`."""
 
     def __init__(self, modules: Mapping[str, Module] | Iterable[tuple[str, Module]] | None = None) -> None:
         self.update(modules or {})
@@ -149,10 +152,13 @@ class ModuleDict(_Container):
         return iter(self._names())
 
     def keys(self) -> list[str]:
+        """The names, in order."""
         return self._names()
 
     def values(self) -> list[Any]:
+        """The modules, in order."""
         return [getattr(self, name) for name in self._names()]
 
     def items(self) -> list[tuple[str, Any]]:
+        """Each name with its module."""
         return list(zip(self.keys(), self.values(), strict=True))

@@ -145,7 +145,10 @@ def layer_norm(
 
 
 def rms_norm(input: Tensor, normalized_shape: Sizes, weight: Tensor | None = None, eps: float | None = None) -> Tensor:
-    """Divides the last axes by their root mean square, then scales them. `eps` is the dtype's epsilon by default."""
+    """Divides the last axes by their root mean square, then scales them.
+
+    `eps` is by default the epsilon of float32, or for float64 its own.
+    """
     name = "rms_norm"
     options = integers(name, "normalized_shape", normalized_shape), None if eps is None else number(name, "eps", eps)
     return apply(widening(neural.rms_norm), tensors(name, input, optional=[weight]), *options)
@@ -245,7 +248,10 @@ def scaled_dot_product_attention(
     scale: float | None = None,
     enable_gqa: bool = False,
 ) -> Tensor:
-    """softmax(query @ key.mT * scale + attn_mask) @ value. A bool mask says which keys a query may see."""
+    """softmax(query @ key.mT * scale + attn_mask) @ value. A bool mask says which keys a query may see.
+
+    With `enable_gqa`, each head of keys and values serves a group of the queries' heads.
+    """
     name, kept = attention.NAME, None
     q, k, v, mask = tensors(name, query, key, value, optional=[attn_mask])
     scale = None if scale is None else number(name, "scale", scale)

@@ -1,4 +1,4 @@
-"""Initialisers, with PyTorch's names and distributions. Each fills a tensor in place, and returns it."""
+"""Initialisers, with PyTorch's names and distributions. Each whose name ends in _ fills a tensor, and returns it."""
 
 import math
 from typing import TypeVar
@@ -160,7 +160,7 @@ def kaiming_normal_(tensor: Filled, a: float = 0, mode: str = "fan_in", nonlinea
 def orthogonal_(tensor: Filled, gain: float = 1) -> Filled:
     """`gain` times a random matrix whose rows, or if they are fewer its columns, are orthonormal.
 
-    Axes after the first count as one.
+    Axes after the first count as one. It cannot run under `jit`.
     """
     _check("orthogonal_", tensor, axes=2)
     if not tensor.size:

@@ -78,6 +78,7 @@ class Module(Watched):
         super().__init__()
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
+        """What a call of the module computes. A subclass defines it."""
         raise NotImplementedError(f"{type(self).__name__} has no forward method.")
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -142,11 +143,11 @@ class Module(Watched):
         return iter([self, *self._distinct(Module).values()])
 
     def named_modules(self) -> Iterator[tuple[str, Module]]:
-        """The same with their names. This module's own is empty."""
+        """Each of `modules` with its name. This module's own is empty."""
         return iter([("", self), *self._distinct(Module).items()])
 
     def named_children(self) -> Iterator[tuple[str, Module]]:
-        """Each module that this one holds itself, once."""
+        """Each of `children` with its name."""
         found: dict[int, tuple[str, Module]] = {}
         for name, member in self._members():
             if isinstance(member, Module):
@@ -154,7 +155,7 @@ class Module(Watched):
         return iter(found.values())
 
     def children(self) -> Iterator[Module]:
-        """The same without their names."""
+        """Each module that this one holds itself, once."""
         return (child for _, child in self.named_children())
 
     def apply(self, fn: Callable[[Module], Any]) -> Self:
@@ -197,8 +198,8 @@ class Module(Watched):
     def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True) -> Unmatched:
         """Copies in tensors, also PyTorch's, or NumPy arrays. It keeps this module's dtypes and device.
 
-        On an error nothing changes. A tied parameter may be given under any of its names. Unless `strict`, names that
-        are missing or unknown are only returned.
+        On an error nothing changes. A tied parameter may be given under any of its names. Unless `strict`, it only
+        returns the `missing_keys` and `unexpected_keys`.
         """
         if not isinstance(state_dict, Mapping):
             raise ArgumentError(f"load_state_dict takes a dictionary of tensors, not {type(state_dict).__name__}.")
@@ -217,7 +218,7 @@ class Module(Watched):
         return Unmatched(missing, unknown)
 
     def train(self, mode: bool = True) -> Self:
-        """Switches dropout and batch statistics on, here and in every module inside."""
+        """Switches dropout and batch statistics on or off, here and in every module inside. `training` says which."""
         if not isinstance(mode, bool):
             raise ArgumentError(f"train takes True or False, not {type(mode).__name__}.")
         self.training = mode
@@ -241,7 +242,10 @@ class Module(Watched):
         return self
 
     def to(self, device: DeviceLike | DType = None, dtype: DType | None = None) -> Self:
-        """Moves the parameters and buffers to `device`, and converts those that are floats to `dtype`."""
+        """Moves the parameters and buffers to `device`, and converts those that are floats to `dtype`.
+
+        It changes the module itself. `to(dtype)` works too.
+        """
         if isinstance(device, DType):
             device, dtype = None, device
         if active.trace:

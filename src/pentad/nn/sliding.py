@@ -99,7 +99,7 @@ def _max_pool(rank: int) -> Callable[..., Tensor]:
         dilation: Sizes = 1,
         ceil_mode: bool = False,
     ) -> Tensor:
-        """Each window's maximum. The stride is the window's size by default."""
+        """Each window's maximum. The stride is by default its size. With `ceil_mode`, one may reach past the end."""
         return _pool("max", rank, input, kernel_size, stride, padding, dilation, bool(ceil_mode))
 
     return _named(max_pool, f"max_pool{rank}d")

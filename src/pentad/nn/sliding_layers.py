@@ -27,7 +27,10 @@ class _Sliding(Module):
 
 
 class _Conv(_Sliding):
-    """A convolution over (batch, channels, *positions)."""
+    """A convolution over (batch, channels, *positions). A size is one integer, or one for each axis.
+
+    `padding` may also be "same" or "valid", and `padding_mode` "reflect", "replicate" or "circular".
+    """
 
     def __init__(
         self,
@@ -115,7 +118,7 @@ class _ConvTranspose(_Conv):
 
 
 class _MaxPool(_Sliding):
-    """Each window's maximum."""
+    """Each window's maximum. The stride is the window's size by default."""
 
     def __init__(
         self,
@@ -136,7 +139,7 @@ class _MaxPool(_Sliding):
 
 
 class _AvgPool(_Sliding):
-    """Each window's mean."""
+    """Each window's mean. The stride is the window's size by default."""
 
     def __init__(
         self,
@@ -157,7 +160,7 @@ class _AvgPool(_Sliding):
 
 
 class _AdaptiveMaxPool(_Sliding):
-    """The maxima of windows that give an output of this size."""
+    """The maxima of windows that give an output of this size. A size of None is the input's."""
 
     def __init__(self, output_size: int | Sequence[int | None]) -> None:
         self.output_size = output_size
@@ -167,7 +170,7 @@ class _AdaptiveMaxPool(_Sliding):
 
 
 class _AdaptiveAvgPool(_Sliding):
-    """The means of windows that give an output of this size."""
+    """The means of windows that give an output of this size. A size of None is the input's."""
 
     def __init__(self, output_size: int | Sequence[int | None]) -> None:
         self.output_size = output_size

@@ -1,4 +1,6 @@
-"""Runs ONNX models. docs/onnx.md is the guide.
+"""Runs ONNX models, and exports modules as such.
+
+docs/onnx.md is the guide.
 
 reading   a file or a ModelProto as a plain `graph`, with its functions spelled out
 patterns  finds the ops that an exporter spelled out, and `quantized` those for int8 kernels, both by `matching`

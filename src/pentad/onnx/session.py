@@ -93,6 +93,8 @@ def _downloaded(proto: onnx.TypeProto, x: Any) -> Any:
 
 
 class Session:
+    """What `load` returns: a model that is ready to run on its `device`."""
+
     def __init__(self, model: Any, device: DeviceLike, dtype: Any = None) -> None:
         self.dtype = None if dtype is None or tensor_dtype(dtype) is pt.float32 else tensor_dtype(dtype)
         if self.dtype and not self.dtype.is_half:
@@ -105,13 +107,15 @@ class Session:
             self._runner = Runner(graph, {}, self.dtype)
 
     def get_inputs(self) -> list[Argument]:
+        """The inputs, each with a `name`, `type` and `shape`, as in ONNX Runtime."""
         return list(self._inputs)
 
     def get_outputs(self) -> list[Argument]:
+        """The outputs, in the form of `get_inputs`."""
         return list(self._outputs)
 
     def run(self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any]) -> list[np.ndarray[Any, Any]]:
-        """The outputs of those names, or all of them, for the inputs by name."""
+        """A list of NumPy arrays: the outputs of those names, or with None all, for a dictionary of inputs."""
         places = {each.name: i for i, each in enumerate(self._outputs)}
         if isinstance(output_names, str) or not isinstance(input_feed, Mapping):
             raise ArgumentError("run takes a list of output names or None, and a dictionary of inputs by name.")

@@ -28,7 +28,10 @@ Moments = Callable[[str], Tensor]  # One parameter's, by name.
 
 
 class Optimizer(Stateful):
-    """The base of the optimizers."""
+    """The base of the optimizers, which take the model itself.
+
+    Read and set `lr` and the dictionaries in `param_groups` between steps, outside `jit`.
+    """
 
     # The names of the moments that every parameter has after a step, and of those that depend on the settings.
     _always_kept: ClassVar[tuple[str, ...]]

@@ -1,4 +1,6 @@
-"""Training and inference on several ranks, over MPI and NCCL. docs/parallel.md is the guide.
+"""Training and inference on several ranks, over MPI and NCCL.
+
+docs/parallel.md is the guide.
 
 job, channel, nccl   waiting and failing; collectives on arrays
 ops, group, mesh     the same as ops of the graph, and as functions of tensors; the grid of ranks

@@ -80,7 +80,7 @@ def average_gradients(gradients: Tree, mesh: Mesh, *, bucket_bytes: int | None =
 
 
 def average_parameters(model: Module, mesh: Mesh) -> None:
-    """Replaces the parameters and buffers that are floats by their means along the data axis: for local steps."""
+    """Replaces the trained parameters, and the buffers of floats, by their means along the data axis."""
     name = "average_parameters"
     if not isinstance(model, Module):
         raise ArgumentError(f"{name} takes a module, not {type_name(model)}.")

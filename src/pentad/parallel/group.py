@@ -29,7 +29,7 @@ class Group:
     """The ranks along one axis of a mesh, or all of them. Every member must make the same calls, in the same order.
 
     The collectives return new tensors. They work under `jit`, and have derivatives: those of the sum of all ranks'
-    losses.
+    losses. `rank` is this one's place among its `size` members.
     """
 
     def __init__(self, device: Device, channel: Channel | None, token: Tensor | None = None) -> None:
@@ -100,7 +100,7 @@ class Group:
         )
 
     def send_recv(self, x: Tensor, /, to: int, source: int) -> Tensor:
-        """Both at once, for tensors of one shape. In a ring, every rank's `send` alone would wait for the next."""
+        """`send` and `recv` at once, for one shape. In a ring, every rank's `send` alone would wait for the next."""
         x = self._operand("send_recv", x)
         ends = self._member("send_recv", "to", to), self._member("send_recv", "source", source)
         return self._shift("send_recv", x, *ends, x.shape, x.dtype) if self._channel else x.__copy__()

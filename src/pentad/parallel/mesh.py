@@ -30,6 +30,9 @@ class Mesh:
 
     By default `data` takes the ranks that the other axes leave. Each rank gets its host's next GPU, or its share of the
     cores, as the default device, and rank 0's random state. `timeout` is the longest wait for other ranks, in seconds.
+
+    It has this `rank` and the job's `size`, this rank's `device`, and the `transport`: "nccl", "mpi" or "none". `world`
+    is the group of all ranks. `data`, `tensor` and `pipeline` are those that differ from this one only along that axis.
     """
 
     def __init__(

@@ -66,7 +66,10 @@ class Plan(ABC):
 
 
 class Device(ABC):
-    """A processor with its memory. It equals its name, so `x.device == "cpu"` works."""
+    """A processor with its memory. It equals its `name`, so `x.device == "cpu"` works.
+
+    Its `description` names the hardware, and `memory_bytes` is all its memory.
+    """
 
     name: str
     description: str
@@ -118,6 +121,7 @@ class Device(ABC):
 
     @property
     def instruction_set(self) -> str:
+        """Such as "AVX2" or "sm_90a"."""
         return self.target.instruction_set
 
     @property
@@ -141,7 +145,7 @@ class Device(ABC):
         return np.empty(nbytes, np.uint8)
 
     def memory_stats(self) -> MemoryStats:
-        """The bytes that are in use, the most that have been, and those taken from the device."""
+        """The bytes that are `allocated` now, their `peak`, and those `reserved` from the system."""
         return self.pool.stats()
 
     def release_memory(self) -> None:

@@ -206,7 +206,7 @@ def linspace(
     device: DeviceLike = None,
     endpoint: bool = True,
 ) -> Tensor:
-    """`num` evenly spaced numbers from `start` to `stop`, which is the last of them if `endpoint`."""
+    """`num` evenly spaced numbers, real or complex, from `start` to `stop`, which is the last of them if `endpoint`."""
     if (num := integer("linspace", "num", num)) < 0:
         raise ArgumentError(f"linspace cannot make {num} numbers.")
     is_complex = any(isinstance(end, complex | np.complexfloating) for end in (start, stop))

@@ -25,7 +25,7 @@ from pentad.tensor.tree import flatten, unflatten
 
 
 class custom_vjp:
-    """Marks a function. `grad` then uses the two functions given to `defvjp`, and never looks inside."""
+    """Gives a function a derivative of your own. `grad` then uses `defvjp`'s functions, and never looks inside."""
 
     def __init__(self, fun: Callable[..., Any], nondiff_argnums: Sequence[int] = ()) -> None:
         if not callable(fun):

@@ -35,7 +35,7 @@ def device(name: str | Device | None = None, /) -> Device:
 
 
 def pinned(shape: int | Sequence[int], *, dtype: DType | None = None, device: str | Device | None = None) -> HostArray:
-    """An unfilled NumPy array in memory that `device` can copy while the host goes on."""
+    """An unfilled NumPy array, float32 by default, in memory that `device` can copy while the host goes on."""
     sizes, element = checked_shape("pinned", integers("pinned", "shape", shape)), tensor_dtype(dtype or float32)
     return get_device(device).allocate_pinned(math.prod(sizes) * element.itemsize).view(element.numpy).reshape(sizes)
 
@@ -64,7 +64,10 @@ class Event:
 
 
 class Queue:
-    """Work that runs in order, and beside that of other queues. In `with queue:`, ops and kernels join it."""
+    """Work that runs in order, and beside that of other queues.
+
+    In `with queue:`, ops and kernels join it, and its `device` is the default one.
+    """
 
     def __init__(self, device: str | Device | None = None) -> None:
         self.device = get_device(device)

@@ -1,7 +1,8 @@
 """Discrete Fourier transforms of any length, with the names and arguments of the Python array API standard.
 
-`n`, or `s` for several axes, crops the input or pads it with zeros. `norm` names the direction that is divided by
-the length; with "ortho", both are divided by its square root.
+`n`, or `s` for several axes, crops the input or pads it with zeros. `norm` names the direction that is divided by the
+length, "backward" or "forward"; with "ortho", both are divided by its square root. 16-bit floats are transformed as
+float32, and integers as float64. Every transform has gradients.
 """
 
 from collections.abc import Callable, Sequence
@@ -69,11 +70,11 @@ def _length(name: str, n: int) -> int:
 
 fft = _of_one_axis("fft", "The transform along one axis.")
 ifft = _of_one_axis("ifft", "The inverse of `fft`.")
-rfft = _of_one_axis("rfft", "The transform of a real signal, without the negative frequencies.")
+rfft = _of_one_axis("rfft", "The transform of a real signal: only its first n // 2 + 1 frequencies.")
 irfft = _of_one_axis("irfft", "The inverse of `rfft`. By default, the signal's length is even.")
 hfft = _of_one_axis("hfft", "The real transform of a signal with Hermitian symmetry, from its first half.")
 ihfft = _of_one_axis("ihfft", "The inverse of `hfft`.")
-fftn = _of_axes("fftn", "The transform along several axes, by default all.")
+fftn = _of_axes("fftn", "The transform along several axes: by default all, or as many of the last as `s` has.")
 ifftn = _of_axes("ifftn", "The inverse of `fftn`.")
 rfftn = _of_axes("rfftn", "`rfft` along the last of `axes`, and `fft` along the others.")
 irfftn = _of_axes("irfftn", "The inverse of `rfftn`.")
@@ -92,7 +93,7 @@ def fftfreq(n: int, /, *, d: float = 1.0, dtype: DType | None = None, device: De
 
 
 def rfftfreq(n: int, /, *, d: float = 1.0, dtype: DType | None = None, device: DeviceLike = None) -> Tensor:
-    """The same for `rfft`."""
+    """The frequency of each result of `rfft`, for n samples at a spacing of d."""
     return _frequencies("rfftfreq", n, d, dtype, device)
 
 

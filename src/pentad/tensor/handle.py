@@ -58,7 +58,12 @@ def _stored(x: Node, result: Node, name: str) -> Node:
 
 
 class Tensor(Operators):
-    """An array on a device. Make one with `pentad.asarray`."""
+    """An array on a device. Make one with `pentad.asarray`.
+
+    It has Python's arithmetic, bitwise and comparison operators, which broadcast. Their in-place forms keep its shape
+    and dtype. `x[key]` and `x[key] = v` index as in NumPy, and `len(x)` and iteration use the first axis. `float(x)`,
+    `int(x)` and `bool(x)` give its one element.
+    """
 
     __slots__ = ("__weakref__", "_data")
     __array_ufunc__ = None  # Makes NumPy arrays defer to the reflected operators.
@@ -71,23 +76,27 @@ class Tensor(Operators):
 
     @property
     def shape(self) -> Shape:
+        """The size of each axis."""
         return self._data.form.shape
 
     @property
     def dtype(self) -> DType:
+        """The type of its elements."""
         return self._data.form.dtype
 
     @property
     def device(self) -> Device:
-        """Prints as its name, and equals it."""
+        """Where its elements lie. A device equals its name, as in `x.device == "cpu"`."""
         return self._data.device
 
     @property
     def ndim(self) -> int:
+        """The number of axes."""
         return len(self.shape)
 
     @property
     def size(self) -> int:
+        """The number of elements."""
         return math.prod(self.shape)
 
     @property
@@ -253,6 +262,7 @@ class Tensor(Operators):
         return printing.text(self)
 
     def __array_namespace__(self, /, *, api_version: str | None = None) -> Any:
+        """The module `pentad`."""
         if api_version not in (None, *API_VERSIONS):
             raise ArgumentError(f"Pentad follows the array API up to {API_VERSIONS[-1]}, and not {api_version!r}.")
         return sys.modules["pentad"]

@@ -30,5 +30,5 @@ class Info:
 
 
 def __array_namespace_info__() -> Info:
-    """An object that tells the namespace's capabilities, devices and dtypes."""
+    """An object with `capabilities()`, `devices()`, `default_device()`, `dtypes()` and `default_dtypes()`."""
     return Info()

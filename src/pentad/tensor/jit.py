@@ -47,6 +47,7 @@ def jit(function: Any = None, /, *, devices: Devices = None) -> Any:
     fixed at tracing, and its Python side effects happen only then.
 
     Given `devices`, a cost model shares out among them the ops that no `with pentad.device(...)` block has placed.
+    With only `devices`, it is a decorator.
     """
     if devices is not None and not (isinstance(devices, list | tuple) and devices):
         raise ArgumentError(f"jit takes a list of at least one device, not {devices!r}.")

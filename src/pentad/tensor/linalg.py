@@ -39,7 +39,10 @@ def trace(x: Tensor, /, *, offset: int = 0, dtype: DType | None = None) -> Tenso
 
 
 def matrix_power(x: Tensor, n: int, /) -> Tensor:
-    """Each square matrix multiplied by itself `n` times; for a negative `n`, its inverse."""
+    """Each square matrix multiplied by itself `n` times; for a negative `n`, its inverse.
+
+    If there is no inverse, the result is infinite or NaN.
+    """
     (x,), n = tensors("matrix_power", x), integer("matrix_power", "n", n)
     if x.ndim < 2 or x.shape[-1] != x.shape[-2]:
         raise ShapeError(f"matrix_power needs square matrices, but the shape is {x.shape}.")
@@ -54,7 +57,10 @@ def matrix_power(x: Tensor, n: int, /) -> Tensor:
 
 
 def vector_norm(x: Tensor, /, *, axis: Axes = None, keepdims: bool = False, ord: float = 2) -> Tensor:
-    """sum(abs(x) ** ord) ** (1 / ord) over `axis`, or over everything. An `ord` of 0 counts what is not zero."""
+    """sum(abs(x) ** ord) ** (1 / ord) over `axis`, or over everything. An `ord` of 0 counts what is not zero.
+
+    No power overflows on the way.
+    """
     if math.isnan(order := number("vector_norm", "ord", ord)):
         raise ArgumentError("vector_norm: ord cannot be NaN.")
     axis = optional_axes("vector_norm", axis)

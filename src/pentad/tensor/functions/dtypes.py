@@ -46,7 +46,10 @@ def _dtype_of(x: Any) -> DType:
 
 
 def finfo(type: DType | Tensor, /) -> FloatInfo:
-    """The limits of a float dtype, or of a complex one's parts."""
+    """The `bits`, `max`, `min`, `eps`, `smallest_normal` and `dtype` of a tensor's floats, or of a float dtype.
+
+    Those of a complex dtype are its parts'.
+    """
     if not (dtype := _dtype_of(type).part).is_float:
         raise DTypeError(f"finfo describes floats, not {dtype}. Use iinfo.")
     info = ml_dtypes.finfo(dtype.numpy)
@@ -54,14 +57,18 @@ def finfo(type: DType | Tensor, /) -> FloatInfo:
 
 
 def iinfo(type: DType | Tensor, /) -> IntegerInfo:
-    """The limits of an integer dtype."""
+    """The `bits`, `max`, `min` and `dtype` of a tensor's integers, or of an integer dtype."""
     if not (dtype := _dtype_of(type)).is_integer:
         raise DTypeError(f"iinfo describes integers, not {dtype}. Use finfo.")
     return IntegerInfo(dtype.bits, int(dtype.limits[1]), int(dtype.limits[0]), dtype)
 
 
 def isdtype(dtype: DType, kind: DType | str | tuple[DType | str, ...]) -> bool:
-    """Whether `dtype` is a given one, or of a kind such as "integral" or "real floating", or any of several."""
+    """Whether `dtype` is a given one, or of a given kind, or any of a tuple of these.
+
+    The kinds are "bool", "signed integer", "unsigned integer", "integral", "real floating", "complex floating" and
+    "numeric".
+    """
     if not isinstance(dtype, DType):
         raise DTypeError(f"isdtype takes a dtype, not {type(dtype).__name__}.")
     kinds = kind if isinstance(kind, tuple) else (kind,)

@@ -18,7 +18,10 @@ def _cumulative(name: str, x: Tensor, axis: int | None, dtype: DType | None, inc
 def cumulative_sum(
     x: Tensor, /, *, axis: int | None = None, dtype: DType | None = None, include_initial: bool = False
 ) -> Tensor:
-    """Each element plus those before it. Integers give 64 bits; 16-bit floats are added up in float32."""
+    """Each element plus those before it. Integers give 64 bits; 16-bit floats are added up in float32.
+
+    Only a tensor of one axis needs no `axis`.
+    """
     return _cumulative("cumulative_sum", x, axis, dtype, include_initial)
 
 
@@ -40,7 +43,7 @@ def sort(x: Tensor, /, *, axis: int = -1, descending: bool = False, stable: bool
 
 
 def top_k(x: Tensor, k: int, /, *, axis: int = -1, mode: str = "largest") -> tuple[Tensor, Tensor]:
-    """The `k` largest elements, or the smallest, in order; and their indices."""
+    """The `k` largest elements, or with the mode "smallest" the smallest, in order; and their indices."""
     if mode not in ("largest", "smallest"):
         raise ArgumentError(f"top_k: mode is 'largest' or 'smallest', not {mode!r}.")
     (x,), axis = tensors("top_k", x), integer("top_k", "axis", axis)

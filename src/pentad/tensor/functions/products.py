@@ -48,7 +48,10 @@ def _einsum(*operands_and_subscripts: Any) -> Node:
 
 
 def einsum(subscripts: str, /, *operands: Tensor) -> Tensor:
-    """A sum of products in Einstein's notation, as in NumPy: "ij,jk->ik" is a matrix product, and "ii" a trace."""
+    """A sum of products in Einstein's notation, as in NumPy: "ij,jk->ik" is a matrix product, and "ii" a trace.
+
+    It takes two operands at a time, the pair with the smallest product first.
+    """
     if not isinstance(subscripts, str):
         raise ArgumentError(f"einsum takes its subscripts first, as a string, not {type(subscripts).__name__}.")
     return apply(narrowing(_einsum) if len(operands) > 1 else _einsum, tensors("einsum", *operands), subscripts)

@@ -43,7 +43,10 @@ def nonzero(x: Tensor, /) -> tuple[Tensor, ...]:
 
 
 def repeat(x: Tensor, repeats: int | Tensor, /, *, axis: int | None = None) -> Tensor:
-    """Each slice along `axis`, or each element of the flattened tensor, so many times in a row."""
+    """Each slice along `axis`, or each element of the flattened tensor, so many times in a row.
+
+    `repeats` is one number for all, or one for each.
+    """
     (x,) = tensors("repeat", x)
     x = reshape(x, x.size) if axis is None else x
     axis = resolve_axis("repeat", 0 if axis is None else integer("repeat", "axis", axis), x.shape)
@@ -106,18 +109,18 @@ def unique_values(x: Tensor, /) -> Tensor:
 
 
 def unique_counts(x: Tensor, /) -> UniqueCounts:
-    """The distinct elements, and how often each occurs."""
+    """The distinct `values`, and their `counts`."""
     groups = _Groups("unique_counts", x)
     return UniqueCounts(groups.values, groups.counts())
 
 
 def unique_inverse(x: Tensor, /) -> UniqueInverse:
-    """The distinct elements, and the index among them of each element of `x`."""
+    """The distinct `values`, and the `inverse_indices` that rebuild `x` from them."""
     groups = _Groups("unique_inverse", x)
     return UniqueInverse(groups.values, groups.inverse())
 
 
 def unique_all(x: Tensor, /) -> UniqueAll:
-    """The distinct elements, where each first occurs in the flattened tensor, the inverse indices and the counts."""
+    """The distinct `values`, the `indices` where they first occur, the `inverse_indices` and the `counts`."""
     groups = _Groups("unique_all", x)
     return UniqueAll(groups.values, groups.indices, groups.inverse(), groups.counts())
