@@ -75,7 +75,7 @@ class ChipError(PentadError, ValueError):
 
 
 class ParallelError(PentadError, RuntimeError):
-    """The ranks of a job cannot be joined, disagree on a collective, or wait for one that never comes."""
+    """The ranks of a job cannot be joined, disagree, wait in vain, or would train another model than one process."""
 
 
 class IRError(PentadError, ValueError):

@@ -7,6 +7,7 @@ from scipy import special, stats
 import pentad as pt
 from pentad.errors import ArgumentError, DTypeError, ShapeError
 from pentad.graph.random import Threefry
+from pentad.tensor import streams
 from pentad.tensor.handle import apply
 from support.comparing import FLOATS, wide
 
@@ -58,7 +59,7 @@ def test_seeding_under_jit_happens_at_every_call_even_before_the_first_draw(devi
         pt.random.seed(3)
         return pt.random.uniform(5)
 
-    monkeypatch.setattr(pt.random, "_states", {})
+    monkeypatch.setattr(streams, "_states", {})
     jitted = pt.jit(draw)
     assert jitted().numpy().tolist() == jitted().numpy().tolist() == draw().numpy().tolist()
 

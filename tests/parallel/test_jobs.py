@@ -31,6 +31,21 @@ def test_a_process_alone_needs_no_mpi(device):
         parallel.Mesh(2, 2)
 
 
+@pytest.mark.parametrize("options", [{"ignore_index": 2}, {"weight": np.float32([1, 1, 3])}])
+def test_micro_batches_that_count_different_labels_are_refused(device, options):
+    def loss(scores, labels):
+        return pt.nn.functional.cross_entropy(scores, labels, **options)
+
+    model, x = pt.nn.Linear(2, 3), pt.ones((4, 2))
+    pipeline = parallel.Pipeline(model, mesh := parallel.Mesh(), 2)
+    step = pt.jit(lambda y: pipeline.value_and_grad(loss, x, y)[0])
+    even = np.array([0, 2, 2, 1])
+    np.testing.assert_allclose(float(step(even)), float(loss(model(x), even)), rtol=1e-5)
+    with pytest.raises(pt.errors.ParallelError, match="micro-batches count different numbers of labels"):
+        step(np.array([0, 1, 2, 1]))
+        mesh.device.synchronize()
+
+
 def test_mpi_is_imported_only_by_a_job():
     script = "import sys, pentad; pentad.parallel.Mesh(); print('mpi4py' in sys.modules, 'nccl' in sys.modules)"
     assert processes.output_of(script, SLURM_STEP_NUM_TASKS="1").split() == ["False", "False"]

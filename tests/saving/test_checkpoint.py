@@ -16,6 +16,7 @@ from safetensors import safe_open
 import pentad as pt
 from pentad import nn, optim
 from pentad.errors import ArgumentError, CheckpointError, TraceError
+from pentad.tensor import streams
 from support import training_run
 from support.training_run import Run
 
@@ -137,10 +138,10 @@ def test_a_bad_file_is_named_and_changes_nothing(path, spoil, message):
     path.write_bytes(FIRST_VERSION.read_bytes())
     spoil(path)
     run = Run()
-    before = run.bits(), pt.random._snapshot()
+    before = run.bits(), streams.snapshot()
     with pytest.raises(CheckpointError, match=message):
         pt.load_checkpoint(path, **run.parts)
-    assert (run.bits(), pt.random._snapshot()) == before
+    assert (run.bits(), streams.snapshot()) == before
 
 
 def test_no_changed_bit_goes_unnoticed(path, rng):

@@ -209,7 +209,7 @@ def dropout(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool 
     (x,) = tensors("dropout", input)
     if not training or p == 0:
         return x if inplace else x.__copy__()
-    operands = x, random._for_dropout(x.shape, x.device), p, 1 / (1 - p) if p < 1 else 0.0
+    operands = x, random.for_dropout(x.shape, x.device), p, 1 / (1 - p) if p < 1 else 0.0
     return stored(x, apply(neural.dropout, operands), inplace)
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from pentad.errors import ArgumentError
 from pentad.graph import losses
+from pentad.nn.tally import count_labels
 from pentad.tensor.arguments import integer, number, tensors
 from pentad.tensor.handle import Tensor, apply
 from pentad.tensor.mixed import autocast_dtype, widening
@@ -24,7 +25,11 @@ def _of_classes(
         raise ArgumentError(f"{name}: label_smoothing lies in [0, 1], not {smoothing}.")
     options = name, integer(name, "ignore_index", ignore), _reduction(name, reduction), smoothing
     stays_wide = autocast_dtype.get() is not None  # Unlike `widening`, it stores no float32 copy of the scores.
-    return apply(losses.of_classes, tensors(name, input, target, optional=[weight]), *options, stays_wide)
+    operands = tensors(name, input, target, optional=[weight])
+    loss = apply(losses.of_classes, operands, *options, stays_wide)
+    if reduction == "mean":
+        count_labels(operands[1], operands[2], ignore)
+    return loss
 
 
 def cross_entropy(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Callable, Iterator, Mapping
 from contextvars import ContextVar
 from typing import Any, NamedTuple, Self
@@ -20,6 +21,8 @@ from pentad.tensor.watch import Watched
 
 # The modules whose `train` is under way, since a layer may refer back to its owner.
 _switching = ContextVar[tuple[int, ...]]("switching", default=())
+# Those that `grad` has been given, by id, with the latest last. Gradients do not say whose they are.
+differentiated = weakref.WeakValueDictionary[int, "Module"]()
 
 
 class _Switch(Watched):
@@ -136,6 +139,8 @@ class Module(Watched):
         return dict(found.values())
 
     def _trainable(self) -> dict[str, Tensor]:
+        differentiated.pop(id(self), None)
+        differentiated[id(self)] = self
         return {name: parameter for name, parameter in self.named_parameters() if parameter.requires_grad}
 
     def modules(self) -> Iterator[Module]:

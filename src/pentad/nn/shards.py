@@ -9,7 +9,7 @@ from pentad.graph.node import Node
 from pentad.graph.sources import Iota
 from pentad.graph.views import along, reshape
 from pentad.ir.types import DType, Shape, uint64
-from pentad.tensor import random
+from pentad.tensor import random, streams
 from pentad.tensor.handle import Tensor, apply
 
 
@@ -81,7 +81,4 @@ def drawn(name: str, like: Tensor, dtype: DType) -> Tensor:
     """`random.uniform` or `random.normal` in the shape of `like`. A shard gets its part of the whole's numbers."""
     if (shard := placement(like).shard) is None:
         return getattr(random, name)(like.shape, dtype=dtype, device=like.device)
-    key, counter = random._state(like.device)
-    result = apply(_drawn_part, (key, counter), name, shard, dtype)
-    counter += math.prod(shard.whole)
-    return result
+    return streams.draw(like.device, math.prod(shard.whole), lambda *x: apply(_drawn_part, x, name, shard, dtype))

@@ -8,6 +8,7 @@ data, batch_norm     data parallelism
 layers, classes      tensor parallelism
 pipeline             pipeline parallelism
 clipping, saving     what must see a whole model
+guards               refuses what would silently train another model
 """
 
 from pentad.parallel.batch_norm import sync_batch_norm

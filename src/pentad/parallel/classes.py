@@ -17,6 +17,7 @@ from pentad.ir.types import DType, int64
 from pentad.nn import defaults, functional
 from pentad.nn.losses import _reduction
 from pentad.nn.shards import drawn
+from pentad.nn.tally import count_labels
 from pentad.parallel.group import Group
 from pentad.parallel.layers import added_up, share, split, stacked
 from pentad.parallel.mesh import Mesh, checked_mesh
@@ -137,5 +138,7 @@ def vocab_parallel_cross_entropy(
         options: Any = {"ignore_index": ignored, "reduction": reduction, "label_smoothing": smoothing}
         return functional.cross_entropy(moveaxis(logits, -1, 1), labels, **options)
     summaries = stacked(apply(_summary, (logits, labels), own.start, count, ignored, smoothing > 0), group)
+    if reduction == "mean":
+        count_labels(labels, None, ignored)
     dtype = None if autocast_dtype.get() else logits.dtype
     return apply(_loss, (summaries, labels), count, ignored, reduction, smoothing, dtype)

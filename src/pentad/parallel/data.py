@@ -10,10 +10,12 @@ import numpy as np
 
 from pentad.errors import ArgumentError, DTypeError, ShapeError
 from pentad.ir.types import DType
+from pentad.nn import tally
 from pentad.nn.module import Module, Parameter
 from pentad.optim.gradients import float_leaves, mapped, widened
 from pentad.optim.optimizer import Optimizer
 from pentad.parallel.group import Group
+from pentad.parallel.guards import require_equal_counts, require_same_weights
 from pentad.parallel.mesh import Mesh, checked_mesh
 from pentad.tensor.arguments import integer
 from pentad.tensor.creation import astype, zeros
@@ -59,9 +61,13 @@ def _in_buckets(
     return results
 
 
+def _carrier(mesh: Mesh) -> Group:
+    return mesh.data if active.trace and active.trace.differentiating else mesh._beside
+
+
 def _averaged(name: str, tensors: Sequence[Tensor], mesh: Mesh, limit: int | None, names: str = "") -> list[Tensor]:
     text = f"{name} (names {zlib.crc32(names.encode()):08x}, "  # Another order might have the same shapes.
-    group = mesh.data if active.trace and active.trace.differentiating else mesh._beside
+    group = _carrier(mesh)
     wide = [widened(group._operand(name, x)) for x in tensors]
     sums = _in_buckets(group, wide, limit, lambda note, x: group._collective(f"{text}{note})", "sum", x))
     return [astype(total * (1 / group.size), x.dtype) for total, x in zip(sums, tensors, strict=True)]
@@ -75,6 +81,11 @@ def average_gradients(gradients: Tree, mesh: Mesh, *, bucket_bytes: int | None =
         raise ArgumentError(f"{name}: bucket_bytes is at least 1, not {bucket_bytes}.")
     if checked_mesh(name, mesh).data._channel is None:
         return gradients
+    if mesh.data.size > 1:
+        require_same_weights(mesh.data, gradients)
+        if (count := tally.of_rank[0].take()) is not None:
+            counts = _carrier(mesh)._collective(f"{name} (count of labels)", "gather", count.to_device(mesh.device))
+            require_equal_counts(counts, "ranks")
     means = iter(_averaged(name, leaves, mesh, bucket_bytes, outline(flatten(gradients, []))))
     return mapped(lambda _: next(means), gradients)
 

@@ -6,8 +6,7 @@ its part of the very weights that the whole layer would get, and never makes the
 """
 
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 
 from pentad import nn
 from pentad.errors import ArgumentError, ShapeError
@@ -18,8 +17,9 @@ from pentad.nn.layers import fraction
 from pentad.nn.module import Parameter
 from pentad.nn.shards import Placement, Shard, drawn, placement, whole_shape
 from pentad.parallel.group import Group, joined
+from pentad.parallel.guards import require_split_parameters
 from pentad.parallel.mesh import Mesh, checked_mesh
-from pentad.tensor import random
+from pentad.tensor import streams
 from pentad.tensor.arguments import tensors
 from pentad.tensor.creation import astype
 from pentad.tensor.functions import moveaxis, pad, permute_dims, reshape
@@ -34,10 +34,12 @@ def fanned_out(x: Tensor, group: Group) -> Tensor:
 
 
 def added_up(x: Tensor, group: Group) -> Tensor:
+    require_split_parameters(x, group)
     return group._collective("a split layer's sum", "sum", x, "keep")
 
 
 def stacked(x: Tensor, group: Group) -> Tensor:
+    require_split_parameters(x, group)
     return group._collective("a split layer's output", "gather", x, "pick")
 
 
@@ -99,14 +101,9 @@ def _split_and_draw(layer: nn.Linear | nn.Conv2d, mesh: Mesh, axis: int) -> None
         parameter._data = values._data
 
 
-@contextmanager
-def own_dropout(group: Group) -> Iterator[None]:
+def own_dropout(group: Group) -> AbstractContextManager[None]:
     """Elsewhere, the ranks along the tensor axis hold the same values, and must drop the same ones."""
-    token = random._layer_salt.set(group.rank)
-    try:
-        yield
-    finally:
-        random._layer_salt.reset(token)
+    return streams.in_split_layer(group.rank)
 
 
 def with_bias(x: Tensor, bias: Tensor | None, positions: int = 0) -> Tensor:

@@ -12,6 +12,7 @@ import numpy as np
 
 from pentad import targets
 from pentad.errors import ArgumentError, TraceError
+from pentad.nn import tally
 from pentad.parallel.channel import Channel
 from pentad.parallel.group import Group
 from pentad.parallel.job import Job, joined
@@ -19,7 +20,7 @@ from pentad.parallel.nccl import NcclChannel
 from pentad.runtime.device import Device, chosen_devices
 from pentad.targets import get_device
 from pentad.targets.cpu.host import worker_count
-from pentad.tensor import random
+from pentad.tensor import streams
 from pentad.tensor.arguments import integer, number
 from pentad.tensor.creation import zeros
 from pentad.tensor.trace import active
@@ -94,7 +95,9 @@ class Mesh:
                 stacklevel=3,
             )
         restore_random(states[0], self)
-        random._rank_salt[0] = job.rank - self.tensor.rank
+        streams.set_rank(job.rank - self.tensor.rank)
+        if self.data.size > 1:
+            tally.of_rank[:] = [tally.Tally()]
 
     def __repr__(self) -> str:
         return "Mesh(data={1}, tensor={2}, pipeline={0})".format(*self._shape)
@@ -168,7 +171,7 @@ def _card(device: Device) -> str | None:
 
 
 def random_state(mesh: Mesh) -> dict[str, Any]:
-    return random._snapshot() | {"own": mesh.device.name}
+    return streams.snapshot() | {"own": mesh.device.name}
 
 
 def restore_random(state: dict[str, Any], mesh: Mesh) -> None:
@@ -178,4 +181,4 @@ def restore_random(state: dict[str, Any], mesh: Mesh) -> None:
         mesh.device.name + name.removeprefix(own): x for name, x in devices.items() if name.partition("/")[0] == own
     }
     others = {name: x for name, x in devices.items() if name.partition("/")[0] != mesh.device.name}
-    random._restore({"seed": state["seed"], "devices": others | renamed})
+    streams.restore({"seed": state["seed"], "devices": others | renamed})

@@ -11,20 +11,24 @@ that many micro-batches and one, however many there are.
 import json
 from collections import deque
 from collections.abc import Callable, Iterable
+from contextlib import nullcontext
 from typing import Any
 
 from pentad.errors import ArgumentError, DTypeError, ShapeError
 from pentad.ir.types import DType, Shape, as_dtype, float32
 from pentad.nn.containers import Sequential
 from pentad.nn.module import Module
+from pentad.nn.tally import Tally
 from pentad.optim import GradScaler
 from pentad.optim.gradients import widened
 from pentad.optim.state import checked_model
 from pentad.parallel.data import batch_size, rows
+from pentad.parallel.guards import require_equal_counts
 from pentad.parallel.mesh import Mesh, checked_mesh
+from pentad.tensor import streams
 from pentad.tensor.arguments import integer
 from pentad.tensor.creation import astype, full, zeros
-from pentad.tensor.functions import concat
+from pentad.tensor.functions import concat, stack
 from pentad.tensor.grad import vjp
 from pentad.tensor.handle import Tensor, type_name
 from pentad.tensor.mixed import autocast_dtype
@@ -82,7 +86,8 @@ class Pipeline:
         links, outputs = _Links(self, parts[0]), []
         for part in parts:
             x = links.with_previous(None, True)
-            outputs.append(y := self._stage(part if x is None else x))
+            with streams.alone(self._group.size > 1):
+                outputs.append(y := self._stage(part if x is None else x))
             links.with_next(links.announced(y), False)
         return concat(outputs) if self._is_last else None
 
@@ -98,6 +103,7 @@ class Pipeline:
         parts = self._micro_batches((inputs, targets))
         links, pullbacks = _Links(self, parts[0][0]), deque[Any]()
         losses, totals = list[Tensor](), dict[str, Tensor]()
+        tally, counts = Tally(), list[Tensor]()
         scale = scaler._scale.on(self._device, float32) if scaler and scaler._enabled else None
 
         def forward(number: int, x: Tensor | None) -> Tensor | None:
@@ -105,7 +111,9 @@ class Pipeline:
                 y = stage(parts[number][0] if x is None else x)
                 return _checked_loss(loss(y, parts[number][1])) if self._is_last else y
 
-            y, pullback = vjp(run, self._stage, x)
+            with streams.alone(self._group.size > 1), tally.opened() if self._count > 1 else nullcontext():
+                y, pullback = vjp(run, self._stage, x)
+            counts.extend([] if (count := tally.take()) is None else [count])
             pullbacks.append(pullback)
             losses.extend([y] * self._is_last)
             return links.announced(y)
@@ -131,6 +139,8 @@ class Pipeline:
         other = self._group.size - 1 - self._group.rank
         for name in (name for name in self._tied if name in totals):
             totals[name] = totals[name] + self._group.send_recv(totals[name], other, other)
+        if counts:
+            require_equal_counts(stack(counts), "micro-batches")
         dtypes = {name: x.dtype for name, x in self._stage.named_parameters()}
         if scaler and scale is not None:
             return self._mean(losses), {name: scaler._unscaled(x, scale) for name, x in totals.items()}

@@ -11,6 +11,7 @@ from pentad.nn.module import Module, Parameter
 from pentad.nn.shards import Shard, placement
 from pentad.optim import GradientAccumulator
 from pentad.optim.state import Stateful
+from pentad.parallel.guards import unlike
 from pentad.parallel.mesh import Mesh, checked_mesh, random_state, restore_random
 from pentad.saving import checkpoint, file, shards, values
 from pentad.tensor.handle import Tensor
@@ -60,6 +61,7 @@ def save_checkpoint(path: str | os.PathLike[str], mesh: Mesh, /, **parts: Any) -
     if mesh.size == 1:
         return checkpoint.save_checkpoint(path, **parts)
     contents, arrays, states = _together(mesh, "save_checkpoint", lambda: _contents(mesh, parts))
+    _together(mesh, "save_checkpoint's buffers", lambda: _require_same_buffers(mesh, parts))
     held = {}
     for name, state in states.items():
         for key, like in _likes(parts[name], list(state)).items():
@@ -96,6 +98,18 @@ def _contents(mesh: Mesh, parts: dict[str, Any]) -> tuple[dict[str, Any], file.A
         if isinstance(part, GradientAccumulator) and mesh.data.size > 1 and part._weight.number:
             raise ArgumentError(f"`{name}` holds gradients that differ from rank to rank. Save after its `take`.")
     return checkpoint.contents_of(parts)
+
+
+def _require_same_buffers(mesh: Mesh, parts: dict[str, Any]) -> None:
+    """Of a tensor that is not split, only the first rank's copy is written."""
+    modules = {name: part for name, part in parts.items() if isinstance(part, Module)}
+    saved = {f"{name}.{key}": x for name, part in modules.items() for key, x in checkpoint.own_tensors(part).items()}
+    buffers = {key: x for key, x in saved.items() if not isinstance(x, Parameter) and x.dtype.is_float}
+    if mesh.tensor.size > 1 and (key := unlike(mesh.tensor, buffers, 1e-2)):
+        raise CheckpointError(
+            f"The buffer `{key}` differs among the ranks along the tensor axis, and only one rank's would be saved. "
+            "If it is of a norm between split layers, put gather_output=True on the layer before it."
+        )
 
 
 def _shared_out(held: list[dict[str, Any]]) -> dict[int, dict[str, Any]]:

@@ -11,7 +11,7 @@ from pentad.nn.shards import mesh_of
 from pentad.optim import SGD, Adam, AdamW, GradientAccumulator, GradScaler
 from pentad.optim.state import Stateful
 from pentad.saving import file, shards, values
-from pentad.tensor import random
+from pentad.tensor import streams
 from pentad.tensor.handle import Tensor
 from pentad.tensor.trace import active
 
@@ -78,7 +78,7 @@ def contents_of(parts: Mapping[str, Any]) -> tuple[dict[str, Any], file.Arrays, 
             kinds[name], states[name] = kind, own_tensors(part) if isinstance(part, Module) else part.state_dict()
         else:
             own[name] = values.encode(name, part, arrays)
-    return {"parts": kinds, "values": own, "random": random._snapshot()}, arrays, states
+    return {"parts": kinds, "values": own, "random": streams.snapshot()}, arrays, states
 
 
 def _module_loader(module: Module, state: file.Arrays) -> Callable[[], None]:
@@ -113,7 +113,7 @@ def load_checkpoint(path: str | os.PathLike[str], /, **parts: Module | Stateful 
     for load in checked:
         load()
     if "random" not in parts:
-        random._restore(contents["random"])
+        streams.restore(contents["random"])
     return own
 
 

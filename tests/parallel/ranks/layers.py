@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import pentad as pt
 from pentad import nn, parallel
-from pentad.errors import ArgumentError, IndexingError, ShapeError
+from pentad.errors import ArgumentError, CheckpointError, IndexingError, ParallelError, ShapeError
 from pentad.nn import functional
 from pentad.nn.shards import placement
 
@@ -174,6 +174,52 @@ def test_dropout_over_uneven_widths_leaves_the_ranks_in_step(mesh):
     functional.dropout(pt.ones((1, 64 if mesh.rank else 32)))
     masks = [mesh.world.all_gather(functional.dropout(pt.ones((1, 64)))).numpy() for _ in range(2)]
     assert all((each == each[0]).all() for each in masks) and (masks[0] != masks[1]).any()
+
+
+def around(mesh, between, joined=False):
+    width = 4 * mesh.size
+    column = parallel.ColumnParallelLinear(5, width, mesh, gather_output=joined)
+    row = parallel.RowParallelLinear(width, 5, mesh, input_is_parallel=not joined)
+    return nn.Sequential(nn.LayerNorm(5), column, between(width if joined else 4), row)
+
+
+def total(model, x):
+    return pt.sum(model(x))
+
+
+@pytest.mark.parametrize("run", [pt.jit, lambda f: f])
+@pytest.mark.parametrize("between", [nn.LayerNorm, nn.BatchNorm1d, nn.PReLU])
+def test_a_whole_parameter_between_split_layers_is_refused(mesh, run, between):
+    with pytest.raises(ParallelError, match=r"`2\.(weight|bias)` is not split.*gather_output=True"):
+        run(pt.grad(total))(around(mesh, between), pt.ones((6, 5)))
+
+
+def test_a_norm_between_joined_layers_follows_the_whole_model(mesh, rng):
+    def whole():
+        return nn.Sequential(nn.LayerNorm(5), nn.Linear(5, width), nn.LayerNorm(width), nn.Linear(width, 5))
+
+    def loss(model, x):  # The first norm is in one body with the collective that follows it.
+        return squares(lambda x: model[2:](pt.checkpoint(model[:2])(x)), x)
+
+    width, x = 4 * mesh.size, rng.normal(size=(6, 5)).astype(np.float32)
+    assert_same(lambda: around(mesh, nn.LayerNorm, joined=True), whole, loss, squares, x)
+
+
+def test_statistics_between_split_layers_are_not_saved_as_one_ranks(mesh, folder):
+    model = around(mesh, lambda width: nn.BatchNorm1d(width, affine=False))
+    parallel.save_checkpoint(folder / "run", mesh, model=model, step=1)
+    model[2].running_mean[...] = mesh.rank
+    with pytest.raises(CheckpointError, match=r"`model\.2\.running_mean` differs"):
+        parallel.save_checkpoint(folder / "run", mesh, model=model, step=2)
+    assert parallel.load_checkpoint(folder / "run", mesh, model=model) == {"step": 1}
+
+
+def test_whole_weights_from_different_seeds_are_refused(mesh):
+    pt.random.seed(mesh.rank)
+    model = around(mesh, nn.Identity)
+    pt.random.seed(0)
+    with pytest.raises(ParallelError, match=r"`3\.bias` differs among the ranks along the tensor axis"):
+        pt.jit(pt.grad(total))(model, pt.ones((6, 5)))
 
 
 def test_bad_arguments(mesh):

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import pentad as pt
 from pentad import nn, optim, parallel
 from pentad.errors import ArgumentError, CheckpointError, ParallelError, ShapeError
-from pentad.nn.functional import mse_loss
+from pentad.nn.functional import cross_entropy, mse_loss
 from pentad.saving import file
 from support.jobs import ROOT
 
@@ -106,6 +106,51 @@ def test_gradients_in_another_order_are_refused(mesh):
         parallel.average_gradients({name: gradients[name] for name in ("ab" if mesh.rank else "ba")}, mesh)
 
 
+def test_replicas_from_different_seeds_are_refused(mesh, rng):
+    pt.random.seed(mesh.rank)
+    model, batch = nn.Sequential(nn.Linear(WIDTH, WIDTH)), batch_for(mesh, rng)
+    pt.random.seed(0)
+    with pytest.raises(ParallelError, match=r"`0\.weight` differs among the ranks along the data axis"):
+        stepper(model, optim.SGD(model, 0.1), mesh)(*batch)
+    gradients = {name: x + mesh.rank for name, x in whole_gradients(model, *batch)[1].items()}
+    with pytest.raises(ParallelError, match="same seed"):
+        parallel.average_gradients(gradients, mesh)
+    model.load_state_dict({name: mesh.data.broadcast(x) for name, x in model.state_dict().items()})
+    assert parallel.average_gradients(gradients, mesh).keys() == gradients.keys()
+
+
+def labelled_batch(mesh, rng, ignored):
+    labels = rng.integers(WIDTH, size=8 * mesh.size)
+    labels[ignored] = -100
+    return batch_for(mesh, rng)[0], pt.asarray(labels)
+
+
+@pytest.mark.parametrize("is_one_function", [True, False])
+def test_a_mean_of_means_over_different_counts_is_refused(mesh, rng, is_one_function):
+    def averaged(x, y):
+        return parallel.average_gradients(gradients(*parallel.split_batch((x, y), mesh)), mesh)
+
+    model = network(1)
+    gradients = pt.jit(lambda x, y: pt.grad(lambda m: cross_entropy(m(x), y))(model))
+    step, even = pt.jit(averaged) if is_one_function else averaged, labelled_batch(mesh, rng, slice(0, None, 8))
+    assert_close(step(*even), gradients(*even))
+    with pytest.raises(ParallelError, match=r'ranks count different numbers of labels.*reduction="sum"'):
+        step(*labelled_batch(mesh, rng, slice(5)))
+        mesh.device.synchronize()
+
+
+def test_a_sum_over_the_mean_count_gives_the_whole_batchs_gradient(mesh, rng):
+    @pt.jit
+    def step(x, y):
+        count = mesh.data.all_reduce(pt.sum(y != -100, dtype=pt.float32), "mean")
+        gradients = pt.grad(lambda m: cross_entropy(m(x), y, reduction="sum") / count)(model)
+        return parallel.average_gradients(gradients, mesh)
+
+    model, (x, y) = network(1), labelled_batch(mesh, rng, slice(5))
+    found = step(*parallel.split_batch((x, y), mesh))
+    assert_close(found, pt.jit(pt.grad(lambda m: cross_entropy(m(x), y)))(model))
+
+
 def test_local_steps(mesh, rng):
     model = network()
     states = [{name: rng.normal(size=x.shape) for name, x in model.state_dict().items()} for _ in range(mesh.size)]
@@ -186,6 +231,22 @@ def test_a_pipeline_alternates_and_keeps_few_activations(stages):
         step(x)
         peaks.append((stages.device.memory_stats().peak - before) / (4 * rows * WIDTH))
     assert peaks[1] < peaks[0] + 2, peaks
+
+
+@pytest.mark.parametrize("run", [pt.jit, lambda f: f])
+def test_noise_in_one_stage_leaves_the_ranks_drawing_the_same_batches(stages, rng, run):
+    class Noisy(nn.Module):
+        def forward(self, x):
+            return x + pt.random.normal(x.shape) if stages.rank == 1 else x
+
+    pt.random.seed(2)
+    stage = nn.Sequential({f"linear{stages.rank}": nn.Linear(WIDTH, WIDTH), "noise": Noisy()})
+    pipeline, batch = parallel.Pipeline(stage, stages, 1), batch_for(stages, rng)
+    step = run(lambda x, y: pipeline.value_and_grad(mse_loss, x, y))
+    assert float(step(*batch)[0]) != float(step(*batch)[0])
+    run(pipeline)(batch[0])
+    drawn = stages.world.all_gather(pt.random.uniform((64,))).numpy().reshape(stages.size, -1)
+    assert (drawn == drawn[0]).all()
 
 
 def test_stages_must_agree(stages):

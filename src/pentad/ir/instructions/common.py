@@ -194,7 +194,7 @@ def print_(*values: Type, pieces: tuple[str, ...], formats: tuple[str, ...], exp
 def check(condition: Type, *, message: str, error: str) -> None:
     """Unless `condition` holds everywhere, the host raises `error` afterwards. The program may end here or go on."""
     same(condition, kinds="bool")
-    require(error in ("KernelError", "IndexingError"), "KernelError or IndexingError")
+    require(error in ("KernelError", "IndexingError", "ParallelError"), "KernelError, IndexingError or ParallelError")
 
 
 @define("for", effect="acts")
