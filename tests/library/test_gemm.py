@@ -7,7 +7,7 @@ import pytest
 
 import pentad as pt
 from pentad import lang as pl
-from pentad.library.gemm import gemm, packed, portable, thin
+from pentad.library.gemm import gemm, packed, portable, streamed, thin
 from pentad.library.gemm.problem import Product
 from pentad.library.operands import Fused
 from pentad.runtime import cache
@@ -49,6 +49,12 @@ def test_the_thin_product(device, rng, layout):
 def test_the_packed_product_across_the_edges_of_its_blocks(rng, layout):
     for sizes in [(13, 17, 2), (6, 64, 512), (97, 601, 1031), (4201, 19, 523)]:
         check(Bench("cpu"), rng, packed.schedule, sizes, layout)
+
+
+@pytest.mark.parametrize("dtype", [pt.float32, pt.int8], ids=str)
+def test_the_streamed_product_shares_any_height_among_its_tiles(rng, dtype):
+    for m in (*range(2, 27), 49, 331):
+        check(Bench("cpu"), rng, streamed.schedule, (m, 70, 2100), "nt", dtype)
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)

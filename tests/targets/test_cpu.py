@@ -96,6 +96,15 @@ def test_each_family_computes_the_same(processor, rng):
     np.testing.assert_array_equal(out[2, :3], wide.astype(np.float16) + (wide // 7).astype(np.float32))
 
 
+@pytest.mark.parametrize("dtype", [np.int8, np.int16])
+def test_each_family_multiplies_extreme_integers_without_saturating(processor, rng, dtype):
+    low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+    a, b = (rng.choice([low, high, -1, 1], shape).astype(dtype) for shape in ((20, 44), (44, 35)))
+    a[0], a[1], b[:, 0], b[:, 1] = low, high, low, high
+    product = pt.matmul(pt.asarray(a, device=processor), pt.asarray(b, device=processor), out_dtype=pt.int32)
+    np.testing.assert_array_equal(product.numpy(), (a.astype(np.int64) @ b).astype(np.int32))
+
+
 def test_unoptimised_code_is_stored_apart_and_gives_the_same_bits(rng, monkeypatch, tmp_path):
     monkeypatch.setenv("PENTAD_CACHE", str(tmp_path))
     given, results = arguments(rng), []
@@ -134,6 +143,8 @@ def test_tiles_that_outgrow_a_workers_memory_are_refused():
     [
         ("NEON", "dotprod", pt.int8, "sdot"),
         ("AVX-512", "avx512vnni", pt.int8, "vpdpbusd"),
+        ("AVX2", "avxvnni", pt.int8, "vpdpbusd"),
+        ("AVX-512", "avx512bw", pt.int8, "vpmaddwd"),
         ("AVX-512", "avx512bf16", pt.bfloat16, "vdpbf16ps"),
     ],
     ids=str,

@@ -108,7 +108,7 @@ def _without_neutrals(op: Elementwise, a: Node, *others: Node) -> Node | None:
         return a
     if name == "subtract" and _adds_nothing(others[0], 1):
         return a
-    for x, y in ((a, *others), (*others, a)) if name in ("add", "multiply") else ():
+    for x, y in ((a, *others), (*others, a)) if name in ("add", "multiply", "bitwise_or") else ():
         if number(y) == 1 if name == "multiply" else _adds_nothing(y, -1):
             return x
         if name == "multiply" and number(y) == -1:

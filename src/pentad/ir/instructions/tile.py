@@ -86,11 +86,11 @@ def dot(a: Type, b: Type, total: Type) -> Tile:
 
 
 @define("dot_words", level="tile", feature="vectors")
-def dot_words(a: Type, b: Type, total: Type, *, unsigned: bool = False) -> Tile:
-    """`dot`, where each int32 of the factors holds neighbours along the depth, and the target has that instruction.
+def dot_words(a: Type, b: Type, total: Type, *, count: int, unsigned: bool = False) -> Tile:
+    """`dot`, where each int32 of the factors holds `count` neighbours along the depth, if the target has that form.
 
-    For a total of float32 they are two bfloat16, and a subnormal number counts as 0. For one of int32 they are four
-    bytes, and those of `a` may be `unsigned`.
+    For a total of float32 they are two bfloat16, and a subnormal number counts as 0. For one of int32 they are two
+    int16, or four bytes, of which those of `a` may be `unsigned`.
     """
     require(same(total).dtype.itemsize == 4 and same(a).dtype.name == "int32", "words of int32, and sums of 32 bits")
     dot(a, b, Tile(same(a).dtype, same(total).shape))

@@ -139,8 +139,8 @@ def _pointwise(
     target: Target, x: View, filters: View, windows: Windows, epilogue: Fused, method: Method | None
 ) -> list[Launch]:
     """One tap on every pixel is a plain matrix product, if strides can express its operands."""
-    is_pointwise = {*windows.taps, *windows.stride} == {1} and not any(windows.padding)
-    matrices = hopper.as_matrices(epilogue) if is_pointwise and x.shape[:-1] == epilogue.outputs[0].shape[:-1] else None
+    is_product = windows.is_pointwise and x.shape[:-1] == epilogue.outputs[0].shape[:-1]
+    matrices = hopper.as_matrices(epilogue) if is_product else None
     pixels = matrices and x.try_reshape((*matrices.outputs[0].shape[:-1], x.shape[-1]))
     if not (matrices and pixels):
         return []

@@ -29,8 +29,7 @@ def integer_conv(target: Target, x: View, weights: View, windows: Windows, fill:
             return in_place
     order, launches = channels_last(x.ndim), []
     images, epilogue = x.permute(order), epilogue.map(lambda view: view.permute(order))
-    is_pointwise = {*windows.taps, *windows.stride} == {1} and not any(windows.padding)
-    if not is_pointwise and unfolded.suits(target, images, filters, epilogue):
+    if not windows.is_pointwise and unfolded.suits(target, images, filters, epilogue):
         return unfolded.schedule(target, images, filters, windows, epilogue, fill)
     batch, *sizes, channels = images.shape
     if any(windows.padding) or images.strides[-1] > 1:

@@ -3,13 +3,12 @@
 import math
 from dataclasses import replace
 
-from pentad.ir.types import int32
 from pentad.lang import cdiv
 from pentad.library import fused
 from pentad.library.conv.windows import Windows
 from pentad.library.gemm import streamed
 from pentad.library.gemm.unfolding import Unfolded
-from pentad.library.gemm.words import has_words
+from pentad.library.gemm.words import Types
 from pentad.library.operands import Fused, kept
 from pentad.runtime.launch import Launch
 from pentad.runtime.target import Target
@@ -45,7 +44,8 @@ def suits(target: Target, x: View, filters: View, epilogue: Fused) -> bool:
 
 def schedule(target: Target, x: View, filters: View, windows: Windows, epilogue: Fused, fill: int = 0) -> list[Launch]:
     """`filters` is (*taps, inputs, outputs). The dilations are positive."""
-    count, before = 4 // x.dtype.itemsize if has_words(target, x.dtype) else 1, list[Launch]()
+    types = Types.of(target, x.dtype)
+    count, before = types.count, list[Launch]()
     channels = cdiv(x.shape[-1], count)  # In words, where the product takes those.
     shape = (math.prod(windows.taps) * channels * count, filters.shape[-1])
     if x.shape[-1] % count or not (matrix := filters.try_reshape(shape)):
@@ -55,7 +55,7 @@ def schedule(target: Target, x: View, filters: View, windows: Windows, epilogue:
         x, launches = _copied(target, x, -1, channels * count)
         before += launches
     *outer, width = x.shape[:-1]
-    lines = replace(View.empty((*outer, width * channels), int32 if count > 1 else x.dtype), source=x.source)
+    lines = replace(View.empty((*outer, width * channels), types.stored), source=x.source)
     padding = int.from_bytes(x.dtype.encode(fill).to_bytes(x.dtype.itemsize, "little") * count, "little", signed=True)
 
     def in_elements(numbers: tuple[int, ...]) -> tuple[int, ...]:

@@ -34,6 +34,11 @@ class Windows:
     padding: Shape
     dilation: Shape
 
+    @property
+    def is_pointwise(self) -> bool:
+        """Whether each output reads just the input at its own place."""
+        return {*self.taps, *self.stride} == {1} and not any(self.padding)
+
     def output_shape(self, sizes: Sequence[int]) -> Shape:
         axes = zip(sizes, self.taps, self.stride, self.padding, self.dilation, strict=True)
         return tuple((size + 2 * p - d * (k - 1) - 1) // s + 1 for size, k, s, p, d in axes)

@@ -12,20 +12,20 @@ A program packs for itself, so packed data never leaves its core, and the whole 
 from typing import Any, NamedTuple
 
 from pentad import lang as pl
-from pentad.ir.builder import emit
 from pentad.ir.types import DType, Shape, accumulator
+from pentad.lang.array import subarray
 from pentad.lang.scalars import unravel
 from pentad.lang.specialize import tile_template
 from pentad.lang.tiles import load_window, prefetch, scratch, store_window
+from pentad.library.gemm.ending import LINE, end_tile, fetch_tile
 from pentad.library.gemm.problem import Product
-from pentad.library.gemm.words import SIGNS, Factor, has_words
+from pentad.library.gemm.words import SIGNS, Factor, Types
 from pentad.library.operands import Work
 from pentad.runtime.launch import Launch
 from pentad.runtime.target import Target
 
 STEP = 4  # The micro-kernel's unrolling. Packing pads the depth with zeros.
 SQUARE = 16  # The side of a tile that packing transposes.
-LINE = 64  # Bytes.
 _SLICE_BYTES = 2048  # Of one row of `a`. The micro-kernel's rows then fill under half of a first-level cache.
 _MOST_ROWS = 2048  # Of a block. Its sums wait in scratch memory from one slice to the next.
 # Packing an element of `a` or of `b` takes as long as this many multiply-adds.
@@ -52,19 +52,6 @@ class Blocking(NamedTuple):
         return pl.cdiv(k, pl.cdiv(k, self.depth) * SQUARE) * SQUARE
 
 
-class Types(NamedTuple):
-    sums: DType
-    by_words: bool
-    shifts: bool  # Whether the bytes of `a` gain 128, for an instruction that takes them without a sign.
-
-    def dot(self, a: pl.Value, b: pl.Value, total: pl.Value) -> pl.Value:
-        return emit("dot_words", a, b, total, unsigned=self.shifts) if self.by_words else pl.dot(a, b, total)
-
-
-def types_of(target: Target, dtype: DType) -> Types:
-    return Types(accumulator(dtype), has_words(target, dtype), dtype is pl.int8 and target.has("dot_unsigned"))
-
-
 def suits(target: Target, product: Product) -> bool:
     return target.has("vectors") and product.sizes[2] > 0
 
@@ -73,14 +60,14 @@ def schedule(target: Target, product: Product) -> list[Launch]:
     (m, n, _), blocking = product.sizes, Blocking.of(target, accumulator(product.dtype), product.sizes[1])
     a, b = Factor.of(target, product.a, -1), Factor.of(target, product.b, -2)
     most = _MOST_ROWS + blocking.rows, blocking.most_panels * blocking.columns
-    height, width = best_block(target, (product.batches, m, n), blocking, most, _PACKING_B)
+    height, width = best_block(target, (product.batches, m, n), blocking[:2], most, _PACKING_B)
     programs = product.batches * pl.cdiv(m, height) * pl.cdiv(n, width)
-    depth, types = blocking.slice_depth(a.first.shape[-1]), types_of(target, product.dtype)
+    depth, types = blocking.slice_depth(a.first.shape[-1]), Types.of(target, product.dtype)
     arguments = (a, b, product.epilogue.argument(), (height, width, depth), blocking, types)
     return [multiply.bind(target, programs, *arguments)]
 
 
-def best_block(target: Target, sizes: Shape, blocking: Blocking, most: Shape, cost_of_b: int) -> tuple[int, int]:
+def best_block(target: Target, sizes: Shape, steps: Shape, most: Shape, cost_of_b: int) -> tuple[int, int]:
     """The height and width with which the busiest core finishes first. Large blocks repeat less packing."""
     batches, m, n = sizes
 
@@ -93,7 +80,7 @@ def best_block(target: Target, sizes: Shape, blocking: Blocking, most: Shape, co
         rounds = pl.cdiv(batches * pl.cdiv(m, height) * pl.cdiv(n, width), target.units)
         return rounds * (height * width + _PACKING_A * height + cost_of_b * width)
 
-    heights, widths = sides(m, blocking.rows, most[0]), sides(n, blocking.columns, most[1])
+    heights, widths = sides(m, steps[0], most[0]), sides(n, steps[1], most[1])
     return min(((height, width) for height in dict.fromkeys(heights) for width in dict.fromkeys(widths)), key=time)
 
 
@@ -101,9 +88,8 @@ def best_block(target: Target, sizes: Shape, blocking: Blocking, most: Shape, co
 def multiply(
     a: Factor, b: Factor, epilogue: Work, block: tuple[int, int, int], BLOCKING: pl.const, TYPES: pl.const
 ) -> None:
-    (rows, columns, most_depth, most_panels), (dtype, by_words, shifts) = BLOCKING, TYPES
+    (rows, columns, most_depth, most_panels), dtype, element = BLOCKING, TYPES.sums, TYPES.packed
     (*batches, m, k_end), n, (height, width, depth) = a.first.shape, b.first.shape[-1], block
-    element = pl.int32 if by_words else dtype
     *batch, j, i = unravel(pl.program_id(0), (*batches, pl.cdiv(n, width), pl.cdiv(m, height)))
     top, left = i * height, j * width
     height, count = min(height, m - top), pl.cdiv(min(width, n - left), columns)
@@ -114,18 +100,22 @@ def multiply(
     panels = scratch((most_panels, most_depth, columns), element)
     # A line of padding keeps the rows that the micro-kernel reads together in different sets of the cache.
     packed = scratch((group, most_depth + line), element)
+    tile = scratch((rows, columns), dtype)
     partial = scratch((_MOST_ROWS // rows + 1, most_panels, rows, columns), dtype)
     shifted = scratch((most_panels, 1, columns), dtype)  # What the 128 that each byte of `a` has gained add to a sum.
     for start in range(0, k_end, depth):
-        length = min(depth, k_end - start)
-        pack_panels(b, (*batch, start, left), length, count, panels)
-        if shifts:
-            sum_shifts(panels, length, count, shifted)
+        length, is_last = min(depth, k_end - start), start + depth >= k_end
+        pack_panels(b, (*batch, start, left), length, count, panels, TYPES)
+        if TYPES.shifts:
+            sum_shifts(panels, length, count, shifted, TYPES)
         for p in range(pl.cdiv(height, rows)):
             row = top + p * rows
             if p * rows % group == 0:
-                pack_rows(a, (*batch, row, start), length, packed, SIGNS * shifts)
+                pack_rows(a, (*batch, row, start), length, packed, TYPES)
             for q in range(count):
+                at = (*batch, row, left + q * columns)
+                if is_last:
+                    fetch_tile(epilogue, at, rows, columns)
                 if start > 0:
                     for offset in pl.static_range(0, rows * columns, line):
                         prefetch(partial, (p, q, *divmod(offset, columns)))
@@ -136,18 +126,13 @@ def multiply(
                         prefetch(a.first, (*batch, row + ahead, start + k // line * line))
                     x = load_window(packed, (p * rows % group, k), (rows, STEP), ragged=False)
                     sums = TYPES.dot(x, load_window(panels, (q, k, 0), (STEP, columns), ragged=False), sums)
-                if shifts:
-                    sums -= load_window(shifted, (q, 0, 0), (1, columns), ragged=False)
-                if start > 0:
-                    sums += load_window(partial, (p, q, 0, 0), (rows, columns), ragged=False)
-                if start + depth < k_end:
-                    store_window(partial, (p, q, 0, 0), sums, ragged=False)
-                else:
-                    epilogue.finish(sums, (*batch, row, left + q * columns))
+                store_window(tile, (0, 0), sums, ragged=False)
+                excess, earlier = subarray(shifted, (q,)) if TYPES.shifts else None, subarray(partial, (p, q))
+                end_tile(tile, min(rows, m - row), excess, earlier, start == 0, is_last, epilogue, at)
 
 
 @pl.function
-def pack_panels(b: Factor, corner: tuple[Any, ...], length: int, count: int, panels: pl.Array) -> None:
+def pack_panels(b: Factor, corner: tuple[Any, ...], length: int, count: int, panels: pl.Array, types: Types) -> None:
     """Reads along memory: the whole depth of one panel, or a few rows of them all."""
     (*batch, start, left), columns = corner, panels.shape[-1]
     if b.lies_along(-2):
@@ -155,30 +140,30 @@ def pack_panels(b: Factor, corner: tuple[Any, ...], length: int, count: int, pan
         for j in range(0, count * columns, side):
             for k in range(0, length, SQUARE):
                 tile = b.load((*batch, start + k, left + j), (SQUARE, side))
-                store_window(panels, (j // columns, k, j % columns), tile, ragged=False)
+                store_window(panels, (j // columns, k, j % columns), types.of_b(tile), ragged=False)
     else:
         for k in range(0, length, STEP):
             for q in range(count):
                 tile = b.load((*batch, start + k, left + q * columns), (STEP, columns))
-                store_window(panels, (q, k, 0), tile, ragged=False)
+                store_window(panels, (q, k, 0), types.of_b(tile), ragged=False)
 
 
 @pl.function
-def sum_shifts(panels: pl.Array, length: int, count: int, shifted: pl.Array) -> None:
+def sum_shifts(panels: pl.Array, length: int, count: int, shifted: pl.Array, types: Types) -> None:
     columns = panels.shape[-1]
     for q in range(count):
         sums = pl.zeros((1, columns), pl.int32)
         for k in range(0, length, STEP):
             words = load_window(panels, (q, k, 0), (STEP, columns), ragged=False)
-            sums = emit("dot_words", pl.full((1, STEP), SIGNS, pl.int32), words, sums, unsigned=True)
+            sums = types.dot(pl.full((1, STEP), SIGNS, pl.int32), words, sums)
         store_window(shifted, (q, 0, 0), sums, ragged=False)
 
 
 @pl.function
-def pack_rows(a: Factor, corner: tuple[Any, ...], length: int, packed: pl.Array, flipped: int) -> None:
+def pack_rows(a: Factor, corner: tuple[Any, ...], length: int, packed: pl.Array, types: Types) -> None:
     (*batch, top, start), rows = corner, packed.shape[0]
     height = SQUARE if a.lies_along(-2) else rows
     for k in range(0, length, SQUARE):
         for i in range(0, rows, height):
             tile = a.load((*batch, top + i, start + k), (height, SQUARE))
-            store_window(packed, (i, k), tile ^ flipped if flipped else tile, ragged=False)
+            store_window(packed, (i, k), types.of_a(tile), ragged=False)

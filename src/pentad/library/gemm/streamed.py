@@ -14,16 +14,17 @@ from dataclasses import replace
 from typing import Any
 
 from pentad import lang as pl
-from pentad.ir.types import accumulator
+from pentad.ir.builder import as_value
 from pentad.lang.array import restride, subarray
 from pentad.lang.scalars import unravel
 from pentad.lang.specialize import tile_template
 from pentad.lang.tiles import load_window, prefetch, scratch, store_window
 from pentad.library.gemm import packed
-from pentad.library.gemm.packed import LINE, SQUARE, STEP, Blocking
+from pentad.library.gemm.ending import LINE, end_tile, fetch_tile
+from pentad.library.gemm.packed import SQUARE, STEP, Blocking
 from pentad.library.gemm.problem import Product
 from pentad.library.gemm.unfolding import Unfolded, unfold_rows
-from pentad.library.gemm.words import SIGNS, Factor
+from pentad.library.gemm.words import Factor, Types
 from pentad.library.operands import Fused, Work, kept
 from pentad.runtime.launch import Launch
 from pentad.runtime.target import Target
@@ -46,17 +47,17 @@ def schedule(target: Target, product: Product) -> list[Launch]:
 
 def multiply(target: Target, a: Factor | Unfolded, b: View, epilogue: Fused) -> list[Launch]:
     *batch, m, n = epilogue.outputs[0].shape
-    sums, types, right = accumulator(b.dtype), packed.types_of(target, b.dtype), Factor.of(target, b, -2)
-    blocking, k = Blocking.of(target, sums, n), right.first.shape[-2]
+    types, right = Types.of(target, b.dtype), Factor.of(target, b, -2)
+    blocking, k = Blocking.of(target, sums := types.sums, n), right.first.shape[-2]
     rows, columns = blocking[:2]
     slices = pl.cdiv(k, depth := blocking.slice_depth(k))
     # Each panel has a row more, for the sums that int8 needs.
-    panels = View.empty((*batch, slices, pl.cdiv(n, columns), depth + 1, columns), pl.int32 if types.by_words else sums)
-    packing = pack.bind(target, panels.size // (depth + 1) // columns, right, panels, columns, types.shifts)
+    panels = View.empty((*batch, slices, pl.cdiv(n, columns), depth + 1, columns), types.packed)
+    packing = pack.bind(target, panels.size // (depth + 1) // columns, right, panels, columns, types)
 
     tallest = max(target.far_bytes // 4 // (blocking.depth * sums.itemsize) // rows, 8) * rows
     most = tallest, _WIDEST if slices > 1 else pl.cdiv(n, columns) * columns
-    height, width = packed.best_block(target, (batches := math.prod(batch), m, n), blocking, most, _READING_B)
+    height, width = packed.best_block(target, (batches := math.prod(batch), m, n), (1, columns), most, _READING_B)
     group = max(_GROUP_BYTES // (depth * columns * sums.itemsize), 1)
     programs = batches * pl.cdiv(m, height) * pl.cdiv(n, width)
     arguments = (a, panels, epilogue.argument(), (k, height, width, group), blocking, tallest, types)
@@ -70,12 +71,12 @@ def _panels_at(panels: pl.Array, at: tuple[Any, ...], columns: int) -> pl.Array:
 
 
 @tile_template
-def pack(b: Factor, out: pl.Array, COLUMNS: pl.const, SHIFTS: bool) -> None:
+def pack(b: Factor, out: pl.Array, COLUMNS: pl.const, TYPES: pl.const) -> None:
     *batch, number, q = at = unravel(pl.program_id(0), out.shape[:-2])
     depth, panel = out.shape[-2] - 1, _panels_at(out, tuple(at), COLUMNS)
-    packed.pack_panels(b, (*batch, number * depth, q * COLUMNS), depth, 1, panel)
-    if SHIFTS:
-        packed.sum_shifts(panel, depth, 1, restride(panel, (0, depth, 0), panel.shape, (1, 1, 1)))
+    packed.pack_panels(b, (*batch, number * depth, q * COLUMNS), depth, 1, panel, TYPES)
+    if TYPES.shifts:
+        packed.sum_shifts(panel, depth, 1, restride(panel, (0, depth, 0), panel.shape, (1, 1, 1)), TYPES)
 
 
 @tile_template
@@ -92,38 +93,57 @@ def multiply_panels(
     (*batches, m, n), depth, dtype = epilogue.outputs[0].shape, b.shape[-2] - 1, TYPES.sums
     *batch, j, i = unravel(pl.program_id(0), (*batches, pl.cdiv(n, width), pl.cdiv(m, height)))
     top, left = i * height, j * width
-    tall, count = pl.cdiv(min(height, m - top), rows), pl.cdiv(min(width, n - left), columns)
+    height, count = min(height, m - top), pl.cdiv(min(width, n - left), columns)
+    # The last tiles have one row fewer, so that none multiplies padding: 49 rows are 4 × 6 + 5 × 5.
+    tall = pl.cdiv(height, rows)
+    whole = max(height - (rows - 1) * tall, 0)
 
     line, at_once = LINE // dtype.itemsize, rows * (8 if isinstance(a, Factor) and a.lies_along(-2) else 1)
     left_rows = scratch((TALLEST + at_once, most_depth + max(line, SQUARE)), b.dtype)
+    tile = scratch((rows, columns), dtype)
     partial = scratch((_WIDEST // columns, TALLEST // rows, rows, columns), dtype)
     pace = min(pl.cdiv(STEP * columns, 2 * tall), line)  # With it, fetching the next group lasts as long as this one.
     for number in range(b.shape[-4]):
         start, panels = number * depth, _panels_at(b, (*batch, number, left // columns), columns)
-        length = min(depth, k_end - start)
+        length, is_last = min(depth, k_end - start), start + depth >= k_end
         if isinstance(a, Unfolded):
-            unfold_rows(a, top, tall * rows, start, length, left_rows, SIGNS * TYPES.shifts)
+            unfold_rows(a, top, max(height, (rows - 1) * tall), start, length, left_rows, TYPES)
         else:
-            for row in range(0, tall * rows, at_once):
+            for row in range(0, max(height, (rows - 1) * tall), at_once):
                 some = restride(left_rows, (row, 0), (at_once, left_rows.shape[1]), (1, 1))
-                packed.pack_rows(a, (*batch, top + row, start), length, some, SIGNS * TYPES.shifts)
+                packed.pack_rows(a, (*batch, top + row, start), length, some, TYPES)
         for first in range(0, count, group):
             last = min(first + group, count)
             ahead = pl.where((last < count) | (b.shape[-4] == 1), last, b.shape[-3]) * panels.strides[0]
             for p in range(tall):
+                row = p * rows - max(p - whole, 0)
                 for q in range(first, last):
-                    sums = pl.zeros((rows, columns), dtype)
-                    for k in range(0, length, STEP):
-                        for _ in pl.static_range(2):
-                            prefetch(panels, (0, 0, ahead))
-                            ahead += pace
-                        x = load_window(left_rows, (p * rows, k), (rows, STEP), ragged=False)
-                        sums = TYPES.dot(x, load_window(panels, (q, k, 0), (STEP, columns), ragged=False), sums)
-                    if TYPES.shifts:
-                        sums -= load_window(panels, (q, depth, 0), (1, columns), ragged=False)
-                    if start > 0:
-                        sums += load_window(partial, (q, p, 0, 0), (rows, columns), ragged=False)
-                    if start + depth < k_end:
-                        store_window(partial, (q, p, 0, 0), sums, ragged=False)
+                    at, fetched = (*batch, top + row, left + q * columns), (panels, ahead, pace)
+                    if is_last:
+                        fetch_tile(epilogue, at, rows, columns)
+                    panel = subarray(panels, (q,))
+                    if p < whole:
+                        _multiply_tile(left_rows, row, panel, length, fetched, tile, rows, TYPES)
                     else:
-                        epilogue.finish(sums, (*batch, top + p * rows, left + q * columns))
+                        _multiply_tile(left_rows, row, panel, length, fetched, tile, rows - 1, TYPES)
+                    ahead += 2 * pace * pl.cdiv(length, STEP)
+                    excess = restride(panel, (depth, 0), panel.shape, (1, 1)) if TYPES.shifts else None
+                    taken, earlier = min(pl.where(p < whole, rows, rows - 1), height - row), subarray(partial, (q, p))
+                    end_tile(tile, taken, excess, earlier, start == 0, is_last, epilogue, at)
+
+
+@pl.function
+def _multiply_tile(
+    a: pl.Array, top: int, panel: pl.Array, length: int, fetched: Any, out: pl.Array, rows: int, types: Types
+) -> None:
+    """Meanwhile it fetches later panels: `fetched` is their array, the first element, and the step."""
+    (panels, ahead, pace), columns = fetched, out.shape[1]
+    sums = pl.zeros((rows, columns), out.dtype)
+    ahead, pace, a = ahead.to(pl.int64), pace.to(pl.int64), restride(a, (top, 0), a.shape, (1, 1))
+    for k in range(0, as_value(length, pl.int64), STEP):  # Narrower indices would be widened at every step.
+        for _ in pl.static_range(2):
+            prefetch(panels, (0, 0, ahead))
+            ahead += pace
+        x = load_window(a, (0, k), (rows, STEP), ragged=False)
+        sums = types.dot(x, load_window(panel, (k, 0), (STEP, columns), ragged=False), sums)
+    store_window(out, (0, 0), sums, ragged=False)

@@ -10,6 +10,7 @@ from pentad import lang as pl
 from pentad.lang.scalars import unravel
 from pentad.lang.tiles import scratch, store_window
 from pentad.library.gemm.packed import SQUARE, STEP
+from pentad.library.gemm.words import Types
 
 
 class Unfolded(NamedTuple):
@@ -26,7 +27,7 @@ class Unfolded(NamedTuple):
 
 
 @pl.function
-def unfold_rows(a: Unfolded, top: pl.Value, height: int, start: int, length: int, out: pl.Array, flipped: int) -> None:
+def unfold_rows(a: Unfolded, top: pl.Value, height: int, start: int, length: int, out: pl.Array, types: Types) -> None:
     """Rows past the last pixel are past the batch, and so are padding."""
     corners = scratch((out.shape[0], len(a.outputs)), top.dtype)
     for row in range(height):
@@ -43,7 +44,7 @@ def unfold_rows(a: Unfolded, top: pl.Value, height: int, start: int, length: int
             *outer, first = [corners[row, axis] + offset for axis, offset in enumerate(offsets)]
             for k in range(0, count, SQUARE):  # The next run overwrites what this one copies too much.
                 tile = pl.load(a.x, (*outer, first + skipped + k), (SQUARE,), a.fill)
-                store_window(out, (row, done + k), tile ^ flipped if flipped else tile, ragged=False)
+                store_window(out, (row, done + k), types.of_a(tile), ragged=False)
         done += count
     for row in range(height):  # The weights are zeros there, and must meet no infinity.
         store_window(out, (row, length), pl.zeros((STEP,), out.dtype), ragged=False)

@@ -1,14 +1,17 @@
 """Factors as the CPU's product packs them.
 
-Where a core multiplies pairs of bfloat16, or fours of int8, in one instruction, so many neighbours along k form one
-32-bit *word*. Packing and the micro-kernel then treat words as they would elements.
+Where a core multiplies pairs of bfloat16 or int16, or fours of int8, in one instruction, so many neighbours along k
+form one 32-bit *word*. Packing and the micro-kernel then treat words as they would elements.
+
+Without VNNI, x86's instruction for bytes saturates at 16 bits. There, packing widens each pair of int8 to one of int16.
 """
 
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 from pentad import lang as pl
-from pentad.ir.types import DType, Shape, int32, unsigned
+from pentad.ir.builder import emit
+from pentad.ir.types import DType, Shape, accumulator, int8, int16, int32, unsigned
 from pentad.runtime.target import Target
 from pentad.runtime.view import View
 
@@ -16,8 +19,43 @@ from pentad.runtime.view import View
 SIGNS = 0x80808080 - (1 << 32)
 
 
-def has_words(target: Target, dtype: DType) -> bool:
-    return target.has(f"dot_{dtype}")
+class Types(NamedTuple):
+    factors: DType
+    count: int  # Of a word's elements, or 1 where there are no words.
+    shifts: bool  # Whether the bytes of `a` gain 128, for an instruction that takes them without a sign.
+
+    @staticmethod
+    def of(target: Target, dtype: DType) -> "Types":
+        if target.has(f"dot_{dtype}"):
+            return Types(dtype, 4 // dtype.itemsize, dtype is int8 and target.has("dot_unsigned"))
+        return Types(dtype, 2 if dtype is int8 and target.has("dot_int16") else 1, False)
+
+    @property
+    def sums(self) -> DType:
+        return accumulator(self.factors)
+
+    @property
+    def packed(self) -> DType:
+        return int32 if self.count > 1 else self.sums
+
+    @property
+    def stored(self) -> DType:
+        """It holds a word's elements as they lie in a factor."""
+        return self.factors if self.count == 1 else int32 if self.count * self.factors.itemsize == 4 else int16
+
+    def of_b(self, stored: pl.Value) -> pl.Value:
+        if self.count == 1 or self.stored is int32:
+            return stored
+        pair = stored.to(int16).to(int32)
+        return (pair << 8) & -0x10000 | (pair << 24 >> 24) & 0xFFFF
+
+    def of_a(self, stored: pl.Value) -> pl.Value:
+        return stored ^ SIGNS if self.shifts else self.of_b(stored)
+
+    def dot(self, a: pl.Value, b: pl.Value, total: pl.Value) -> pl.Value:
+        if self.count == 1:
+            return pl.dot(a, b, total)
+        return emit("dot_words", a, b, total, count=self.count, unsigned=self.shifts)
 
 
 class Factor(NamedTuple):
@@ -27,16 +65,16 @@ class Factor(NamedTuple):
 
     @staticmethod
     def of(target: Target, view: View, k_axis: int) -> "Factor":
-        if not has_words(target, view.dtype):
+        types = Types.of(target, view.dtype)
+        if types.count == 1:
             return Factor((view,))
         if k_axis == -2:
             return Factor(tuple(part.mT for part in Factor.of(target, view.mT, -1).parts))
-        count, (*outer, k) = 4 // view.dtype.itemsize, view.shape
+        count, (*outer, k) = types.count, view.shape
         if view.starts_aligned and view.strides[-1] == 1 and not any(n % count for n in (k, *view.strides[:-1])):
             strides = (*(stride // count for stride in view.strides[:-1]), 1)
-            return Factor(
-                (replace(view, dtype=int32, shape=(*outer, k // count), strides=strides, offset=view.offset // count),)
-            )
+            shape, offset = (*outer, k // count), view.offset // count
+            return Factor((replace(view, dtype=types.stored, shape=shape, strides=strides, offset=offset),))
         steps, origin = [*[1] * len(outer), count], [0] * len(outer)
         return Factor(tuple(view.slice([*origin, i], (*outer, pl.cdiv(k - i, count)), steps) for i in range(count)))
 

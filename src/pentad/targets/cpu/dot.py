@@ -19,8 +19,10 @@ _UNROLLED_DEPTH = 4
 _DOT_WORDS = {
     ("bfloat", False, 16): "llvm.x86.avx512bf16.dpbf16ps.512",
     ("i8", True, 16): "llvm.x86.avx512.vpdpbusd.512",
+    ("i8", True, 8): "llvm.x86.avx512.vpdpbusd.256",
     ("i8", False, 4): "llvm.aarch64.neon.sdot.v4i32.v16i8",
 }
+_PAIRS = {16: "llvm.x86.avx512.pmaddw.d.512", 8: "llvm.x86.avx2.pmadd.wd", 4: "llvm.x86.sse2.pmadd.wd"}  # Of int16.
 
 
 def emit_dot(w: Writer, target: Target, dot: Instruction, read: Callable[[Value, Spot], Reg], out: Region) -> None:
@@ -36,8 +38,12 @@ def emit_dot(w: Writer, target: Target, dot: Instruction, read: Callable[[Value,
 
     def multiply_add(x: Reg, y: Reg, z: Reg) -> Reg:
         if dot.op == "dot_words":
-            element, count = ("bfloat", 2) if dtype.is_float else ("i8", 4)
-            factors = [w.convert("bitcast", each, element, count * lanes) for each in (x, y)]
+            element = "bfloat" if dtype.is_float else f"i{32 // dot['count']}"
+            factors = [w.convert("bitcast", each, element, dot["count"] * lanes) for each in (x, y)]
+            if element == "i16":
+                added = w.binary("add", z, w.call(_PAIRS[lanes], z.element, factors, lanes))
+                # LLVM cannot see through the empty assembly. It would regroup the additions, and run out of registers.
+                return w.assign(z.element, f'call {z.type} asm sideeffect "", "=v,0"({added})', lanes)
             return w.call(_DOT_WORDS[element, dot["unsigned"], z.lanes], z.element, [z, *factors], lanes)
         return w.intrinsic("fmuladd", x, y, z) if dtype.is_float else w.binary("add", w.binary("mul", x, y), z)
 

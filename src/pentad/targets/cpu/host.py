@@ -46,10 +46,13 @@ def _vector_unit(triple: str, present: Collection[str]) -> tuple[str, int, int, 
     if not triple.startswith("x86_64") or "sse4.1" not in present:
         raise DeviceError(f"The cpu device needs 64-bit Arm, or x86-64 with SSE4.1. This is {triple}.")
     features = [ours for theirs, ours in (("fma", "fma"), ("f16c", "convert_float16")) if theirs in present]
+    features.append("dot_int16")
     if all(f"avx512{part}" in present for part in ("f", "bw", "dq", "vl")):
         features += [name for theirs, ours in _DOT_PRODUCTS.items() if theirs in present for name in ours]
         return "AVX-512", 64, 32, features
-    return ("AVX2", 32, 16, features) if "avx2" in present else ("SSE4", 16, 16, features)
+    if "avx2" in present:
+        return "AVX2", 32, 16, features + _DOT_PRODUCTS["avx512vnni"] * ("avxvnni" in present)
+    return "SSE4", 16, 16, features
 
 
 def host_target() -> Target:
