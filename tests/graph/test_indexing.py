@@ -114,6 +114,12 @@ def test_one_value_for_a_whole_mask_works_under_jit(device, rng, shape):
     check(lambda x, mask, value: assigned(x, np.s_[:, mask], value), expected, x, mask, value)
 
 
+@pytest.mark.parametrize(("shape", "mask"), [((0,), (0,)), ((2, 0), (2, 0)), ((0, 3), (0,)), ((2, 3), (0,))], ids=str)
+def test_so_does_an_empty_mask(device, rng, shape, mask):
+    x = normal(rng, shape)
+    check(lambda x, mask: assigned(x, mask, 1), x, x, np.zeros(mask, bool))
+
+
 @pytest.mark.parametrize("function", [lambda x: x[x > 0], lambda x: assigned(x, x > 0, pt.ones(3))])
 def test_jit_says_that_a_mask_hides_the_shape(function):
     with pytest.raises(TraceError, match="mask gives a result whose shape depends on the data"):

@@ -246,7 +246,7 @@ def fills_mask(whole: Shape, value: Shape, key: tuple[Any, ...]) -> bool:
     selection = select(whole, key)
     place = selection.axis - len(selection.joined)
     mask = next(item.mask for item in key if isinstance(item, Picks))
-    return mask is not None and 0 not in mask and (len(value) < -place or value[place] == 1)
+    return mask is not None and (len(value) < -place or value[place] == 1)
 
 
 def fill_mask(x: Node, mask: Node, value: Operand, key: tuple[Any, ...]) -> Node:
@@ -254,4 +254,5 @@ def fill_mask(x: Node, mask: Node, value: Operand, key: tuple[Any, ...]) -> Node
     selection = select(x.shape, key)
     part = selection.read(x)
     mask = reshape(mask, (mask.size, *[1] * (part.ndim - selection.axis - 1)))
-    return selection.write(x, where(mask, _fitted(value, x.dtype, part.shape), part))
+    new = _fitted(value, x.dtype, part.shape)
+    return selection.write(x, where(mask, new, part)) if mask.size else x  # An empty mask fits any axis, as in NumPy.
