@@ -182,3 +182,39 @@ def test_faults_are_named(device):
 def test_stop_gradient_takes_a_tree(device):
     found = pt.grad(lambda x: x * pt.stop_gradient({"a": [x * x, None]})["a"][0])(3.0)
     assert float(found) == 9
+
+
+@pytest.mark.parametrize(
+    "root",
+    [
+        lambda x: pt.cond(x >= 0, pt.sqrt, lambda x: x, x),
+        lambda x: pt.while_loop(lambda s: s[0] >= 0, lambda s: (-1, pt.sqrt(s[1])), (x, x))[1],
+    ],
+    ids=["cond", "while_loop"],
+)
+def test_an_idle_slice_adds_nothing_to_an_infinite_slope(device, root):
+    slopes = pt.jit(pt.grad(lambda x: pt.sum(pt.vmap(root)(x))))(pt.asarray([0.0, 4.0, -1.0]))
+    assert_array_equal(slopes.numpy(), [np.inf, 0.25, 1])
+
+
+def test_each_slice_draws_its_own_random_numbers(device):
+    def draws(x):
+        return pt.vmap(pt.vmap(lambda y: y + pt.random.uniform((500,), dtype=pt.float64)))(x)
+
+    found = []
+    for function in (draws, pt.jit(draws)):
+        pt.random.seed(7)
+        found.append([function(pt.zeros((3, 3))).numpy().reshape(9, 500) for _ in range(2)])
+    assert_array_equal(*found)
+    rows = np.concatenate(found[0])
+    assert len(np.unique(rows)) == rows.size
+    assert abs(np.corrcoef(rows) - np.eye(18)).max() < 0.2  # 4.5 standard deviations.
+
+
+def test_each_example_has_its_own_dropout_mask_and_its_gradient_the_same(device):
+    def kept(x):
+        return pt.sum(y := nn.functional.dropout(x, 0.5)), y
+
+    slopes, outputs = pt.vmap(pt.grad(kept, has_aux=True))(pt.ones((4, 64)))
+    assert_array_equal(slopes.numpy(), outputs.numpy())
+    assert len(np.unique(outputs.numpy(), axis=0)) == 4

@@ -25,6 +25,11 @@ def _bits(seed: Node, counter: Node, shape: Shape) -> Node:
     return Threefry()(broadcast_to(seed, shape), counter + Iota(shape, uint64)())
 
 
+def branched(seed: Node, number: Node) -> Node:
+    """One of many new seeds. No draw from the old one gives its bits away, since none counts so far."""
+    return Threefry()(seed, ~number)
+
+
 def _fraction(bits: Node, dtype: DType) -> Node:
     """The top bits as a number in [0, 1) that `dtype` holds exactly."""
     count = _FRACTION_BITS[dtype]

@@ -10,11 +10,12 @@ from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from typing import Any
 
+from pentad.graph.random import branched
 from pentad.ir.types import uint64
 from pentad.runtime.device import Device
 from pentad.tensor.creation import asarray
-from pentad.tensor.handle import Tensor
-from pentad.tensor.trace import tracing
+from pentad.tensor.handle import Tensor, apply
+from pentad.tensor.trace import Traced, active, tracing
 
 _OWN = "/dropout"  # After a device's name, that of its second stream. Checkpoints hold it.
 # Ranks that must drop the same values may have drawn masks of different sizes before, so every draw counts the same.
@@ -41,6 +42,14 @@ def _state(device: Device, stream: str = "") -> tuple[Tensor, Tensor]:
     return _states[name]
 
 
+def _of_this_slice(key: Tensor) -> Tensor:
+    """Under `vmap` each slice has a seed of its own, and all share the count."""
+    if trace := active.trace:
+        for number in (stage.slice_number for stage in trace.stages if stage.slice_number):
+            key = apply(branched, (key, Tensor(Traced(trace, number, key.device))))
+    return key
+
+
 def draw(device: Device, count: int, numbers: Callable[[Tensor, Tensor], Tensor], is_own: bool = False) -> Tensor:
     """`numbers(seed, counter)`, after which the stream has moved on by `count`."""
     if _rank_salt and (is_own or _is_alone.get()):
@@ -49,7 +58,7 @@ def draw(device: Device, count: int, numbers: Callable[[Tensor, Tensor], Tensor]
         key, count = key ^ salt, _OWN_STRIDE
     else:
         key, counter = _state(device)
-    result = numbers(key, counter)
+    result = numbers(_of_this_slice(key), counter)
     counter += count
     return result
 

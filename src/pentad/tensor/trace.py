@@ -84,6 +84,7 @@ class Stage:
 
     outer: Stage | None
     is_sealed: bool = False  # Whether its own tensors can no longer be used.
+    slice_number: Node | None = None  # Under `vmap`.
     first: int = field(default_factory=Node.next_serial)
     before: dict[int, tuple[Tensor, Node]] = field(default_factory=dict)  # Of the older tensors that it assigns.
 

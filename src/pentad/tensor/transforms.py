@@ -14,7 +14,9 @@ from pentad.graph.function import close
 from pentad.graph.node import Node
 from pentad.graph.parts import results_of
 from pentad.graph.promotion import resolve_axis
+from pentad.graph.sources import Iota
 from pentad.graph.views import move_axis
+from pentad.ir.types import uint64
 from pentad.tensor.arguments import integer
 from pentad.tensor.control import require_functions
 from pentad.tensor.handle import Tensor, type_name
@@ -71,10 +73,12 @@ def vmap(
             given, state = Flat.of(trace, [leaves[i] for i in chosen], device), State(trace, device)
             pairs = zip(given.nodes, chosen.values(), strict=True)
             mapped = [move_axis(x, resolve_axis("vmap", axis, x.shape), 0) for x, axis in pairs]
-            size, first = _size(mapped, axis_size), Node.next_serial()
+            size = _size(mapped, axis_size)
+            mapped, first = [*mapped, Iota((size,), uint64)()], Node.next_serial()
             with state.body() as left:
                 parameters = list(map(one_lane, mapped))
-                slices = dict(zip(chosen, given.tree(trace, parameters), strict=True))
+                trace.stages[-1].slice_number = parameters[-1]
+                slices = dict(zip(chosen, given.tree(trace, parameters[:-1]), strict=True))
                 args, kwargs = unflatten(structure, (slices.get(i, x) for i, x in enumerate(leaves)))
                 flat = Flat.of(trace, result := fun(*args, **kwargs), device)
             function, captured = close(first, parameters, [*flat.nodes, *state.after(left)])

@@ -17,7 +17,7 @@ from pentad.graph.node import Node
 from pentad.graph.parts import results_of
 from pentad.graph.reductions import any_, arg_extreme
 from pentad.graph.sources import Iota
-from pentad.graph.views import full, move_axis, reshape
+from pentad.graph.views import full, move_axis, reshape, stop_gradient
 from pentad.ir.types import int64
 
 # A rule asks this and then builds the body again. Without a memory, each level of nesting would double the work.
@@ -32,8 +32,13 @@ def _where_busy(function: Function, arguments: Nodes, busy: Node) -> list[Node]:
     """Batched results that are right in the `busy` lanes, of which there is at least one."""
     (size,) = busy.shape
     sources = where(busy, Iota((size,), int64)(), arg_extreme(busy, "max", 0, False))
+
+    def filled(x: Node) -> Node:
+        # No gradient may go from a copy to its source: it is 0 times the slope, which may be infinite.
+        return _choose(busy, [x], [take(stop_gradient(x), sources, 0)])[0]
+
     pairs = zip(arguments, function.parameters, strict=True)
-    results = batched(function, [take(x, sources, 0) if x.ndim > like.ndim else x for x, like in pairs], size)
+    results = batched(function, [filled(x) if x.ndim > like.ndim else x for x, like in pairs], size)
     return _led(results, function.results, size)
 
 
