@@ -125,3 +125,31 @@ def test_a_programs_atomic_publishes_its_stores(device, rng):
     x = rng.integers(0, 99, (101, 32), np.int32)
     *_, out = launch(sum_in_the_last_program[13], device, x, 0 * x[:13], np.zeros(1, np.int32), 0 * x[0])
     np.testing.assert_array_equal(out, x.sum(0))
+
+
+@pl.thread_kernel
+def meet_across_the_grid(arrived):
+    if pl.thread_idx.x == 0:
+        pl.atomic_add(arrived, 0, 1)
+        while pl.atomic_add(arrived, 0, 0) < pl.grid_dim.x:
+            pass
+    pl.sync_threads()
+
+
+@pl.kernel
+def meet_across_the_programs(arrived):
+    seen = pl.atomic_add(arrived, 0, 1) + 1
+    while seen < pl.num_programs(0):
+        seen = pl.atomic_max(arrived, 0, 0)
+
+
+@pytest.mark.parametrize("device", ["cpu", "opencl"], indirect=True)
+def test_a_barrier_across_more_blocks_than_run_at_once_is_an_error(device, monkeypatch):
+    monkeypatch.setattr(f"pentad.targets.{device}.codegen._LONGEST_WAIT", 1 << 13)
+    for many, one in (
+        (meet_across_the_grid[1500, 4], meet_across_the_grid[1, 4]),
+        (meet_across_the_programs[1500], meet_across_the_programs[1]),
+    ):
+        with pytest.raises(pl.KernelError, match="Use two launches"):
+            launch(many, device, np.zeros(1, np.int32))
+        assert launch(one, device, np.zeros(1, np.int32)) == [1]

@@ -8,10 +8,13 @@ from pentad.targets.cpu.helpers import ATTRIBUTES
 from pentad.targets.cpu.tiles import TileEmitter
 from pentad.targets.llvm.writer import Reg, Writer, register_type
 from pentad.targets.lockstep import to_tiles
+from pentad.targets.waits import limit_waits
+
+_LONGEST_WAIT = 1 << 32  # Rounds of a loop that polls, which take about ten seconds.
 
 
 def to_tile_level(kernel: Kernel, target: Target) -> Kernel:
-    kernel = expand(kernel, target.features)
+    kernel = expand(limit_waits(kernel, _LONGEST_WAIT), target.features)
     return kernel if kernel.level == "tile" else to_tiles(kernel, target)
 
 

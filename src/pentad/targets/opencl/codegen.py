@@ -16,7 +16,9 @@ from pentad.targets.opencl.stepping import StepEmitter
 from pentad.targets.opencl.turns import TurnEmitter, needs_turns
 from pentad.targets.opencl.warps import MEETINGS, WarpEmitter
 from pentad.targets.simt import place_shared, to_threads
+from pentad.targets.waits import limit_waits
 
+_LONGEST_WAIT = 1 << 24  # Rounds of a loop that polls. Each may take a turn of the whole block.
 EXTENSIONS = {"float64": ["cl_khr_fp64"], "atomics64": ["cl_khr_int64_base_atomics", "cl_khr_int64_extended_atomics"]}
 
 
@@ -25,7 +27,7 @@ def entry_name(kernel: Kernel) -> str:
 
 
 def to_source(kernel: Kernel, target: Target) -> str:
-    kernel = expand(kernel, target.features)
+    kernel = expand(limit_waits(kernel, _LONGEST_WAIT), target.features)
     by_tiles = kernel.level == "tile"
     kernel = to_threads(kernel, target) if by_tiles else kernel
     if not by_tiles and needs_turns(kernel):  # A tile kernel's threads all take the same path.
