@@ -125,7 +125,7 @@ def _is_only_text(cells: list[str]) -> bool:
 
 def _meaning(cell: str) -> str:
     """Of a header's cell: a key of `_SPELLINGS`, "other", or "" if it is empty."""
-    letters = re.sub(r"\(.*?\)|[^a-z]", "", cell.lower())
+    letters = re.sub(r"\([^()]*\)|[^a-z]", "", cell.lower())
     known = (meaning for meaning, pattern in _SPELLINGS.items() if letters and re.fullmatch(pattern, letters))
     return next(known, "other" if cell else "")
 
@@ -172,9 +172,9 @@ def _unnamed_columns(cells: list[str]) -> list[str]:
 
 def _is_title(cells: list[str], columns: list[str], is_above_header: bool) -> bool:
     """Or a remark: anything that has none of a layer's sizes."""
-    if "\n" in "".join(cells) and re.search(r"\n.*[0-9]\s*[,;\t]\s*[0-9]", "".join(cells)):
+    if "\n" in "".join(cells) and re.search(r"\n.*[0-9](\s*[,;]| *\t)\s*[0-9]", "".join(cells)):
         raise _Unclear("a quotation mark opens here, and takes in the rows below.")
-    if re.search(r"([\s,;|]+[0-9]+){3}[\s,;|]*$", cells[0]) and not _count_numbers(cells):
+    if re.search(r"[\s,;|][0-9]+([\s,;|]+[0-9]+){2}[\s,;|]*$", cells[0]) and not _count_numbers(cells):
         raise _Unclear("the sizes must be separated as in the other rows, by commas, tabs or semicolons.")
     if not columns:
         return _count_numbers(cells) < len(_PRODUCT) if is_above_header else not _count_numbers(cells[1:])

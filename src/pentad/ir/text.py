@@ -60,7 +60,7 @@ _HEADER = re.compile(r"(tile|thread) kernel (\w+)(?: (\(.*\)))?")
 _BLOCK = re.compile(r"block\((.*)\) \{")
 _INSTRUCTION = re.compile(
     r"(?:(?P<results>%[^=]*) = )?(?P<op>\w+)(?: (?P<operands>%\w+(?:, %\w+)*))?"
-    r"(?: (?P<attributes>\(.*\)))?(?: @ (?P<file>'.*'|\".*\"):(?P<line>\d+))?"
+    r"(?: (?P<attributes>\(.*\)))?(?: @ (?P<file>'(?:\\.|[^\\'])*'|\"(?:\\.|[^\\\"])*\"):(?P<line>\d+))?"
 )
 _NAMES = {**DTYPES, "inf": math.inf, "nan": math.nan}
 _DEEPEST = 200  # Every pass recurses into blocks.
