@@ -3,7 +3,7 @@ BIN := .venv/bin
 # Modules are compiled when they are first imported, and kept. Most of those installed never are.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint test-gpu
+.PHONY: demo test lint test-gpu fuzz
 
 demo: .venv/pentad
 	$(BIN)/pentad demo
@@ -25,6 +25,18 @@ test-gpu:
 	$(PYTHON) -m pytest -q -m "gpu and not hub" $$($(PYTHON) -c "import xdist" 2>/dev/null && echo --numprocesses=8)
 	$(PYTHON) -m pentad bench gemm --device cuda
 	$(PYTHON) -m pentad bench kernels --device cuda
+
+# Random graphs, kernels and inputs to parsers. It too uses the active Python.
+GRAPHS ?= 1000
+KERNELS ?= 50
+INPUTS ?= 2000
+SEED ?= 0
+DEVICE ?= cpu
+PROCESSES ?= 2
+fuzz: export PYTHONPATH := src:tests$(if $(PYTHONPATH),:$(PYTHONPATH))
+fuzz:
+	$(PYTHON) -m fuzz --graphs $(GRAPHS) --kernels $(KERNELS) --inputs $(INPUTS) --seed $(SEED) --device $(DEVICE) \
+		--processes $(PROCESSES)
 
 .venv/pentad: pyproject.toml
 	test -d .venv || $(PYTHON) -m venv .venv

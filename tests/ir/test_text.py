@@ -1,56 +1,14 @@
-"""The text form parses back to the same kernel, and damaged text gives an IRError."""
+"""The text form parses back to the same kernel, and a mistake gives an IRError."""
 
-import math
-import random
 import re
 
-import numpy as np
 import pytest
 
-from pentad import lang as pl
 from pentad.errors import IRError
 from pentad.ir import Location
-from pentad.ir.expand import expand
 from pentad.ir.text import parse, to_text
-from pentad.library.gemm import hopper
-from pentad.library.gemm.problem import Product
-from pentad.library.operands import Fused
-from pentad.runtime.view import View
-from pentad.targets.cuda.architectures import cuda_target
 from pentad.targets.cuda.codegen import to_ptx
-from pentad.targets.simt import to_threads
-from support.kernels import traced
-from support.samples import reverse, softmax
-
-H100 = cuda_target("sm_90a")
-X = np.zeros((4, 16), np.float32)
-
-
-@pl.kernel
-def assorted(x, n):
-    total = pl.full((4, 4), -0.0, pl.float32)
-    for i in range(n):
-        tile = pl.load(x, (0, i), (4, 4), fill=math.nan)
-        if i % 2:
-            total = pl.dot(tile, tile.T, total)
-    while n > 0:
-        n -= 1
-    assert n == 0, "quotes ' and \", a (bracket) @ 'x':1, a\nnew line, and ü"
-    pl.scatter(x, (pl.arange(0, 4)[:, None], pl.arange(0, 4)), total * -math.inf)
-
-
-def hopper_product():
-    a, b, out = (View.empty((4096, 4096), pl.float16) for _ in range(3))
-    return hopper.schedule(H100, Product(a, b, Fused.store(out)))[0].kernel
-
-
-KERNELS = {
-    "tiles": lambda: traced(softmax, H100, X, X, WIDTH=16),
-    "control flow": lambda: traced(assorted, H100, X, 3),
-    "threads": lambda: traced(reverse, H100, X[0], threads=256),
-    "lowered": lambda: to_threads(expand(traced(assorted, H100, X, 3), H100.features), H100),
-    "hopper": hopper_product,
-}
+from support.ir_samples import H100, KERNELS
 
 
 @pytest.mark.parametrize("name", KERNELS)
@@ -109,26 +67,3 @@ START = "tile kernel k\nblock(%0: int32) {\n"
 def test_the_error_names_the_line_and_the_cause(cause, text):
     with pytest.raises(IRError, match=cause):
         parse(text)
-
-
-def damage(text, chance):
-    pieces = re.findall(r"[%\w.]+|.", text, re.DOTALL)
-    values = [i + 1 for i, piece in enumerate(pieces) if piece == "=" and pieces[i + 1] != " "]
-    at = chance.choice(values) if chance.random() < 0.5 else chance.randrange(len(pieces))
-    strangers = ["", "'a'", "-1", "0", "1.5", "()", "(1,)", "nan", "bool", "None", "\0", "\n", "}", "9" * 30]
-    pieces[at] = chance.choice(chance.choice([pieces, strangers]))
-    return "".join(pieces)
-
-
-@pytest.mark.filterwarnings("ignore::SyntaxWarning")
-@pytest.mark.parametrize("name", ["tiles", "control flow", "threads"])
-def test_damaged_text_is_refused_or_is_still_a_kernel(name):
-    text, chance, refused = to_text(KERNELS[name](), locations=False), random.Random(0), 0
-    for _ in range(200):
-        try:
-            printed = to_text(parse(damage(text, chance)))
-        except IRError:
-            refused += 1
-        else:
-            assert to_text(parse(printed)) == printed
-    assert refused > 100

@@ -4,6 +4,8 @@ import contextlib
 import gzip
 import http.client
 import json
+import os
+import random
 import re
 import signal
 import time
@@ -13,6 +15,7 @@ import numpy as np
 import onnx
 import pytest
 
+from fuzz.parsers import damaged_request
 from support.commands import fail, finish, start
 from support.onnx_models import parse
 
@@ -141,6 +144,18 @@ def test_bad_requests_get_their_cause(address):
         assert found == status and re.search(message, reply["error"]), reply
     assert call(address, "/v2/models/absent/infer", changed())[0] == call(address, "/elsewhere")[0] == 404
     assert call(address, "/v2/models/lookup/infer", as_bytes + bytes(16), length)[0] == 200
+
+
+def test_a_damaged_request_is_answered_or_refused_with_its_cause(address):
+    statuses = set()
+    for seed in range(int(os.environ.get("PENTAD_TEST_SEEDS", 200))):
+        model, name, x = [("log", "x", np.float32([1, 2, 3])), ("lookup", "ids", np.arange(8).reshape(4, 2))][seed % 2]
+        body, headers = damaged_request(random.Random(seed), name, x)
+        with contextlib.closing(http.client.HTTPConnection(address, timeout=120)) as connection:
+            connection.request("POST", f"/v2/models/{model}/infer", body, headers)
+            statuses.add(status := (response := connection.getresponse()).status)
+            assert status == 200 or (status in (400, 413) and json.load(response)["error"]), body
+    assert statuses >= {200, 400} and lookup(address, [[7]] * 4)[1]["outputs"][1]["data"] == [7] * 4
 
 
 def test_overload_gets_503_and_sigterm_finishes_what_was_accepted(tmp_path):
