@@ -127,6 +127,18 @@ def test_another_processor_is_refused(triple, flags):
         cpu_target(triple, "generic", flags, 1)
 
 
+@pytest.mark.parametrize("name", [name for name in RUNNABLE if name in ("AVX2", "SSE4")])
+def test_newer_instructions_can_be_switched_off(name, rng, monkeypatch):
+    monkeypatch.setenv("PENTAD_X86", name.lower())
+    target = host_target()
+    assembly = toolchain.to_assembly(to_llvm(traced(assorted, target, *arguments(rng)), target), target)
+    assert "%zmm" not in assembly
+    assert [word in assembly for word in ("%ymm", "vfmadd", "vcvtph2ps")] == [name == "AVX2"] * 3
+    monkeypatch.setenv("PENTAD_X86", "mmx")
+    with pytest.raises(DeviceError, match="PENTAD_X86 must be avx2 or sse4"):
+        host_target()
+
+
 def test_tiles_that_outgrow_a_workers_memory_are_refused():
     @pl.kernel
     def hoard(x):

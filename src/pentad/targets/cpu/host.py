@@ -10,6 +10,7 @@ from pentad.runtime.target import Target
 from pentad.targets.llvm import toolchain
 
 _DOT_PRODUCTS = {"avx512bf16": ["dot_bfloat16"], "avx512vnni": ["dot_int8", "dot_unsigned"]}
+_GENERATIONS = {"sse4": ["sse4.1"], "avx2": ["sse4.1", "avx2", "fma", "f16c"]}
 
 
 def cpu_target(
@@ -56,7 +57,12 @@ def _vector_unit(triple: str, present: Collection[str]) -> tuple[str, int, int, 
 
 
 def host_target() -> Target:
+    """PENTAD_X86 leaves out the newer instructions, so that an older processor's code can be tried on this one."""
     triple, processor, features = toolchain.host()
+    if asked := os.environ.get("PENTAD_X86"):
+        if asked not in _GENERATIONS or not all(map(features.get, _GENERATIONS[asked])):
+            raise DeviceError(f"PENTAD_X86 must be avx2 or sse4, and one that this processor has, not {asked!r}.")
+        processor, features = "x86-64", dict.fromkeys(_GENERATIONS[asked], True)
     flags = ",".join(("+" if on else "-") + name for name, on in sorted(features.items()))
     return cpu_target(triple, processor, flags, worker_count(), *_cache_sizes())
 
