@@ -5,7 +5,7 @@ import pytest
 
 import pentad.lang as pl
 from fuzz import ulps
-from pentad.ir.math import FUNCTIONS, division, floats, logarithm
+from pentad.ir.math import FUNCTIONS, division, floats, logarithm, trigonometric
 from support.math_functions import COUNT, DERIVED, KERNEL_FUNCTIONS, ULPS, apply, arguments, exact, ulps_off
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -57,7 +57,7 @@ def test_logarithms_of_exact_powers_are_whole(dtype, device):
 
 
 @both_dtypes
-@pytest.mark.parametrize("name", FUNCTIONS)
+@pytest.mark.parametrize("name", [*FUNCTIONS, "tan"])
 def test_accurate_where_fma_rounds_twice(name, dtype, rng, monkeypatch):
     fused = floats.elementwise
 
@@ -66,7 +66,10 @@ def test_accurate_where_fma_rounds_twice(name, dtype, rng, monkeypatch):
 
     monkeypatch.setattr(floats, "elementwise", unfused)
     arrays = arguments(name, dtype, rng)
-    assert_within(3, apply(FUNCTIONS[name], "cpu", *arrays), exact(name, *arrays))
+    function, bound = (
+        (trigonometric.tan, 3.3) if name == "tan" else (FUNCTIONS[name], 2 if name in ("sin", "cos") else 3)
+    )
+    assert_within(bound, apply(function, "cpu", *arrays), exact(name, *arrays))
 
 
 @both_dtypes

@@ -83,10 +83,10 @@ def exact_sum(large: Number, small: Value) -> Pair:
 
 def exact_product(a: Value, b: Value) -> Pair:
     """The rounded product and what rounding lost, found from products of halves, which fit in a float."""
-    (a_high, a_low), (b_high, b_low), head = _halves(a), _halves(b), a * b
+    (a_high, a_low), (b_high, b_low), head = halves(a), halves(b), a * b
     return head, fma(a_low, b_low, fma(a_low, b_high, fma(a_high, b_low, fma(a_high, b_high, -head))))
 
 
-def _halves(x: Value) -> Pair:
+def halves(x: Value) -> Pair:
     high = (bits_of(x) & (-1 << (FRACTION_BITS[x.dtype] // 2 + 1))).to(x.dtype, bitcast=True)
     return high, x - high

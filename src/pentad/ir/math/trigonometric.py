@@ -7,7 +7,7 @@ early bits of 1 / 2pi make only whole turns of it and the late ones next to noth
 import math
 
 from pentad.ir.builder import Value, const, where
-from pentad.ir.math.floats import BIAS, FRACTION_BITS, exact_sum, fma, is_negative, polynomial
+from pentad.ir.math.floats import BIAS, FRACTION_BITS, exact_sum, fma, halves, is_negative, polynomial
 from pentad.ir.types import DType, float32, float64, signed, uint64, unsigned
 
 # 1 / 2pi, times 2^_PLACES and rounded down.
@@ -20,6 +20,8 @@ _TURNS_PER_RADIAN = int(
 )
 # What each type drops from pi / 2.
 HALF_PI_TAIL = {float32: -4.3711390001862426e-08, float64: 6.123233995736766e-17}
+_SHORT_HALF_PI = 3217 / 2048  # Its first 12 bits.
+_SHORT_HALF_PI_TAIL = math.pi / 2 - _SHORT_HALF_PI + HALF_PI_TAIL[float64]
 
 # fmt: off
 # sin(r) = r + r³ P(r²) for |r| <= 1. Remez fits of degree 3 and 6, relative errors 2^-34 and 2^-63.
@@ -77,8 +79,10 @@ def _reduce(x: Value) -> tuple[Value, Value]:
     head, tail = exact_sum((high & (-1 << quarter)).to(x.dtype), middle.to(x.dtype) * 2.0**-half)
     tail = fma((low & ((1 << half) - 1)).to(high.dtype).to(x.dtype), 2.0**-width, tail)
     unit = 2.0 ** (2 - width)  # The last place of `high`, in quarter turns.
-    radians, radians_tail = unit * math.pi / 2, unit * HALF_PI_TAIL[x.dtype]
-    r = fma(head, radians, fma(tail, radians, head * radians_tail))
+    # The main product is exact, so r is rounded once even where `fma` rounds twice.
+    upper, lower = halves(head)
+    rest = fma(lower + tail, unit * math.pi / 2, upper * (unit * _SHORT_HALF_PI_TAIL))
+    r = fma(upper, unit * _SHORT_HALF_PI, rest)
     return where(x < 1, 0, quadrant), where(x < 1, x, where(x < math.inf, r, math.nan))
 
 
