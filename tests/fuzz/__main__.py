@@ -26,6 +26,7 @@ from pentad.runtime.device import Device
 from support import random_kernels, random_threads
 
 _HANG_SECONDS = 600
+_CASES_A_PROCESS = 1500  # After so many it holds a gigabyte of kernels, and a new one takes over.
 
 
 def _graph(seed, folder, options):
@@ -108,10 +109,11 @@ def main():
         os.environ |= {"PENTAD_DEVICE": options.device, "PENTAD_CACHE": folder}
         run = functools.partial(_run, options, Path(folder), time.time() + options.seconds)
         try:
-            with ProcessPoolExecutor(options.processes, multiprocessing.get_context("fork")) as pool:
-                for kind, passed, names in pool.map(run, [case[1:] for case in cases]):
-                    tally[kind, passed] += 1
-                    reached.update(names if kind == "graphs" else ())
+            for start in range(0, len(cases), batch := _CASES_A_PROCESS * options.processes):
+                with ProcessPoolExecutor(options.processes, multiprocessing.get_context("fork")) as pool:
+                    for kind, passed, names in pool.map(run, [case[1:] for case in cases[start : start + batch]]):
+                        tally[kind, passed] += 1
+                        reached.update(names if kind == "graphs" else ())
         except BrokenProcessPool:
             tally["process", False] = 1
             print("FAILED: a process died or hung, in one of", [x.read_text() for x in Path(folder).glob("running-*")])

@@ -55,9 +55,12 @@ def main():
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--samples", type=int, default=1_000_000)
     parser.add_argument("--stride", type=int, default=1, help="between the bit patterns that are swept")
+    parser.add_argument("names", nargs="*", help="of the functions, by default all")
     options, worst = parser.parse_args(), 0
     print("| Function | float32, swept | float32 | float64 |\n| --- | --- | --- | --- |")
-    for name, function in (KERNEL_FUNCTIONS | {name: pair[0] for name, pair in DERIVED.items()}).items():
+    functions = KERNEL_FUNCTIONS | {name: pair[0] for name, pair in DERIVED.items()}
+    for name in options.names or functions:
+        function = functions[name]
         every = None if name in _OF_TWO else swept(function, options.device, options.stride)
         single, double = (sampled(name, function, t, options.device, options.samples) for t in (np.float32, np.float64))
         print(f"| `{name}` | {'' if every is None else f'{every:.2f}'} | {single:.2f} | {double:.2f} |", flush=True)
