@@ -1,9 +1,14 @@
 """The disk cache: it saves compiling, and no state of its folder gives a wrong result or an error."""
 
+import errno
+import os
+from pathlib import Path
+
 import numpy as np
 import pytest
 
 from pentad import lang as pl
+from pentad.errors import ArgumentError
 from pentad.runtime import cache
 from pentad.targets.cpu.host import host_target
 from support.kernels import launch, new_cpu
@@ -41,19 +46,45 @@ def test_a_damaged_entry_is_compiled_again_and_replaced(folder, damage):
     assert [compilations(), compilations()] == [entries, 0]
 
 
-def test_a_read_only_folder_is_still_read(folder):
-    compilations()
-    folder.chmod(0o555)
-    try:
-        assert compilations() == 0
-        assert cache.cached("something new", lambda: b"code") == b"code"
-    finally:
-        folder.chmod(0o755)
-
-
 def test_a_folder_that_cannot_be_made_costs_only_time(folder):
     folder.parent.write_text("A file is in the way, which stops even root.")
     assert compilations() == compilations() > 0
+
+
+@pytest.mark.parametrize("number", [errno.EROFS, errno.ENOSPC])
+def test_a_read_only_or_full_disk_costs_only_time_and_keeps_no_half_entry(folder, monkeypatch, number):
+    def refuse(path, data=b""):
+        if number == errno.ENOSPC and data:
+            with open(path, "wb") as file:
+                file.write(data[:10])
+        raise OSError(number, os.strerror(number))
+
+    entries = compilations()
+    monkeypatch.setattr(Path, "write_bytes", refuse)  # No permission stops root.
+    monkeypatch.setattr(os, "utime", refuse)
+    assert compilations() == 0
+    assert cache.cached("something new", lambda: b"code") == b"code"
+    assert len(list(folder.iterdir())) == entries
+
+
+def test_the_folder_stays_under_its_limit_and_keeps_what_is_in_use(folder, monkeypatch, rng):
+    monkeypatch.setenv("PENTAD_CACHE_MB", "1")
+    folder.mkdir(parents=True)
+    (notes := folder / "notes.txt").write_text("The user's own.")
+    cache.cached("in use", lambda: b"old")
+    for i, size in enumerate([*rng.integers(1, 100_000, 60), 2 << 20]):
+        assert len(cache.cached(str(i), lambda: bytes(size))) == size
+        assert cache.cached("in use", lambda: b"compiled again") == b"old"
+        assert sum(path.stat().st_size for path in folder.iterdir() if path != notes) <= 1 << 20
+        for path in folder.iterdir():  # Files' clocks tick too slowly to order these steps.
+            os.utime(path, (0, path.stat().st_mtime - 1))
+    assert notes.exists() and len(list(folder.iterdir())) > 12
+
+
+def test_a_wrong_limit_is_named(folder, monkeypatch):
+    monkeypatch.setenv("PENTAD_CACHE_MB", "1GB")
+    with pytest.raises(ArgumentError, match=r"PENTAD_CACHE_MB.*'1GB'"):
+        cache.cached("anything", bytes)
 
 
 def test_a_change_to_the_compiler_compiles_again(folder, monkeypatch):

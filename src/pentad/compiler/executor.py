@@ -17,7 +17,7 @@ from pentad.compiler.copies import exact_copy, on_host, row_major, row_major_cop
 from pentad.compiler.dataflow import Dataflow, Inlet, Kind, Outlet, Vertex
 from pentad.compiler.executable import Executable
 from pentad.ir.program import Location
-from pentad.runtime import origin
+from pentad.runtime import callers, origin
 from pentad.runtime.array import Array
 from pentad.runtime.device import Device
 
@@ -90,7 +90,10 @@ class _Run:
         first, *others = self._mailboxes.values()
         # The copied context holds the queues that the caller has chosen.
         threads = [
-            threading.Thread(target=contextvars.copy_context().run, args=(self._serve_for, origin.caller(), box))
+            threading.Thread(
+                target=contextvars.copy_context().run,
+                args=(self._serve_for, callers.current.caller, origin.caller(), box),
+            )
             for box in others
         ]
         for thread in threads:
@@ -101,8 +104,9 @@ class _Run:
         if self._failures:
             raise self._failures[0]
 
-    def _serve_for(self, line: Location | None, mailbox: queue.SimpleQueue[Any]) -> None:
+    def _serve_for(self, caller: callers.Caller, line: Location | None, mailbox: queue.SimpleQueue[Any]) -> None:
         """A new thread has no line of the user's on its own stack."""
+        callers.current.caller = caller
         with origin.at(line):
             self._serve(mailbox)
 

@@ -4,7 +4,8 @@ Each launch is given a *report*, an array of 64-bit words:
 
     0      the code of a failed `check`, or 0
     1      how many words of records have been claimed
-    2 ...  records: the code of a `print`, and then the bits of each element that it prints
+    2      negative once Ctrl-C has asked the kernels of a CPU to stop
+    3 ...  records: the code of a `print`, and then the bits of each element that it prints
 """
 
 import math
@@ -16,7 +17,7 @@ from pentad.ir.builder import Value, as_value, const, emit, emit_all
 from pentad.ir.types import bool_, uint64, unsigned
 
 REPORT_WORDS = 1 << 17
-FAILURE, CLAIMED, FIRST_RECORD = range(3)
+FAILURE, CLAIMED, STOP, FIRST_RECORD = range(4)
 
 
 def code_of(*description: Any) -> int:

@@ -5,10 +5,8 @@ from __future__ import annotations
 import ctypes
 import math
 
-import numpy as np
-
 from pentad.ir.types import tensor_dtype
-from pentad.runtime import observer
+from pentad.runtime import observer, room
 from pentad.runtime.device import Device
 from pentad.runtime.memory import Buffer
 from pentad.runtime.queue import HostArray
@@ -51,8 +49,12 @@ class Array:
 
     def download(self) -> HostArray:
         """A copy of a row-major array."""
-        self.start_download(host := np.empty(self.form.shape, self.form.dtype.numpy))
-        self.device.finish(self.device.current_queue())
+        host, queue = room.empty(self.form.shape, self.form.dtype.numpy), self.device.current_queue()
+        if not self.device.shares_host_memory:
+            with observer.span("wait", f"wait for {self.device.name}"):
+                queue.drain()
+        self.start_download(host)
+        self.device.finish(queue)
         return host
 
     def start_download(self, host: HostArray) -> None:

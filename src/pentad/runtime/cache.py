@@ -3,21 +3,35 @@
 import contextlib
 import hashlib
 import os
-import tempfile
+import re
+import secrets
 from collections import Counter
 from collections.abc import Callable
 from functools import cache
 from importlib import metadata
 from pathlib import Path
 
+from pentad.errors import ArgumentError
+
 # How often this process has `compiled` a kernel, `loaded` one from disk, and `planned` a schedule.
 counts: Counter[str] = Counter()
 _DIGEST_BYTES = 32
+_ENTRY = re.compile(r"[0-9a-f]{64}(\.[0-9a-f]{16})?")  # With the ending while it is being written.
+# Listing the folder is slow. So a process makes room for a share of the limit, and lists again once it has used that.
+_LOOKS = 16
+_allowances: dict[Path, int] = {}
 
 
 def folder() -> Path:
     usual = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "pentad")
     return Path(os.path.expanduser(os.environ.get("PENTAD_CACHE") or usual))
+
+
+def size_limit() -> int:
+    asked = os.environ.get("PENTAD_CACHE_MB") or "256"
+    if not asked.isdecimal():
+        raise ArgumentError(f"PENTAD_CACHE_MB must be a whole number of megabytes, not {asked!r}.")
+    return int(asked) << 20
 
 
 def optimizing() -> bool:
@@ -46,16 +60,45 @@ def cached(key: str, compile_: Callable[[], bytes]) -> bytes:
         entry = path.read_bytes()
         if hashlib.sha256(entry[_DIGEST_BYTES:]).digest() == entry[:_DIGEST_BYTES]:
             counts["loaded"] += 1
+            with contextlib.suppress(OSError):
+                os.utime(path)  # The entries that were used longest ago are the first to go.
             return entry[_DIGEST_BYTES:]
     code = compile_()
     counts["compiled"] += 1
     with contextlib.suppress(OSError):
-        _write_atomically(path, hashlib.sha256(code).digest() + code)
+        _store(path, hashlib.sha256(code).digest() + code)
     return code
 
 
-def _write_atomically(path: Path, data: bytes) -> None:
+def _store(path: Path, data: bytes) -> None:
+    if (size := _on_disk(len(data))) > (limit := size_limit()):
+        return
     path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=path.parent) as staging:
-        (staged := Path(staging, path.name)).write_bytes(data)
+    if _allowances.get(path.parent, 0) < size:
+        _allowances[path.parent] = max(size, limit // _LOOKS)
+        _trim(path.parent, limit - _allowances[path.parent])
+    _allowances[path.parent] -= size
+    staged = path.with_suffix(f".{secrets.token_hex(8)}")
+    try:
+        staged.write_bytes(data)
         staged.replace(path)
+    finally:
+        staged.unlink(missing_ok=True)
+
+
+def _on_disk(nbytes: int) -> int:
+    return -(-nbytes // 4096) * 4096
+
+
+def _trim(place: Path, most: int) -> None:
+    """Removes the oldest entries, until the rest have at most so many bytes. Other files in the folder stay."""
+    entries = []
+    for file in os.scandir(place):
+        if _ENTRY.fullmatch(file.name):
+            with contextlib.suppress(OSError):  # Another process may be trimming too.
+                status = file.stat()
+                entries.append((status.st_mtime_ns, _on_disk(status.st_size), file.path))
+    for _, size, path in sorted(entries, reverse=True):
+        if (most := most - size) < 0:
+            with contextlib.suppress(OSError):
+                os.remove(path)

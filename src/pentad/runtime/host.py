@@ -2,10 +2,8 @@
 
 import ctypes
 import os
-import threading
 
-import numpy as np
-
+from pentad.runtime import room
 from pentad.runtime.memory import Pool
 from pentad.runtime.queue import HostArray, Queue
 from pentad.runtime.report import REPORT_BYTES, Report
@@ -17,7 +15,7 @@ def memory_bytes() -> int:
 
 def reserve(nbytes: int, alignment: int = 64) -> tuple[int, HostArray]:
     """Host memory, by default from the start of a cache line, and the array that owns it."""
-    owner = np.empty(nbytes + alignment, np.uint8)
+    owner = room.take(nbytes + alignment)
     return owner.ctypes.data + -owner.ctypes.data % alignment, owner
 
 
@@ -28,13 +26,10 @@ class HostQueue(Queue):
         super().__init__(pool)
         address, self._report_owner = reserve(REPORT_BYTES)
         self.report = Report(address)
-        os.register_at_fork(after_in_child=self._replace_lock)
-
-    def _replace_lock(self) -> None:
-        self.lock = threading.RLock()  # The thread that held it may not exist in the child.
 
     def upload(self, address: int, array: HostArray) -> None:
         ctypes.memmove(address, array.ctypes.data, array.nbytes)
+        room.unwritten.clear()
 
     def download(self, array: HostArray, address: int) -> None:
         ctypes.memmove(array.ctypes.data, address, array.nbytes)

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import gc
+import operator
 from collections import defaultdict
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -17,14 +19,16 @@ class Buffer:
     A buffer without a pool is borrowed from `owner`, which may change it unseen.
     """
 
-    __slots__ = ("address", "nbytes", "owner", "pool")
+    __slots__ = ("address", "give_back", "nbytes", "owner", "pool")
 
-    def __init__(self, address: int, nbytes: int, owner: Any, pool: Pool | None = None) -> None:
-        self.address, self.nbytes, self.owner, self.pool = address, nbytes, owner, pool
+    def __init__(
+        self, address: int, nbytes: int, owner: Any, pool: Pool | None = None, give_back: Callable[[], Any] = tuple
+    ) -> None:
+        self.address, self.nbytes, self.owner, self.pool, self.give_back = address, nbytes, owner, pool, give_back
 
-    def __del__(self) -> None:
-        if self.pool is not None:
-            self.pool.take_back(self)
+    # Python drops an exception that is raised in a finaliser. Were this one written in Python, a loop of small ops
+    # would lose one Ctrl-C in twelve.
+    __del__ = property(operator.attrgetter("give_back"))
 
 
 class MemoryStats(NamedTuple):
@@ -54,23 +58,32 @@ class Pool:
         self._device, self._reserve, self._idle_limit = device, reserve, idle_limit
         # The pool holds every block's owner. Held by its buffer alone, an owner would be finalised along with a
         # buffer that dies in a reference cycle, and the block would come back freed.
-        self._owners: dict[int, Any] = {}
+        self._owners: dict[int, tuple[Any, Callable[[], None]]] = {}  # Each with what gives its block back.
         # Lists append and pop atomically. A lock would deadlock when a finaliser runs inside `allocate`.
         self._idle: defaultdict[int, list[int]] = defaultdict(list)
+        # Small blocks wait here for the pool's next call, so that their buffers end without any Python.
+        self._returned: list[tuple[int, int]] = []
         self._idle_bytes = self._allocated = self._peak = 0
         self.suits: Callable[[int], bool] | None = None  # With several queues: whether a block needs no wait.
 
     def allocate(self, nbytes: int) -> Buffer:
         size = size_class(nbytes)
         try:
+            if self._returned:
+                address, found = block = self._returned.pop()
+                if found == size and not self.suits:  # As in most loops of small ops. No count changes.
+                    return Buffer(address, size, None, self, self._owners[address][1])
+                self._take_back_now(block)
             address = self._take_suitable(self._idle[size], self.suits) if self.suits else self._idle[size].pop()
             self._idle_bytes -= size
         except (IndexError, ValueError):
-            address, self._owners[address] = self._fresh(size)
+            address, owner = self._fresh(size)
+            give_back = self._returned.append if size <= self._idle_limit >> 10 else self._take_back_now
+            self._owners[address] = owner, functools.partial(give_back, (address, size))
         self._allocated += size
         if self._allocated > self._peak:
             self._peak = self._allocated
-        return Buffer(address, size, None, self)
+        return Buffer(address, size, None, self, self._owners[address][1])
 
     @staticmethod
     def _take_suitable(idle: list[int], suits: Callable[[int], bool]) -> int:
@@ -82,34 +95,54 @@ class Pool:
         raise IndexError
 
     def stats(self) -> MemoryStats:
+        self._take_back()
         return MemoryStats(self._allocated, self._peak, self._allocated + self._idle_bytes)
 
     def reset_peak(self) -> None:
+        self._take_back()
         self._peak = self._allocated
 
-    def take_back(self, buffer: Buffer) -> None:
-        self._allocated -= buffer.nbytes
-        if self._idle_bytes + buffer.nbytes > self._idle_limit:
-            self.release()
-        if buffer.nbytes <= self._idle_limit:
-            self._idle[buffer.nbytes].append(buffer.address)
-            self._idle_bytes += buffer.nbytes
-        else:
-            del self._owners[buffer.address]
+    def _take_back_now(self, block: tuple[int, int]) -> None:
+        self._returned.append(block)
+        self._take_back()
+
+    def _take_back(self) -> None:
+        while self._returned:
+            try:
+                address, size = self._returned.pop()
+            except IndexError:  # Another thread was quicker.
+                return
+            self._allocated -= size
+            if self._idle_bytes + size > self._idle_limit:
+                self._free_idle()
+            if size <= self._idle_limit:
+                self._idle[size].append(address)
+                self._idle_bytes += size
+            else:
+                del self._owners[address]
 
     def release(self) -> None:
-        """Frees every idle block."""
+        """Frees every block that no buffer has."""
+        self._take_back()
+        self._free_idle()
+
+    def _free_idle(self) -> None:
         self._idle_bytes = 0
         for addresses in list(self._idle.values()):
             with contextlib.suppress(IndexError):
                 while True:
                     del self._owners[addresses.pop()]
 
+    def _collect(self) -> None:
+        """Python's collector counts objects, and does not know that a dead cycle may hold gigabytes."""
+        gc.collect()
+        self.release()
+
     def _fresh(self, size: int) -> tuple[int, Any]:
         if size < 1 << 60:
-            for _ in range(2):
+            for make_room in (self.release, self._collect, tuple):
                 try:
                     return self._reserve(size)
                 except MemoryError:
-                    self.release()
+                    make_room()
         raise OutOfMemoryError(f"{self._device} has no room for another {size / 2**30:,.2f} GiB.")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 import time
 from abc import ABC, abstractmethod
 from collections import deque
@@ -10,6 +9,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from pentad.runtime.callers import Callers
+from pentad.runtime.locks import new_lock
 from pentad.runtime.memory import Pool
 
 HostArray: TypeAlias = np.ndarray[Any, Any]
@@ -38,8 +39,8 @@ class Queue(ABC):
     dlpack_stream: int | None = None  # DLPack's number for it.
 
     def __init__(self, pool: Pool) -> None:
-        self.lock = threading.RLock()
-        self._pool = pool
+        self.lock = new_lock()
+        self._pool, self.callers = pool, Callers()
         self.arena_buffer = pool.allocate(0)
         self._held: deque[tuple[Event, Any]] = deque()
 
@@ -75,6 +76,9 @@ class Queue(ABC):
     @abstractmethod
     def synchronize(self) -> None:
         """Waits for the work given so far, and raises what its kernels reported."""
+
+    def drain(self) -> None:  # noqa: B027
+        """For a back end whose copies wait for its kernels, deaf to Ctrl-C: waits for them, and can be interrupted."""
 
     def start_upload(self, address: int, array: HostArray) -> None:
         """Like `upload`, but it may return first. The caller keeps the array alive."""

@@ -87,13 +87,17 @@ class Report:
         """For a back end that runs kernels in Python."""
         self._header[FAILURE] = code
 
+    def clear(self) -> None:
+        """Forgets what kernels have reported, so that later work is not blamed for it."""
+        self._words[: FIRST_RECORD + self._header[CLAIMED]] = 0
+
     def deliver(self) -> None:
         """Prints what kernels have printed since the last time, and raises what they reported."""
         code, claimed = self._header[FAILURE], self._header[CLAIMED]
         if not (code or claimed):
             return
         lines = list(self._lines(claimed))
-        self._words[: FIRST_RECORD + claimed] = 0
+        self.clear()
         if not muted.get():
             print("".join(text for text, explains in lines if not explains), end="", flush=True)
         if claimed > REPORT_WORDS - FIRST_RECORD and not (code or muted.get()):

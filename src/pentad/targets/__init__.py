@@ -5,7 +5,6 @@ A back end is a folder here whose `device` module has `count()` and `open_device
 
 import importlib
 import os
-import threading
 from collections.abc import Iterator
 from functools import cache
 from types import ModuleType
@@ -15,10 +14,11 @@ from pentad.errors import ArgumentError, DeviceError
 from pentad.runtime import dlpack
 from pentad.runtime.array import Array
 from pentad.runtime.device import Device, chosen_devices
+from pentad.runtime.locks import new_lock
 
 BACK_ENDS = ("cpu", "cuda", "opencl", "emulator", "dlp")
 _opened: dict[str, Device] = {}
-_lock = threading.Lock()
+_lock = new_lock()
 
 
 def _back_end(kind: str) -> ModuleType:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 import functools
-import threading
 import types
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Generic, ParamSpec, TypeVar, overload
@@ -16,8 +15,9 @@ from pentad.errors import ArgumentError, TraceError
 from pentad.graph.node import ancestors
 from pentad.lang.captures import Captures
 from pentad.runtime.device import Device, chosen_devices
+from pentad.runtime.locks import new_lock
 from pentad.targets import get_device
-from pentad.tensor import eager
+from pentad.tensor import eager, streams
 from pentad.tensor.handle import Tensor, from_host
 from pentad.tensor.mixed import autocast_dtype
 from pentad.tensor.trace import Trace, Traced, active, tracing
@@ -63,7 +63,7 @@ class _Jitted(Generic[Parameters, Result]):
         functools.update_wrapper(self, function, updated=())
         self._function, self._devices = function, devices
         self._traces: dict[Any, list[_Compiled]] = {}
-        self._lock = threading.RLock()  # A call reads state and writes it back as one step.
+        self._lock = new_lock()  # A call reads state and writes it back as one step.
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
@@ -106,6 +106,9 @@ class _Jitted(Generic[Parameters, Result]):
                         "The function writes to an argument that is a NumPy or PyTorch array, of which jit has only "
                         "a copy. Pass a tensor from pentad.asarray."
                     )
+            if compiled.draws:
+                with streams.lock:
+                    return compiled.run(tensors)
             return compiled.run(tensors)
 
     def _remember(self, key: Any, compiled: _Compiled) -> None:
@@ -195,6 +198,7 @@ class _Compiled:
         entries = trace.entries()
         self.guard, self._reached, self._result = Guard(trace.watched.values()), list(filter(None, reached)), result
         self._captured = [entry.handle for entry in entries[arguments:]]
+        self.draws = streams.is_among(self._captured)
         self._captured_ids = set(map(id, self._captured))
         # Where an argument was also captured, the trace holds only while that argument is the same tensor.
         self._pinned = {i: entry.also for i, entry in enumerate(entries[:arguments]) if entry.also is not None}

@@ -5,7 +5,7 @@ What must differ among them, or what only some draw, comes from a second stream,
 """
 
 import secrets
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from typing import Any
@@ -13,6 +13,7 @@ from typing import Any
 from pentad.graph.random import branched
 from pentad.ir.types import uint64
 from pentad.runtime.device import Device
+from pentad.runtime.locks import new_lock
 from pentad.tensor.creation import asarray
 from pentad.tensor.handle import Tensor, apply
 from pentad.tensor.trace import Traced, active, tracing
@@ -22,6 +23,7 @@ _OWN = "/dropout"  # After a device's name, that of its second stream. Checkpoin
 # The multiples of this golden section of 2**64 stay far apart, however often they wrap around.
 _OWN_STRIDE = 0x61C8864680B583EB
 
+lock = new_lock()  # Held from reading a count to advancing it, or two threads could draw the same numbers.
 _first_seed = [secrets.randbits(64)]
 _states: dict[str, tuple[Tensor, Tensor]] = {}
 _resumed: dict[str, list[int]] = {}  # The same from a checkpoint, since a device may not be open yet.
@@ -38,8 +40,13 @@ def _state(device: Device, stream: str = "") -> tuple[Tensor, Tensor]:
     if (name := device.name + stream) not in _states:
         with tracing(None):
             key, counter = (asarray(start, dtype=uint64, device=device) for start in _start(name))
-        _states[name] = key, counter
+        _states.setdefault(name, (key, counter))
     return _states[name]
+
+
+def is_among(tensors: Sequence[Tensor]) -> bool:
+    """Whether one of them is a count of numbers drawn."""
+    return not {id(counter) for _, counter in _states.copy().values()}.isdisjoint(map(id, tensors))
 
 
 def _of_this_slice(key: Tensor) -> Tensor:
@@ -58,8 +65,9 @@ def draw(device: Device, count: int, numbers: Callable[[Tensor, Tensor], Tensor]
         key, count = key ^ salt, _OWN_STRIDE
     else:
         key, counter = _state(device)
-    result = numbers(_of_this_slice(key), counter)
-    counter += count
+    with lock:
+        result = numbers(_of_this_slice(key), counter)
+        counter += count
     return result
 
 

@@ -39,13 +39,14 @@ active = _Active()
 @contextmanager
 def tracing(trace: Trace | None) -> Iterator[None]:
     """With None, ops run at once even inside a trace: for making state that must outlive it."""
-    outer, active.trace = active.trace, trace
-    token = borrowed.refused.set(trace is not None and trace.compiling)
-    try:
+    outer, refused = active.trace, borrowed.refused.get()
+    try:  # Ctrl-C can strike after any call, and must not leave this thread tracing.
+        active.trace = trace
+        borrowed.refused.set(trace is not None and trace.compiling)
         yield
     finally:
-        borrowed.refused.reset(token)
         active.trace = outer
+        borrowed.refused.set(refused)
 
 
 class Traced:

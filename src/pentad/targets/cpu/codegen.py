@@ -5,6 +5,7 @@ from pentad.ir.expand import expand
 from pentad.ir.types import int32
 from pentad.runtime.target import Target
 from pentad.targets.cpu.helpers import ATTRIBUTES
+from pentad.targets.cpu.interrupts import leave_if_asked
 from pentad.targets.cpu.tiles import TileEmitter
 from pentad.targets.llvm.writer import Reg, Writer, register_type
 from pentad.targets.lockstep import to_tiles
@@ -46,9 +47,10 @@ def _runner(kernel: Kernel) -> str:
         return w.assign(element, f"load {element}, {address}")
 
     grid = [word(axis, "i64") for axis in range(3)]
-    fixed = [*(w.convert("trunc", size, "i32") for size in grid), word(3, "ptr"), Reg("ptr", "%scratch")]
+    fixed = [*(w.convert("trunc", size, "i32") for size in grid), report := word(3, "ptr"), Reg("ptr", "%scratch")]
     fixed += [word(4 + i, _type_of(parameter)) for i, parameter in enumerate(kernel.parameters)]
     with w.count(Reg("i64", "%begin"), Reg("i64", "%end")) as program:
+        leave_if_asked(w, report)
         rest = w.binary("udiv", program, grid[0])
         place = [
             w.binary("urem", program, grid[0]),

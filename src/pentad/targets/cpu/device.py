@@ -8,11 +8,12 @@ import numpy as np
 
 from pentad.errors import DeviceError, KernelError
 from pentad.ir import Kernel
+from pentad.runtime import room
 from pentad.runtime.cache import optimizing
 from pentad.runtime.device import Device, Plan
 from pentad.runtime.host import HostQueue, memory_bytes, reserve
 from pentad.runtime.launch import FIRST_BINDING, REPORT, ZERO, Schedule, Word
-from pentad.runtime.memory import Pool
+from pentad.runtime.memory import Buffer, Pool
 from pentad.runtime.target import Target
 from pentad.targets.cpu import host
 from pentad.targets.cpu.codegen import to_llvm
@@ -35,7 +36,14 @@ def open_device(index: int) -> Device:
 class CpuQueue(HostQueue):
     def __init__(self, pool: Pool, target: Target) -> None:
         super().__init__(pool)
-        self.workers = Workers(target)
+        self.workers = Workers(target, self.report.address)
+        self._no_arena = self.arena_buffer
+
+    def lend_arena(self, nbytes: int) -> Buffer:
+        """A signal's handler may run a plan in the middle of another. Until the arena is back, it gets a new one."""
+        self.arena(nbytes)
+        arena, self.arena_buffer = self.arena_buffer, self._no_arena
+        return arena
 
 
 class CpuPlan(Plan):
@@ -56,8 +64,16 @@ class CpuPlan(Plan):
         self._first = self._commands.ctypes.data if commands else None
 
     def _run(self, queue: CpuQueue, bindings: Sequence[int]) -> None:
-        table = self._pack(0, queue.arena(self._arena_bytes), queue.report.address, *bindings)
-        queue.workers.execute(self._first, table, self._parallel)
+        arena = self._arena_bytes and queue.lend_arena(self._arena_bytes)
+        table = self._pack(0, arena and arena.address, queue.report.address, *bindings)
+        try:
+            queue.workers.execute(self._first, table, self._parallel)
+        except BaseException:
+            queue.report.clear()
+            raise
+        room.unwritten.clear()
+        if arena:
+            queue.arena_buffer = arena
         queue.report.deliver()
 
 

@@ -16,6 +16,7 @@ from pentad.ir.types import DType, Shape
 from pentad.runtime.cache import optimizing
 from pentad.runtime.target import Target
 from pentad.runtime.view import dense_strides
+from pentad.targets.cpu import interrupts
 from pentad.targets.cpu.dot import DOTS, emit_dot
 from pentad.targets.cpu.memory import Region
 from pentad.targets.cpu.placement import Placement, cheapest_axis, lane_axis
@@ -265,6 +266,10 @@ class TileEmitter(Emitter):
 
     def emit_num_programs(self, instruction: Instruction) -> Reg:
         return Reg("i32", f"%grid{instruction['axis']}")
+
+    def begin_step(self, loop: Instruction) -> None:
+        if interrupts.may_take_long(loop):
+            interrupts.leave_if_asked(self.w, self.report)
 
     # Tiles that cross the edge of a block
 

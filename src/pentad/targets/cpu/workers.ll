@@ -137,12 +137,16 @@ out:
 
 ; Runs commands until a null one. A command is a function, its programs, its tasks, its number of words, and
 ; for each word an entry of `table` and a number to add. After 100 ms it stops early, so that Python can
-; see Ctrl-C, and returns the command to go on from.
+; handle signals, and returns the command to go on from. If Ctrl-C has cut it short, it returns $stopped.
 define ptr @execute(ptr %pool, ptr %commands, ptr %table, ptr %scratch) {
 entry:
   %busy.at = getelementptr i64, ptr %pool, i64 48
   %words = getelementptr i64, ptr %pool, i64 64
   store atomic i64 1, ptr %busy.at monotonic, align 8
+  %report.entry = getelementptr i64, ptr %table, i64 $report
+  %report.at = load ptr, ptr %report.entry
+  %stop.at = getelementptr i64, ptr %report.at, i64 $stop
+  call void @listen(ptr %stop.at)
   %began = call i64 @microseconds()
   br label %fetch
 fetch:
@@ -182,8 +186,6 @@ advance:
   %next.function = load ptr, ptr %following
   %last = icmp eq ptr %next.function, null
   ; After a failed check nothing more runs, so a training step with a bad label leaves the weights alone.
-  %report.word = getelementptr i64, ptr %words, i64 3
-  %report.at = load ptr, ptr %report.word
   %failure = load i64, ptr %report.at
   %failed = icmp ne i64 %failure, 0
   %stop = or i1 %last, %failed
@@ -196,5 +198,7 @@ clock:
 out:
   %resume = phi ptr [null, %advance], [%following, %clock]
   store atomic i64 0, ptr %busy.at monotonic, align 8
-  ret ptr %resume
+  %heard = call i1 @heard(ptr %stop.at)
+  %result = select i1 %heard, ptr inttoptr (i64 $stopped to ptr), ptr %resume
+  ret ptr %result
 }

@@ -11,14 +11,18 @@ import threading
 import time
 from pathlib import Path
 
+from pentad.ir.printing import STOP
 from pentad.runtime.cache import cached
 from pentad.runtime.host import reserve
+from pentad.runtime.launch import REPORT
 from pentad.runtime.target import Target
+from pentad.targets.cpu.interrupts import Listener
 from pentad.targets.cpu.tiles import SCRATCH_BYTES
 from pentad.targets.llvm import toolchain
 
 MAX_WORDS = 4096  # Of one launch.
 _POOL_WORDS = 64 + MAX_WORDS
+_STOPPED = 1  # No command has this address.
 
 
 def system_functions(*names: str) -> dict[str, int]:
@@ -29,15 +33,19 @@ def system_functions(*names: str) -> dict[str, int]:
 class Workers:
     """The caller of `execute` is one of the target's units, so there is one thread fewer."""
 
-    def __init__(self, target: Target) -> None:
-        template = string.Template(Path(__file__).with_suffix(".ll").read_text())
+    def __init__(self, target: Target, report: int) -> None:
+        text = "".join(Path(__file__).with_name(name).read_text() for name in ("workers.ll", "interrupts.ll"))
         pause = "llvm.x86.sse2.pause()" if target.triple.startswith("x86") else "llvm.aarch64.hint(i32 1)"
-        source = template.substitute(clock=time.CLOCK_MONOTONIC, pause=pause)
+        source = string.Template(text).substitute(
+            clock=time.CLOCK_MONOTONIC, pause=pause, report=REPORT, stop=STOP, stopped=_STOPPED
+        )
         code = cached(f"{target.triple} {target.flags}\n{source}", lambda: toolchain.to_object(source, target))
-        self._library = toolchain.Library(code, ["work", "execute"], system_functions("sched_yield", "clock_gettime"))
+        imports = system_functions("sched_yield", "clock_gettime", "pthread_self")
+        self._library = toolchain.Library(code, ["work", "execute", "listener", "on_interrupt"], imports)
         address, pointer = self._library.addresses, ctypes.c_void_p
         self._work = ctypes.CFUNCTYPE(None, pointer, pointer)(address["work"])
         self._execute = ctypes.CFUNCTYPE(pointer, pointer, pointer, ctypes.c_char_p, pointer)(address["execute"])
+        self._listener = Listener(address, report)
         self._helpers = target.units - 1
         self._scratch, self._scratch_owner = reserve(SCRATCH_BYTES)
         self._reset()
@@ -53,6 +61,10 @@ class Workers:
     def execute(self, commands: int | None, table: bytes, parallel: bool) -> None:
         """Runs the commands at an address. Only one thread may be in here."""
         while commands:
+            if commands == _STOPPED:  # As a rule Python has raised its own by now.
+                raise KeyboardInterrupt
+            if time.monotonic() > self._listener.due:
+                self._listener.renew()
             if parallel:
                 self._calls += 1
                 if self._asleep or self._started < self._helpers:

@@ -93,6 +93,9 @@ class Processor(Device):
         except KernelError:
             words.deliver()  # What was printed comes out, and a failed assertion is the better message.
             raise
+        except BaseException:
+            words.clear()
+            raise
         words.deliver()
         if self._traces:
             self._traces[-1].append(trace)

@@ -6,7 +6,7 @@ from typing import Any
 
 from pentad.errors import DeviceError, KernelError
 from pentad.ir import Kernel
-from pentad.runtime import host
+from pentad.runtime import host, room
 from pentad.runtime.device import Device, Plan
 from pentad.runtime.launch import Schedule
 from pentad.runtime.memory import Pool
@@ -69,4 +69,8 @@ class _Plan(Plan):
             except KernelError:
                 queue.report.deliver()  # What was printed comes out, and a failed assertion is the better message.
                 raise
+            except BaseException:
+                queue.report.clear()
+                raise
             queue.report.deliver()
+        room.unwritten.clear()

@@ -152,6 +152,9 @@ class Emitter:
         self.w.branch(self.scalars[instruction.operands[0]], lambda: arm(then), lambda: arm(otherwise))
         self.read_cells(cells, instruction.results)
 
+    def begin_step(self, loop: Instruction) -> None:
+        """For what a back end does at the start of each step of a loop."""
+
     def emit_for(self, instruction: Instruction) -> None:
         w, (body,) = self.w, instruction.blocks
         start, stop, step = (self.scalars[bound] for bound in instruction.operands[:3])
@@ -174,6 +177,7 @@ class Emitter:
         with w.while_(running):
             now = w.get(index)
             self.scalars[body.arguments[0]] = w.convert("trunc", now, register_type(dtype))
+            self.begin_step(instruction)
             self.read_cells(cells, body.arguments[1:])
             self.block(body)
             self.write_cells(cells, body.yielded)
@@ -191,6 +195,7 @@ class Emitter:
             return self.scalars[test.yielded[0]]
 
         with self.w.while_(running):
+            self.begin_step(instruction)
             self.read_cells(cells, body.arguments)
             self.block(body)
             self.write_cells(cells, body.yielded)

@@ -1,17 +1,20 @@
 """Every call into LLVM. It is not safe across threads, so one lock covers them all."""
 
 import itertools
+import json
 import os
+import subprocess
+import sys
 import threading
-from collections.abc import Callable, Sequence
-from functools import cache
-from typing import Any
+from collections.abc import Sequence
 
 import llvmlite.binding as llvm
-from llvmlite.binding.newpassmanagers import NewPassManager
 
+from pentad.errors import KernelError
 from pentad.runtime.target import Target
+from pentad.targets.llvm import generate
 
+_LONG_SOURCE = 400_000  # Characters, which take LLVM a second or two.
 _lock = threading.RLock()
 os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 _library_numbers = itertools.count()
@@ -23,54 +26,36 @@ def host() -> tuple[str, str, dict[str, bool]]:
         return llvm.get_process_triple(), llvm.get_host_cpu_name(), dict(llvm.get_host_cpu_features())
 
 
-@cache
-def _initialize() -> None:
-    llvm.initialize_all_targets()
-    llvm.initialize_all_asmprinters()
-    # Unoptimised code would get a selector of its own, which aborts on AVX-512 where a function takes a mask.
-    llvm.set_option("pentad", "-fast-isel=false")
-
-
-@cache
-def _machine(triple: str, processor: str, flags: str, level: int) -> Any:
-    _initialize()
-    return llvm.Target.from_triple(triple).create_target_machine(
-        cpu=processor, features=flags, opt=level, reloc="pic", codemodel="small"
-    )
-
-
-def _compile(source: str, target: Target, level: int, write: Callable[[Any, Any], Any]) -> Any:
+def _compile(source: str, target: Target, level: int, as_assembly: bool) -> bytes:
+    # On a CPU, unrolling is explicit.
+    options = generate.Options(target.triple, target.processor, target.flags, level, target.has("threads"), as_assembly)
+    if len(source) > _LONG_SOURCE:
+        return _compile_apart(source, options)
     with _lock:
-        machine = _machine(target.triple, target.processor, target.flags, level)
-        # A context of its own keeps a module's types and constants from piling up in the global one.
-        with llvm.create_context() as context, llvm.parse_assembly(source, context) as module:
-            module.triple, module.data_layout = target.triple, str(machine.target_data)
-            module.verify()
-            if level:
-                _optimize(module, machine, target, level)
-            return write(machine, module)
+        return generate.generate(source, options)
 
 
-def _optimize(module: Any, machine: Any, target: Target, level: int) -> None:
-    options = llvm.create_pipeline_tuning_options(speed_level=level)
-    # Vectors are explicit, and on a CPU so is unrolling.
-    options.loop_vectorization = options.slp_vectorization = options.loop_interleaving = False
-    options.loop_unrolling = target.has("threads")
-    builder = llvm.create_pass_builder(machine, options)
-    passes = builder.getModulePassManager()
-    passes.run(module, builder)
-    # llvmlite's own clean-up of a module pass manager does nothing, and leaks it.
-    NewPassManager._dispose(passes)
-    passes.detach()
-    builder.close()
+def _compile_apart(source: str, options: generate.Options) -> bytes:
+    """Nothing can stop LLVM within this process. Another can be ended at Ctrl-C, or run out of memory alone."""
+    done = subprocess.run(
+        [sys.executable, "-P", generate.__file__],
+        input=json.dumps([source, *options]).encode(),
+        capture_output=True,
+        env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
+        process_group=0,  # What Ctrl-C does is for this process to decide.
+    )
+    if done.returncode:
+        complaint = done.stderr.decode(errors="replace")[-1000:]
+        raise KernelError(f"LLVM ended with the status {done.returncode} on a very long kernel.\n{complaint}".strip())
+    return done.stdout
 
 
 def to_assembly(source: str, target: Target) -> str:
-    return _compile(source, target, 2, lambda machine, module: machine.emit_assembly(module))
+    return _compile(source, target, 2, as_assembly=True).decode()
 
 
 def to_object(source: str, target: Target, optimize: bool = True) -> bytes:
-    return _compile(source, target, 2 if optimize else 0, lambda machine, module: machine.emit_object(module))
+    return _compile(source, target, 2 if optimize else 0, as_assembly=False)
 
 
 class Library:

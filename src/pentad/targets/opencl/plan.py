@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 import pyopencl as cl
 
 from pentad.ir import Pointer
+from pentad.runtime.callers import current
 from pentad.runtime.device import Plan
 from pentad.runtime.launch import Launch, Schedule
 from pentad.targets.opencl.queue import OpenCLQueue, translated
@@ -46,7 +47,7 @@ class OpenCLPlan(Plan):
 
     def _run(self, queue: OpenCLQueue, bindings: Sequence[int]) -> None:
         table = (0, queue.arena(self.schedule.arena_bytes), 0, *bindings)
-        queue.may_have_reported = True
+        queue.may_have_reported, queue.callers.unchecked[current.caller] = True, object()
         with translated():
             for step in self._steps:
                 step.enqueue(queue, table)

@@ -13,6 +13,7 @@ from pentad.ir.printing import FAILURE, FIRST_RECORD, REPORT_WORDS
 from pentad.runtime.memory import Pool
 from pentad.runtime.queue import Event, HostArray, Queue
 from pentad.runtime.report import Report
+from pentad.runtime.waiting import wait_while
 from pentad.targets.opencl.memory import AddressSpace
 
 
@@ -31,6 +32,11 @@ def _is_done(event: cl.Event) -> bool:
     return event.command_execution_status <= cl.command_execution_status.COMPLETE  # Below it are the errors.
 
 
+def _wait_for(event: cl.Event) -> None:
+    wait_while(lambda: not _is_done(event), 2e-4)  # The device may be this very CPU, so it soon sleeps.
+    event.wait()
+
+
 class OpenCLEvent(Event):
     def __init__(self, marker: cl.Event) -> None:
         self.marker = marker
@@ -40,7 +46,7 @@ class OpenCLEvent(Event):
 
     def synchronize(self) -> None:
         with translated():
-            self.marker.wait()
+            _wait_for(self.marker)
 
     def seconds_since(self, earlier: Event) -> float:
         assert isinstance(earlier, OpenCLEvent)
@@ -91,7 +97,9 @@ class OpenCLQueue(Queue):
 
     def _finish(self) -> None:
         with self.lock, translated():
-            self.commands.finish()
+            marker = cl.enqueue_marker(self.commands)
+            self.commands.flush()
+            _wait_for(marker)
             self._copies.clear()
 
     def _fetch_header(self) -> None:
@@ -107,7 +115,7 @@ class OpenCLQueue(Queue):
                 self._copy(self._words, self.report_buffer)
                 self._copy(self.report_buffer, np.zeros_like(self._words))
                 self._finish()
-                self._report.deliver()
+            self.callers.settle(self.callers.unchecked.copy(), self._report.deliver)
 
     def has_failed(self) -> bool:
         return bool(self._words[FAILURE])
