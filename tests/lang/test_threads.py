@@ -129,7 +129,7 @@ def test_inline_ptx_without_a_fallback_names_the_feature():
 
 
 @pytest.mark.parametrize("shift", [-1, 1, 1 << 29])
-def test_the_cpu_drops_and_reports_an_index_outside_an_array(shift):
+def test_a_stray_write_leaves_the_rest_of_a_numpy_array_alone(shift):
     @pl.thread_kernel
     def stray(x):
         x[pl.thread_idx.x + shift] = 1

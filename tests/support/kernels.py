@@ -32,5 +32,5 @@ def _views(x):
 
 def traced(kernel, target, *arguments, threads=128, **constants):
     """The IR of a kernel for these arguments."""
-    template = Template(kernel.__wrapped__, kernel._template.level)
+    template = Template(kernel.__wrapped__, kernel._template.level, is_users=True)
     return template.bind(target, 1, *_views(arguments), threads=threads, **constants).kernel

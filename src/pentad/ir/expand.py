@@ -18,7 +18,7 @@ from pentad.ir.types import DType, float32, float64
 
 
 def expand(kernel: Kernel, features: frozenset[str], is_native: Callable[..., bool] | None = None) -> Kernel:
-    """Of the target's `features`, those that matter here are the conversions, the Tensor Cores and bounds.
+    """Of the target's `features`, those that matter here are the conversions and the Tensor Cores.
 
     An instruction also stays if `is_native(op, operands)`.
     """
@@ -30,9 +30,7 @@ def expand(kernel: Kernel, features: frozenset[str], is_native: Callable[..., bo
         if op == "print":
             write_record(operands, attributes)
             return []
-        if op == "bounds" and "bounds" not in features:
-            result = operands[1]
-        elif op == "cast":
+        if op == "cast":
             result = _cast(operands[0], attributes["dtype"], features)
         elif op == "dot" and operands[0].dtype is not operands[2].dtype and not mma_depth(operands[0].dtype, features):
             result = emit("dot", *(x.to(operands[2].dtype) for x in operands))

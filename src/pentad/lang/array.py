@@ -31,7 +31,7 @@ class Array:
 
     `x[i, j]` reads an element and `x[i, j] = v` writes one; `x[i]` with fewer indices than axes is a view. In a
     tile kernel, an element outside the array reads as 0 and is not written, and indices may be tiles. In a
-    thread kernel, as in CUDA C, staying inside is up to the kernel; every device but cuda checks that it does.
+    thread kernel, such an access is dropped too, and raises a `KernelError`.
     """
 
     _pointer: Value
@@ -152,13 +152,18 @@ def refuse_constant(x: Array) -> None:
         raise KernelError("An array from pl.constant cannot be written.")
 
 
+def _is_checked(x: Array) -> bool:
+    kernel = context()
+    return "bounds" in kernel.features or (kernel.is_users and getattr(x._pointer.type, "space", None) == "global")
+
+
 def locate(x: Array, indices: Any, mask: Any) -> Sequence[Value]:
     """The offsets of the elements at `indices`, one for each axis, and which of them to touch."""
     indices = indices if isinstance(indices, tuple | list) else [indices]
     if len(indices) != x.ndim:
         raise KernelError(f"An element of an array with {x.ndim} axes needs {x.ndim} indices, not {len(indices)}.")
     offset, exists = _offsets(x, indices, mask, check=context().level == "tile")
-    if context().level == "thread" and (taken := _taken(x, indices)):
+    if context().level == "thread" and _is_checked(x) and (taken := _taken(x, indices)):
         exists = emit("bounds", x._pointer, exists, *(i for i, _ in taken), *(as_index(n) for _, n in taken))
     return broadcast_all(offset, exists)
 

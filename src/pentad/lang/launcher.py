@@ -52,7 +52,7 @@ class Kernel:
     def __init__(self, function: Callable[..., None], level: Level) -> None:
         read_source(function)
         self._is_tile, self._sized = level == "tile", dict[Any, Callable[..., None]]()
-        self._start(Template(function, level))
+        self._start(Template(function, level, is_users=True))
         functools.update_wrapper(self, function)
 
     def _start(self, template: Template) -> None:
@@ -173,7 +173,7 @@ class Kernel:
             raise KernelError(f"num_stages is an integer from 0 to {_MOST_STAGES}, not {stages}.")
         # If something that the function reads by name has changed, any of its compiled code may be stale.
         if not all(call.captures.current() for call in list(self._calls.values())):
-            self._start(Template(self._template.function, self._template.level))
+            self._start(Template(self._template.function, self._template.level, is_users=True))
         call = Call(self._template, block or (warps * WARP, 1, 1), stages, marks, self._plans)
         self._calls[block, warps, stages, marks] = call
         return call

@@ -33,8 +33,8 @@ def _is_const(annotation: Any) -> bool:
 class Template:
     """A kernel's function, with the IR made from it so far. The library calls `bind`, which launches nothing."""
 
-    def __init__(self, function: Callable[..., None], level: Level) -> None:
-        self.function, self.level = function, level
+    def __init__(self, function: Callable[..., None], level: Level, is_users: bool = False) -> None:
+        self.function, self.level, self.is_users = function, level, is_users
         self.signature = inspect.signature(function)
         self.names = list(self.signature.parameters)
         self.is_const = [_is_const(parameter.annotation) for parameter in self.signature.parameters.values()]
@@ -88,7 +88,7 @@ class Template:
             for name, argument, fixed in zip(self.names, arguments, self.is_const, strict=True)
         )
         threads = threads if has_threads or self.level == "thread" else (1, 1, 1)
-        context = Context(self.level, threads, index, target.features)
+        context = Context(self.level, threads, index, target.features, self.is_users)
         stages = stages if has_threads else 0
         key = (described, context, cluster, stages)
         if (kernel := self.compiled.get(key)) is None:

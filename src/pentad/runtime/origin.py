@@ -67,7 +67,8 @@ def named(name: str) -> Iterator[None]:
 
 
 @cache
-def _is_inside(file: str) -> bool:
+def is_inside(file: str) -> bool:
+    """Whether the file is Pentad's, and no user's."""
     return file == contextlib.__file__ or (file.startswith(f"{_PACKAGE}{os.sep}") and not file.startswith(_PROGRAMS))
 
 
@@ -76,6 +77,6 @@ def caller() -> Location | None:
     if current.name is not None:
         return Location(current.name, 0)
     frame: FrameType | None = sys._getframe(1)
-    while frame and _is_inside(frame.f_code.co_filename):
+    while frame and is_inside(frame.f_code.co_filename):
         frame = frame.f_back
     return Location(frame.f_code.co_filename, frame.f_lineno) if frame else None

@@ -68,10 +68,7 @@ def ballot(condition: Type, members: Type) -> Tile:
 
 @define("bounds", level="thread", effect="acts")
 def bounds(pointer: Type, mask: Type, *indices_then_sizes: Type) -> Tile:
-    """`mask`, for the access that follows, with the promise that where it holds each index is below its size.
-
-    Targets with the feature `bounds` check the promise. For the others, `expand` removes the instruction.
-    """
+    """`mask`, for the access that follows, where each index is below its size. Elsewhere `mask` is a failure."""
     element_of(pointer)
     predicate(mask)
     integers(*indices_then_sizes)

@@ -8,6 +8,8 @@ from pentad.errors import KernelError
 from pentad.ir import Instruction, Kernel, Pointer, TensorMap, Value
 from pentad.ir.expand import expand
 from pentad.ir.instructions.thread import WARP
+from pentad.ir.types import uint64
+from pentad.runtime.report import register_failure, stray_index
 from pentad.runtime.target import Target, unsupported
 from pentad.targets.cuda.hopper import HopperEmitter
 from pentad.targets.cuda.matrix import MatrixEmitter
@@ -51,7 +53,10 @@ class ThreadEmitter(MatrixEmitter, HopperEmitter):
     def module(self) -> str:
         kernel = self.kernel
         parameters = [self._parameter(i, parameter) for i, parameter in enumerate(kernel.parameters)]
+        self._stray = self.w.variable(literal(0, "i32"))  # The code of this thread's last index outside an array.
         self.block(kernel.body)
+        code = self.w.convert("zext", self.w.get(self._stray), "i64")
+        self.w.branch(self.w.binary("icmp ne", code, 0), lambda: self.w.store(self.report, uint64, code))
         # Knowing the block's size, ptxas can give each thread as many registers as fit.
         attributes = f'nounwind convergent "nvvm.maxntid"="{",".join(map(str, kernel.threads))}"'
         if any(instruction.op == "claim_registers" for instruction in kernel.body.walk()):
@@ -118,6 +123,18 @@ class ThreadEmitter(MatrixEmitter, HopperEmitter):
 
     def emit_fence(self, instruction: Instruction) -> None:
         self._ptx("fence.acq_rel.gpu;")
+
+    def emit_bounds(self, instruction: Instruction) -> Reg:
+        """It reports at the thread's end, since a branch here would keep loads from being in flight together."""
+        w, (mask, *numbers) = self.w, instruction.operands[1:]
+        inside = literal(1, "i1")
+        for index, size in zip(numbers[: len(numbers) // 2], numbers[len(numbers) // 2 :], strict=True):
+            pair = (self.scalars[x] if index.dtype is size.dtype else self.wide(x) for x in (index, size))
+            inside = w.binary("and", inside, w.binary("icmp ult", *pair))  # Without its sign, a negative one is large.
+        strays = w.binary("and", self.scalars[mask], w.binary("xor", inside, 1))
+        code = literal(register_failure(stray_index(self.kernel, instruction)), "i32")
+        w.set(self._stray, w.select(strays, code, w.get(self._stray)))
+        return w.binary("and", self.scalars[mask], inside)
 
     def fail(self, check: Instruction) -> None:
         super().fail(check)

@@ -9,7 +9,8 @@ from typing import Any
 
 from cuda.bindings import driver as cu
 
-from pentad.errors import DeviceError
+from pentad.errors import DeviceError, OutOfMemoryError
+from pentad.targets.cuda import faults
 
 __all__ = ["Owned", "call", "check", "cu", "despite_capture", "direct"]
 
@@ -24,8 +25,11 @@ def call(function: Callable[..., Any], *arguments: Any) -> Any:
 
 def check(function: Callable[..., Any], code: Any) -> None:
     if code:
-        kind = MemoryError if code == cu.CUresult.CUDA_ERROR_OUT_OF_MEMORY else DeviceError
-        raise kind(f"The CUDA driver failed in {function.__name__}: {cu.cuGetErrorString(code)[1].decode()}.")
+        reason = cu.cuGetErrorString(code)[1].decode()
+        if code.name in faults.CODES:
+            raise DeviceError(faults.explanation(reason))
+        kind = OutOfMemoryError if code == cu.CUresult.CUDA_ERROR_OUT_OF_MEMORY else DeviceError
+        raise kind(f"The CUDA driver failed in {function.__name__}: {reason}.")
 
 
 @functools.cache

@@ -77,11 +77,14 @@ class CudaDevice(Device):
         return queue
 
     def synchronize(self) -> None:
-        self.queue.enter()
+        for queue in (self.queue, *self._more_queues):
+            queue.drain()
         call(cu.cuCtxSynchronize)  # This waits for other libraries' streams too, and for none that they have destroyed.
         super().synchronize()
         for queue in list(self._foreign.values()):
-            queue.report.deliver()
+            queue.unfinished.clear()
+            with queue.lock:
+                queue.callers.settle(queue.callers.unchecked.copy(), queue.report.deliver)
 
     def _compile(self, kernel: Kernel) -> bytes:
         return codegen.to_ptx(kernel, self.target).encode()

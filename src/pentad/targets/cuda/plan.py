@@ -10,9 +10,11 @@ from typing import Any
 
 from pentad.errors import KernelError
 from pentad.ir import TensorMap
+from pentad.runtime.callers import current
 from pentad.runtime.device import Plan
 from pentad.runtime.launch import FIRST_BINDING, REPORT, ZERO, Launch, Schedule, Word
 from pentad.runtime.view import View
+from pentad.targets.cuda import faults
 from pentad.targets.cuda.driver import Owned, call, check, cu, direct
 from pentad.targets.cuda.queue import CudaQueue
 
@@ -103,6 +105,7 @@ class CudaPlan(Plan):
     def _run(self, queue: CudaQueue, bindings: Sequence[int]) -> None:
         if (instance := self._instances.get(queue)) is None:
             instance = self._instances[queue] = _Instance(queue, self.schedule, self._functions)
+        queue.callers.unchecked[current.caller] = object()
         instance.run(bindings)
 
 
@@ -117,7 +120,10 @@ class _Instance:
             _Node(launch, function, schedule, ctypes.addressof(self._memory), queue.stream)
             for launch, function in zip(schedule.launches, functions, strict=True)
         ]
-        self._is_graph = len(self._nodes) >= _FEWEST_FOR_GRAPH
+        kernels = [launch.kernel for launch in schedule.launches]
+        self._names = faults.names(kernels)
+        self._each_name = [faults.names([kernel]) for kernel in kernels] if faults.one_by_one() else None
+        self._is_graph = len(self._nodes) >= _FEWEST_FOR_GRAPH and not self._each_name
         # By table entry: the arguments to derive again when it changes, and the graph's nodes to patch.
         self._derived: defaultdict[int, list[tuple[_Node, int]]] = defaultdict(list)
         self._readers: defaultdict[int, set[_Node]] = defaultdict(set)
@@ -141,6 +147,10 @@ class _Instance:
             if self._watched:
                 self._patch(table)
             self._table = table
+        if self._each_name:
+            self._run_one_by_one(self._each_name)
+            return
+        queue.unfinished.add(self._names)
         if not self._is_graph:
             for node in self._nodes:
                 if code := self._launch(*node.launch_arguments):
@@ -148,6 +158,12 @@ class _Instance:
             return
         self._graph = self._graph or self._build_graph()
         call(cu.cuGraphLaunch, self._graph.handle, queue.stream)
+
+    def _run_one_by_one(self, names: Sequence[faults.Names]) -> None:
+        for node, name in zip(self._nodes, names, strict=True):
+            self._queue.unfinished.add(name)
+            check(self._launch, cu.CUresult(self._launch(*node.launch_arguments)))
+            self._queue.drain()
 
     def _patch(self, table: Sequence[int]) -> None:
         # Until all of this has succeeded, no entry counts as bound.

@@ -1,11 +1,17 @@
 """A GPU's queues are CUDA streams. The first is the default stream, which PyTorch and others also order against."""
 
+import ctypes
 from typing import Any
 
 from pentad.runtime.memory import Pool
 from pentad.runtime.queue import Event, HostArray, Queue
 from pentad.runtime.report import REPORT_BYTES, Report
-from pentad.targets.cuda.driver import Owned, call, check, cu
+from pentad.runtime.waiting import wait_while
+from pentad.targets.cuda import faults
+from pentad.targets.cuda.driver import Owned, call, check, cu, direct
+
+_SPIN_SECONDS = 0.25  # The driver's own wait spins too.
+_NOT_READY = int(cu.CUresult.CUDA_ERROR_NOT_READY)
 
 
 class CudaEvent(Event):
@@ -20,7 +26,7 @@ class CudaEvent(Event):
         return not code
 
     def synchronize(self) -> None:
-        call(cu.cuEventSynchronize, self.event.handle)
+        wait_while(lambda: not self.done(), _SPIN_SECONDS)
 
     def seconds_since(self, earlier: Event) -> float:
         assert isinstance(earlier, CudaEvent)
@@ -33,6 +39,8 @@ class CudaQueue(Queue):
     def __init__(self, pool: Pool, context: Any, stream: int) -> None:
         super().__init__(pool)
         self.context, self.stream = context, cu.CUstream(stream)
+        self._query, self._handle = direct("cuStreamQuery"), ctypes.c_void_p(stream)
+        self.unfinished = faults.for_new_queue()
         self.dlpack_stream = stream or 1
         # The report lies in host memory that kernels can write, so reading it needs no copy.
         flags = cu.CU_MEMHOSTALLOC_DEVICEMAP | cu.CU_MEMHOSTALLOC_PORTABLE
@@ -47,7 +55,7 @@ class CudaQueue(Queue):
     def upload(self, address: int, array: HostArray) -> None:
         if int(self.stream):
             self.start_upload(address, array)
-            call(cu.cuStreamSynchronize, self.stream)
+            self.drain()
         else:  # This copies a small array aside, and need not wait for the GPU.
             self.enter()
             call(cu.cuMemcpyHtoD, address, array.ctypes.data, array.nbytes)
@@ -65,9 +73,22 @@ class CudaQueue(Queue):
         call(cu.cuMemcpyDtoHAsync, array.ctypes.data, address, array.nbytes, self.stream)
 
     def synchronize(self) -> None:
+        with self.lock:
+            given = self.callers.unchecked.copy()
+        self.drain()
+        with self.lock:
+            self.callers.settle(given, self.report.deliver)
+
+    def drain(self) -> None:
         self.enter()
-        call(cu.cuStreamSynchronize, self.stream)
-        self.report.deliver()
+        given = self.unfinished.copy()
+        wait_while(self._is_busy, _SPIN_SECONDS)
+        self.unfinished -= given
+
+    def _is_busy(self) -> bool:
+        if (code := self._query(self._handle)) and code != _NOT_READY:
+            check(self._query, cu.CUresult(code))
+        return bool(code)
 
     def record(self) -> Event:
         self.enter()
