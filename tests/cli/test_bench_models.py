@@ -26,6 +26,12 @@ def test_each_library_gets_a_row_from_processes_of_its_own():
     assert "These are: resnet, minilm" in fail_here("bench", "models", "--case", "vgg", *TINY)
 
 
+def test_decoding_is_set_against_a_plain_read():
+    output = succeed_here("bench", "models", "--case", "decode", "--peer", "ONNX Runtime", *TINY, "--json")
+    (ours,) = json.loads(output)["rows"]
+    assert ours["library"] == "Pentad" and 0 < ours["peak_share"] < np.inf
+
+
 @pytest.mark.parametrize("name", ["decode", "train"])
 def test_the_libraries_do_the_same_work(tmp_path, name):
     cpu = pt.device("cpu")

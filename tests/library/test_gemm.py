@@ -44,6 +44,17 @@ def test_the_thin_product(device, rng, layout):
         check(Bench(device), rng, thin.schedule, sizes, layout)
 
 
+@pytest.mark.parametrize("layout", ["nn", "nt"])
+@pytest.mark.parametrize("units", [3, 16])
+def test_cores_share_a_thin_products_long_streams(rng, layout, units):
+    def chosen(target, product):
+        return gemm(target, product.a, product.b, product.epilogue)
+
+    target = dataclasses.replace(Bench("cpu").target, units=units, far_bytes=1 << 16)
+    for sizes in [(1, 301, 1050), (1, 4103, 67), (7, 1100, 130), (1, 9, 4000)]:
+        check(Bench("cpu"), rng, chosen, sizes, layout, target=target)
+
+
 @pytest.mark.optimized
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_the_packed_product_across_the_edges_of_its_blocks(rng, layout):

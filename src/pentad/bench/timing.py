@@ -6,6 +6,7 @@ import statistics
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from pentad.profiler.gate import Gate
@@ -23,6 +24,16 @@ class Contender:
     wait: Callable[[], Any] = tuple  # Until the device has finished.
 
 
+def in_turns(turns: Sequence[Callable[[], float]], rounds: int, rests: bool = True) -> list[float]:
+    """The median of what each of `turns` measures. Their order rotates from round to round."""
+    results: list[list[float]] = [[] for _ in turns]
+    for number in range(rounds):
+        for place in ((i + number) % len(turns) for i in range(len(turns))):
+            time.sleep(REST_SECONDS * rests)
+            results[place].append(turns[place]())
+    return list(map(statistics.median, results))
+
+
 def _seconds(contender: Contender, repeats: int) -> float:
     start = time.perf_counter()
     for _ in range(repeats):
@@ -35,13 +46,7 @@ def median_seconds(contenders: Sequence[Contender], rounds: int = _ROUNDS) -> li
     """Each contender's time for one call, as a caller sees it: the median of its turns, after warming up."""
     fastest = min(min(_seconds(contender, 1) for _ in range(2)) for contender in contenders)
     repeats = max(1, min(1000, round(_TURN_SECONDS / fastest)))
-    turns: list[list[float]] = [[] for _ in contenders]
-    for number in range(rounds):
-        for i in range(len(contenders)):
-            place = (i + number) % len(contenders)
-            time.sleep(REST_SECONDS)
-            turns[place].append(_seconds(contenders[place], repeats))
-    return [statistics.median(times) for times in turns]
+    return in_turns([partial(_seconds, contender, repeats) for contender in contenders], rounds)
 
 
 def device_seconds(device: Device, contenders: Sequence[Contender], rounds: int = _ROUNDS) -> list[float]:
@@ -49,16 +54,16 @@ def device_seconds(device: Device, contenders: Sequence[Contender], rounds: int 
     queue, gate = device.queue, Gate(device, device.queue)
     slowest = max(min(_seconds(contender, 1) for _ in range(2)) for contender in contenders)
     repeats = max(1, min(_MOST_HELD, round(_GPU_TURN_SECONDS / slowest)))
-    turns: list[list[float]] = [[] for _ in contenders]
-    for number in range(rounds):
-        for place in ((i + number) % len(contenders) for i in range(len(contenders))):
-            with gate.closed():
-                start = queue.record()
-                for _ in range(repeats):
-                    contenders[place].run()
-                end = queue.record()
-            turns[place].append(end.seconds_since(start) / repeats)
-    return [statistics.median(times) for times in turns]
+
+    def turn(contender: Contender) -> float:
+        with gate.closed():
+            start = queue.record()
+            for _ in range(repeats):
+                contender.run()
+            end = queue.record()
+        return end.seconds_since(start) / repeats
+
+    return in_turns([partial(turn, contender) for contender in contenders], rounds, rests=False)
 
 
 def installed(name: str) -> Any:

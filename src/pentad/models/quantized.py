@@ -60,7 +60,7 @@ class Int8Linear(nn.Module):
         wide = astype(weight, accumulator(weight.dtype), copy=False)
         scale = functions.max(abs(wide), axis=1, keepdims=True) / 127
         steps = astype(functions.round(wide / functions.where(scale > 0, scale, 1)), int8)
-        # By way of one axis, so that each row lies along memory, as `inner_products` reads it.
+        # By way of one axis, so that each row lies along memory, as the thin product reads it.
         self.register_buffer("weight", functions.reshape(functions.reshape(steps, (-1,)), weight.shape))
         self.register_buffer("scale", scale[:, 0])
 

@@ -1,25 +1,26 @@
 """Whole models beside their peers: time, share of the peak, memory, and the start with a cold and a warm cache."""
 
 import importlib.util
-import statistics
 import tempfile
-import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from pentad.bench.models.cases import Case, cases_for, write_files
 from pentad.bench.models.libraries import NEEDS
+from pentad.bench.models.reading import plain_read
 from pentad.bench.models.worker import process
-from pentad.bench.timing import REST_SECONDS
+from pentad.bench.timing import in_turns
 from pentad.errors import ArgumentError, DeviceError
 from pentad.profiler import roofline
 from pentad.runtime.device import Device
 
 _TURN_SECONDS = 0.5
+_READ_BYTES = 500_000_000  # As many as GPT-2's weights have.
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,7 @@ class Row:
     dtype: str
     library: str
     milliseconds: float  # Of one result, step or token.
-    peak_share: float | None  # Of the measured arithmetic peak or, for decoding, bandwidth.
+    peak_share: float | None  # Of the measured arithmetic peak or, for decoding, bandwidth: on a CPU, a plain read's.
     peak_megabytes: float
     cold_seconds: float
     warm_seconds: float
@@ -58,14 +59,12 @@ def _rows(device: Device, case: Case, libraries: Sequence[str], folder: Path, ro
             strict=True,
         )
         repeats = [max(1, round(min(_TURN_SECONDS / call("turn", 1), 1 if case.tiny else 1000))) for call in calls]
-        turns: list[list[float]] = [[] for _ in calls]
-        for number in range(rounds):
-            for i in ((i + number) % len(calls) for i in range(len(calls))):
-                time.sleep(REST_SECONDS)
-                turns[i].append(calls[i]("turn", repeats[i]))
-        peaks = [call("peak_bytes") for call in calls]
-        least = _least_seconds(device, case, *calls[0]("work"))
-    times = list(map(statistics.median, turns))
+        turns = [partial(call, "turn", count) for call, count in zip(calls, repeats, strict=True)]
+        reads = case.task == "decode" and device.shares_host_memory
+        read = [plain_read(device, _READ_BYTES // (100 if case.tiny else 1))] if reads else []
+        times = in_turns([*turns, *read], rounds)
+        peaks, (flops, nbytes) = [call("peak_bytes") for call in calls], calls[0]("work")
+        least = nbytes * times[-1] if reads else _least_seconds(device, case, flops, nbytes)
     for i, library in enumerate(libraries):
         gap = np.abs(outputs[i] - outputs[0])
         difference = np.mean(gap > 0) if case.task == "decode" else gap.max() / np.abs(outputs[0]).max()

@@ -31,8 +31,10 @@ def sizes(target: Target, x: Operands, kernel: str) -> Sizes:
     head, count = max(depth, width), x.keys if kernel == "keys" else x.queries
     if target.has("vectors"):
         is_decoding = count < x.keys and count <= 24
-        if kernel == "forward" and count > 1 and not is_decoding:
-            return Sizes(36, 64, depth, width, 128, 0)  # It suits short and long texts, so no new length compiles.
+        if count > 1 and not is_decoding:
+            # One size for short and long texts, so no new length compiles. 66 rows are whole tiles of the
+            # micro-kernel, but would meet the diagonal in two steps.
+            return Sizes(64 if x.causal else 66, 64, depth, width, 128, 0)
         return Sizes(covering(count, 96, 1), 128, depth, width, 128, 0)
     on_tensor_cores = mma_depth(x.q.dtype, target.features) > 0
     stages = 2 if on_tensor_cores and target.has("copy_async") else 1

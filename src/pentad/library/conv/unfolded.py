@@ -45,7 +45,7 @@ def suits(target: Target, x: View, filters: View, epilogue: Fused) -> bool:
 def schedule(target: Target, x: View, filters: View, windows: Windows, epilogue: Fused, fill: int = 0) -> list[Launch]:
     """`filters` is (*taps, inputs, outputs). The dilations are positive."""
     types = Types.of(target, x.dtype)
-    count, before = types.count, list[Launch]()
+    count, before = types.per_word, list[Launch]()
     channels = cdiv(x.shape[-1], count)  # In words, where the product takes those.
     shape = (math.prod(windows.taps) * channels * count, filters.shape[-1])
     if x.shape[-1] % count or not (matrix := filters.try_reshape(shape)):

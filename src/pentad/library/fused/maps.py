@@ -34,7 +34,9 @@ def elementwise(target: Target, work: Fused, alarm: View | None = None) -> list[
         tile = (budget,)
     elif crossing:
         order = [*(axis for axis in range(last) if axis != crossing[0]), crossing[0], last]
-        work, tile = work.map(lambda view: view.permute(order)), (budget // _SQUARE, _SQUARE)
+        # An image's few channels would leave a CPU with a masked store for every pixel.
+        columns = shape[-1] if target.has("vectors") and shape[-1] <= 4 else _SQUARE
+        work, tile = work.map(lambda view: view.permute(order)), (budget // _SQUARE, columns)
     else:
         columns = dividing(shape[-1], budget, 8)
         tile = (budget // columns, columns)

@@ -62,6 +62,8 @@ def _whole(target: Target, product: Product) -> list[Launch]:
     kind, length = kind_of(product), None
     if kind is hopper:
         length = hopper.best_part(target, product)
+    elif kind is thin and target.has("vectors"):
+        length = thin.best_part(target, product)
     elif target.has("threads") and split.lengths(product):
         length = split.to_fill(target, product, kind.schedule(target, product)[-1].programs)
     if kind in (thin, portable) and product.dtype.is_float and (length or product.sizes[2]) > _LONGEST_SUM:

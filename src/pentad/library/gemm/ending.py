@@ -26,7 +26,7 @@ def fetch_tile(epilogue: Work, at: tuple[Any, ...], rows: int, columns: int) -> 
 @pl.function
 def end_tile(
     sums: pl.Array,
-    count: int,
+    count: Any,
     excess: pl.Array | None,
     earlier: pl.Array,
     is_first: bool,

@@ -1,4 +1,4 @@
-"""Split-K: a result with too few tiles to fill a GPU shares out the summed axis too.
+"""Split-K: a result with too few tiles to fill a GPU shares out the summed axis too, as does a CPU's thin product.
 
 The parts of k become a batch of products, whose sums a last kernel adds up in a fixed order.
 """

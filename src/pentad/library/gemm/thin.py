@@ -3,10 +3,16 @@
 Nothing is packed, and the sums are laid out to match `b`: where its rows lie along memory each program adds
 up scaled rows, and where its columns do, each program takes inner products. Those convert both factors in
 registers, so `b` may be int8 beside an `a` of floats.
+
+A core gets the most from memory by reading a few long *streams* at once, since it fetches ahead along each. So on a
+CPU, the rows or columns that are taken together lie far apart, and each is followed by its neighbour in memory.
 """
 
+from typing import Any
+
 from pentad import lang as pl
-from pentad.ir.types import accumulator
+from pentad.ir.types import Shape, accumulator
+from pentad.lang.array import restride, subarray
 from pentad.lang.scalars import unravel
 from pentad.lang.specialize import tile_template
 from pentad.lang.tiles import load_window, scratch, store_window
@@ -17,8 +23,9 @@ from pentad.runtime.launch import Launch
 from pentad.runtime.target import Target
 
 _MOST_SUMS = 4096  # Of a core's program. They stay in the first-level cache.
-# A core fetches ahead along one stream in each page. Shorter columns share pages, so it reads them one at a time.
-_STREAM_BYTES = 8192
+_PROGRAM_BYTES = 2 << 20  # Of `b`. Its streams are long, and yet a slow core holds up little.
+_SHORTEST_PART = 32
+_FEWEST_COLUMNS = 8  # Of a core's inner products. The epilogue takes so many at a time.
 
 
 def suits(target: Target, product: Product) -> bool:
@@ -27,23 +34,39 @@ def suits(target: Target, product: Product) -> bool:
     return product.sizes[0] <= (most_on_cpu if target.has("vectors") else 2)
 
 
-def schedule(target: Target, product: Product) -> list[Launch]:
+def _rows(product: Product) -> int:
+    """Of a program. With more than 4, a second program finds `b` in the cache."""
+    return product.sizes[0] if product.sizes[0] <= 2 else 4
+
+
+def best_part(target: Target, product: Product) -> int | None:
+    """On a CPU, a length of the summed axis that gives each core whole rows of `b`, and so long streams."""
     (m, n, k), b = product.sizes, product.b
-    rows = 1 if m == 1 else 2 if m == 2 else 4  # With more, a second program finds `b` in the cache.
-    vectors, down, work = target.has("vectors"), product.batches * pl.cdiv(m, rows), product.epilogue.argument()
-    if b.strides[-2] == 1:
-        columns, depth = (min(4, 8 // rows), 2 * target.lanes if rows == 1 else target.lanes) if vectors else (4, 512)
-        if vectors and rows == 1 and k >= 16 * target.lanes and k * b.dtype.itemsize < _STREAM_BYTES:
-            columns, depth = 1, 4 * target.lanes
-        kernel, tile = inner_products, (rows, columns, depth if vectors else covering(k, depth, 32))
-    elif vectors:
-        columns = covering(n, 4 * target.lanes, target.lanes)
-        across = pl.cdiv(pl.cdiv(n, _MOST_SUMS // rows) * down, target.units) * target.units // down
-        width = pl.cdiv(n, across * columns) * columns
-        return [streamed_rows.bind(target, down * pl.cdiv(n, width), product.a, b, work, width, (rows, columns, 8))]
+    if b.strides[-2] == 1 or n * k * b.dtype.itemsize <= target.far_bytes:
+        return None
+    programs = product.batches * pl.cdiv(m, _rows(product)) * pl.cdiv(n, _MOST_SUMS)
+    counts = range(min(target.units // programs, k // _SHORTEST_PART), 1, -1)
+    return next((k // count for count in counts if k % count == 0), None)
+
+
+def schedule(target: Target, product: Product) -> list[Launch]:
+    (m, n, k), b, rows = product.sizes, product.b, _rows(product)
+    down, work, along_k = product.batches * pl.cdiv(m, rows), product.epilogue.argument(), b.strides[-2] == 1
+    if not target.has("vectors"):
+        kernel = inner_products if along_k else scaled_rows
+        tile = (rows, 4, covering(k, 512, 32)) if along_k else (rows, 16, 128)
+        return [kernel.bind(target, down * pl.cdiv(n, tile[1]), product.a, b, work, tile)]
+    widest = _MOST_SUMS // rows
+    if along_k:
+        kernel, tile = streamed_columns, (rows, min(4, 8 // rows), 2 * target.lanes if rows == 1 else target.lanes)
+        nbytes = _PROGRAM_BYTES if m <= rows else target.far_bytes // 4
+        widest = min(widest, pl.cdiv(nbytes, max(k, 1) * b.dtype.itemsize))
     else:
-        kernel, tile = scaled_rows, (rows, 16, 128)
-    return [kernel.bind(target, down * pl.cdiv(n, tile[1]), product.a, b, work, tile)]
+        kernel, tile = streamed_rows, (rows, covering(n, 4 * target.lanes, target.lanes), 4 if rows == 1 else 8)
+    across = pl.cdiv(pl.cdiv(n, widest) * down, target.units) * target.units // down
+    step = _FEWEST_COLUMNS if along_k else tile[1]
+    width = pl.cdiv(n, across * step) * step
+    return [kernel.bind(target, down * pl.cdiv(n, width), product.a, b, work, width, tile)]
 
 
 def _corner(a: pl.Array, b: pl.Array, rows: int, columns: int) -> tuple[list[pl.Value], pl.Value, pl.Value]:
@@ -57,10 +80,9 @@ def _multiply_add(x: pl.Value, y: pl.Value, total: pl.Value) -> pl.Value:
     return pl.fma(x, y, total) if total.dtype.is_float else x * y + total
 
 
-@tile_template
-def inner_products(a: pl.Array, b: pl.Array, epilogue: Work, TILE: pl.const) -> None:
-    rows, columns, depth = TILE
-    batch, i, j = _corner(a, b, rows, columns)
+@pl.function
+def _inner_products(a: pl.Array, b: pl.Array, corner: tuple[Any, ...], tile: Shape) -> pl.Value:
+    (rows, columns, depth), (*batch, i, j) = tile, corner
 
     def step(k: int, sums: pl.Value, ragged: bool) -> pl.Value:
         left = load_window(a, (*batch, i, k), (rows, depth), 0, ragged)
@@ -75,7 +97,13 @@ def inner_products(a: pl.Array, b: pl.Array, epilogue: Work, TILE: pl.const) -> 
         sums = step(k, sums, False)
     for k in range(whole, a.shape[-1], depth):
         sums = step(k, sums, True)
-    epilogue.finish(pl.sum(sums, axis=2), (*batch, i, j))
+    return pl.sum(sums, axis=2)
+
+
+@tile_template
+def inner_products(a: pl.Array, b: pl.Array, epilogue: Work, TILE: pl.const) -> None:
+    batch, i, j = _corner(a, b, *TILE[:2])
+    epilogue.finish(_inner_products(a, b, (*batch, i, j), TILE), (*batch, i, j))
 
 
 @tile_template
@@ -99,25 +127,45 @@ def scaled_rows(a: pl.Array, b: pl.Array, epilogue: Work, TILE: pl.const) -> Non
 
 
 @tile_template
+def streamed_columns(a: pl.Array, b: pl.Array, epilogue: Work, width: int, TILE: pl.const) -> None:
+    """`inner_products` for a core."""
+    rows, columns, _ = TILE
+    batch, i, left = _corner(a, b, rows, width)
+    width, sums = min(width, b.shape[-1] - left), scratch((rows, _MOST_SUMS // rows), accumulator(a.dtype))
+    a, b, apart = subarray(a, batch), subarray(b, batch), pl.cdiv(width, columns)
+    for j in range(apart):
+        some = restride(b, (0, left + j), (b.shape[0], pl.cdiv(width - j, apart)), (1, apart))
+        own = restride(sums, (0, j), (rows, columns), (1, apart))
+        store_window(own, (0, 0), _inner_products(a, some, (i, 0), TILE), ragged=False)
+    for j in range(0, width, _FEWEST_COLUMNS):
+        epilogue.finish(load_window(sums, (0, j), (rows, _FEWEST_COLUMNS), ragged=False), (*batch, i, left + j))
+
+
+@tile_template
 def streamed_rows(a: pl.Array, b: pl.Array, epilogue: Work, width: int, TILE: pl.const) -> None:
-    """`scaled_rows` for a core. Its equal share of the columns gives it long runs, which the hardware fetches ahead."""
+    """`scaled_rows` for a core."""
     rows, columns, depth = TILE
     batch, i, left = _corner(a, b, rows, width)
     width, sums = min(width, b.shape[-1] - left), scratch((rows, _MOST_SUMS // rows), accumulator(a.dtype))
+    a, b, length = subarray(a, batch), subarray(b, batch), a.shape[-1]
 
-    def step(factors: pl.Value, k: int, j: int, ragged: bool) -> None:
-        right = load_window(b, (*batch, k, left + j), (depth, columns), 0, ragged)
+    def step(factors: pl.Value, some: pl.Array, j: int, ragged: bool) -> None:
+        right = load_window(some, (0, left + j), (depth, columns), 0, ragged)
         total = load_window(sums, (0, j), (rows, columns), ragged=False) + pl.dot(factors, right)
         store_window(sums, (0, j), total, ragged=False)
 
     for j in range(0, width, columns):
         store_window(sums, (0, j), pl.zeros((rows, columns), sums.dtype), ragged=False)
-    for k in range(0, a.shape[-1], depth):
-        factors = pl.load(a, (*batch, i, k), (rows, depth))
-        whole = pl.where(k + depth <= a.shape[-1], width // columns * columns, 0)
+    apart = length // depth
+    for k in range(pl.cdiv(length, depth)):  # A last turn takes the rows that are left over.
+        first, stride = pl.where(k < apart, k, apart * depth), pl.where(k < apart, apart, 1)
+        count = min(depth, length - first)
+        factors = pl.load(restride(a, (0, first), (a.shape[0], count), (1, stride)), (i, 0), (rows, depth))
+        some = restride(b, (first, 0), (count, b.shape[1]), (stride, 1))
+        whole = pl.where(k < apart, width // columns * columns, 0)
         for j in range(0, whole, columns):
-            step(factors, k, j, False)
+            step(factors, some, j, False)
         for j in range(whole, width, columns):
-            step(factors, k, j, True)
+            step(factors, some, j, True)
     for j in range(0, width, columns):
         epilogue.finish(load_window(sums, (0, j), (rows, columns), ragged=False), (*batch, i, left + j))

@@ -7,8 +7,9 @@ and the padding is a run's ragged edge.
 from typing import Any, NamedTuple
 
 from pentad import lang as pl
+from pentad.lang.array import subarray
 from pentad.lang.scalars import unravel
-from pentad.lang.tiles import scratch, store_window
+from pentad.lang.tiles import load_window, store_window
 from pentad.library.gemm.packed import SQUARE, STEP
 from pentad.library.gemm.words import Types
 
@@ -29,22 +30,35 @@ class Unfolded(NamedTuple):
 @pl.function
 def unfold_rows(a: Unfolded, top: pl.Value, height: int, start: int, length: int, out: pl.Array, types: Types) -> None:
     """Rows past the last pixel are past the batch, and so are padding."""
-    corners = scratch((out.shape[0], len(a.outputs)), top.dtype)
-    for row in range(height):
+    row: Any = top - top
+    while row < height:  # The pixels of one line of the image at a time.
         image, *place = unravel(top + row, a.outputs)
-        corners[row, 0] = image
-        for axis in pl.static_range(len(place)):
-            corners[row, 1 + axis] = place[axis] * a.stride[axis] - a.padding[axis]
-    done = length - length
-    while done < length:
-        run, skipped = unravel(start + done, (None, a.length))
-        count = min(a.length - skipped, length - done)
-        offsets = [0, *(i * spacing for i, spacing in zip(unravel(run, a.runs), a.spacing, strict=True))]
-        for row in range(height):
-            *outer, first = [corners[row, axis] + offset for axis, offset in enumerate(offsets)]
-            for k in range(0, count, SQUARE):  # The next run overwrites what this one copies too much.
-                tile = pl.load(a.x, (*outer, first + skipped + k), (SQUARE,), a.fill)
-                store_window(out, (row, done + k), types.of_a(tile), ragged=False)
-        done += count
+        corner = [i * stride - padding for i, stride, padding in zip(place, a.stride, a.padding, strict=True)]
+        end, done = min(row + a.outputs[-1] - place[-1], height), length - length
+        while done < length:
+            run, skipped = unravel(start + done, (None, a.length))
+            count = min(a.length - skipped, length - done)
+            *outer, first = [
+                at + i * apart for at, i, apart in zip(corner, unravel(run, a.runs), a.spacing, strict=True)
+            ]
+            line = subarray(a.x, (image, *outer), check=True)
+            room = pl.where(line._exists, line.shape[0] - pl.cdiv(count, SQUARE) * SQUARE, -1)
+            for i in range(row, end):
+                at, destination = first + skipped + (i - row) * a.stride[-1], subarray(out, (i,))
+                if (at >= 0) & (at <= room):
+                    _copy_run(line, at, count, a.fill, destination, done, types, False)
+                else:
+                    _copy_run(line, at, count, a.fill, destination, done, types, True)
+            done += count
+        row = end
     for row in range(height):  # The weights are zeros there, and must meet no infinity.
         store_window(out, (row, length), pl.zeros((STEP,), out.dtype), ragged=False)
+
+
+@pl.function
+def _copy_run(
+    line: pl.Array, at: int, count: int, fill: Any, out: pl.Array, to: int, types: Types, ragged: bool
+) -> None:
+    """The next run overwrites what this one copies too much."""
+    for k in range(0, count, SQUARE):
+        store_window(out, to + k, types.of_a(load_window(line, at + k, (SQUARE,), fill, ragged)), ragged=False)

@@ -21,7 +21,7 @@ SIGNS = 0x80808080 - (1 << 32)
 
 class Types(NamedTuple):
     factors: DType
-    count: int  # Of a word's elements, or 1 where there are no words.
+    per_word: int  # Elements, or 1 where there are no words.
     shifts: bool  # Whether the bytes of `a` gain 128, for an instruction that takes them without a sign.
 
     @staticmethod
@@ -36,15 +36,15 @@ class Types(NamedTuple):
 
     @property
     def packed(self) -> DType:
-        return int32 if self.count > 1 else self.sums
+        return int32 if self.per_word > 1 else self.sums
 
     @property
     def stored(self) -> DType:
         """It holds a word's elements as they lie in a factor."""
-        return self.factors if self.count == 1 else int32 if self.count * self.factors.itemsize == 4 else int16
+        return self.factors if self.per_word == 1 else int32 if self.per_word * self.factors.itemsize == 4 else int16
 
     def of_b(self, stored: pl.Value) -> pl.Value:
-        if self.count == 1 or self.stored is int32:
+        if self.per_word == 1 or self.stored is int32:
             return stored
         pair = stored.to(int16).to(int32)
         return (pair << 8) & -0x10000 | (pair << 24 >> 24) & 0xFFFF
@@ -53,9 +53,9 @@ class Types(NamedTuple):
         return stored ^ SIGNS if self.shifts else self.of_b(stored)
 
     def dot(self, a: pl.Value, b: pl.Value, total: pl.Value) -> pl.Value:
-        if self.count == 1:
+        if self.per_word == 1:
             return pl.dot(a, b, total)
-        return emit("dot_words", a, b, total, count=self.count, unsigned=self.shifts)
+        return emit("dot_words", a, b, total, count=self.per_word, unsigned=self.shifts)
 
 
 class Factor(NamedTuple):
@@ -66,11 +66,11 @@ class Factor(NamedTuple):
     @staticmethod
     def of(target: Target, view: View, k_axis: int) -> "Factor":
         types = Types.of(target, view.dtype)
-        if types.count == 1:
+        if types.per_word == 1:
             return Factor((view,))
         if k_axis == -2:
             return Factor(tuple(part.mT for part in Factor.of(target, view.mT, -1).parts))
-        count, (*outer, k) = types.count, view.shape
+        count, (*outer, k) = types.per_word, view.shape
         if view.starts_aligned and view.strides[-1] == 1 and not any(n % count for n in (k, *view.strides[:-1])):
             strides = (*(stride // count for stride in view.strides[:-1]), 1)
             shape, offset = (*outer, k // count), view.offset // count

@@ -1,5 +1,6 @@
 """Elementwise instructions in LLVM IR, on scalars and vectors alike. `ir.expand` has run before."""
 
+import math
 from collections.abc import Sequence
 
 from pentad.ir.types import DType, bool_
@@ -57,7 +58,9 @@ def elementwise(
             # LLVM's own version also orders the zeros, which costs x86 several more instructions.
             b = operands[1]
             chosen = w.select(w.binary("fcmp olt" if op == "min" else "fcmp ogt", a, b), a, b)
-            return w.select(w.binary("fcmp uno", a, a), a, chosen)
+            # With `a` itself, a running maximum in memory would become a masked store, which is slow before AVX-512.
+            nan = constant(math.nan, source, a.lanes) if "vectors" in features and b.name.startswith("%") else a
+            return w.select(w.binary("fcmp uno", a, a), nan, chosen)
     return w.intrinsic(_INTRINSICS[op][column], *operands)
 
 
