@@ -47,6 +47,18 @@ def test_bias_and_activation_cost_a_convolution_no_launch(launches):
     assert fused == launches(F.conv2d, (2, 3, 9, 9), (4, 3, 3, 3))
 
 
+def test_a_converted_bias_costs_no_launch(launches):
+    assert launches(lambda x, b: pt.astype(x, pt.bfloat16) + pt.astype(b, pt.bfloat16), (8, 64), (64,)) == 1
+
+
+@pytest.mark.parametrize("activation", [F.silu, F.gelu, lambda x: x * pt.tanh(x + 0.1 * x**3)])
+def test_a_gradient_keeps_only_an_activations_input(activation):
+    x, w = pt.zeros((64, 8), device="cpu"), pt.zeros((8, 96), device="cpu")
+    step = program(cuda_target("sm_90a"), pt.grad(lambda w, v: pt.sum((activation(x @ w) @ v) ** 2), (0, 1)), w, +w.T)
+    # The input, the result and the input's gradient.
+    assert sum(node.shape == (64, 96) for each in step.steps for node in each.outputs) == 3
+
+
 def test_views_and_unused_results_launch_nothing(launches):
     assert launches(lambda x: (pt.exp(x), pt.reshape(x, (4, -1)).T[::2])[1], (8, 64)) == 0
 

@@ -12,7 +12,7 @@ from pentad.graph.elementwise import Cast, WholePower
 from pentad.graph.function import is_constant
 from pentad.graph.markers import Move
 from pentad.graph.node import Elementwise, Node, Op
-from pentad.graph.sources import Constant
+from pentad.graph.sources import Constant, Input
 from pentad.graph.views import Alias, Broadcast, Permute, Reshape, Slice, full
 from pentad.ir.types import DType, float32, float64
 from pentad.runtime import origin
@@ -59,9 +59,18 @@ def _rearranged(op: Op, x: Node) -> Node | None:
         return x
     if isinstance(op, Permute) and isinstance(inner, Permute):
         return Permute(tuple(inner.order[i] for i in op.order))(*x.inputs)
+    if isinstance(inner, Cast) and _goes_before_cast(op, x.inputs[0]):
+        return inner(op(*x.inputs))  # Then the conversion can join the kernel that uses it.
     if isinstance(op, Reshape | Permute | Slice) and x.ndim and (value := number(x)) is not None:
         return full(op.infer(x)[0], value, x.dtype)
     return None
+
+
+def _goes_before_cast(op: Op, x: Node) -> bool:
+    """Whether the view undoes another, or only gives a vector of the caller's more axes, as to a bias."""
+    if isinstance(op, Reshape):
+        return isinstance(x.op, Input) and x.ndim == 1 and x.size in op.shape
+    return isinstance(op, Permute) and isinstance(x.op, Permute)
 
 
 def _added_before_permuting(op: Elementwise, inputs: tuple[Node, ...]) -> Node | None:

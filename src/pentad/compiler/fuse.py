@@ -3,6 +3,9 @@
 The graph is walked from its outputs. A node joins the earliest step that uses it, if that step can compute
 it, and is also stored if anything else uses it. A step runs where its last node stood, which is after all of
 its inputs and before all of its other users, so no cycle can form.
+
+A node that is no smaller than the one array that it comes from is not stored: each step that uses it computes it again.
+So a gradient keeps an activation's input, in place of all the values between that and its result.
 """
 
 from __future__ import annotations
@@ -11,18 +14,19 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
-from pentad.graph.elementwise import Add
+from pentad.graph.elementwise import Add, Cast
 from pentad.graph.function import is_constant
 from pentad.graph.node import Elementwise, LibraryOp, Node, Update
 from pentad.graph.products import MatMul
 from pentad.graph.reductions import Reduce
-from pentad.graph.views import Broadcast
+from pentad.graph.views import Broadcast, Reshape
 from pentad.ir.types import Shape
 from pentad.library import fused
 from pentad.runtime.target import Target
 
 _MOST_NODES = 96  # In a step. Beyond this, compiling takes longer than the traffic that it saves.
 _MOST_ARRAYS = 20  # That a step reads. The time to compile it grows with their square.
+_MOST_REPEATS, _LONGEST_REPEATED = 4, 24  # How many steps compute a node, and how far it is from its array.
 
 
 @dataclass(eq=False)
@@ -69,6 +73,14 @@ def _per_row(shape: Shape) -> Shape:
     return (*shape[:-1], 1)
 
 
+def _converts_input(node: Node) -> bool:
+    """As mixed precision converts a bias. Where that is then broadcast, each step converts what it reads."""
+    if not isinstance(node.op, Cast):
+        return False
+    x = node.inputs[0]
+    return not (x.inputs[0] if isinstance(x.op, Reshape) else x).inputs
+
+
 def _spread_over_rows(nodes: Sequence[Node]) -> set[Node]:
     """The values, one for each row, from which something is computed that is then broadcast along the rows."""
     found: set[Node] = set()
@@ -78,9 +90,32 @@ def _spread_over_rows(nodes: Sequence[Node]) -> set[Node]:
     return found
 
 
+def _repeatable(nodes: Sequence[Node], outputs: Collection[Node]) -> set[Node]:
+    """The elementwise nodes that follow from one array, which is no larger, and from what is broadcast over it."""
+    readers: defaultdict[Node, set[Node]] = defaultdict(set)
+    for node in nodes:
+        for x in node.inputs:
+            readers[x].add(node)
+    stored = {x for x, found in readers.items() if not all(isinstance(y.op, Elementwise | Reduce) for y in found)}
+    stored.update(outputs)
+    sources: dict[Node, tuple[Node, int]] = {}  # The array, and the distance from it.
+    for node in nodes:
+        if not isinstance(node.op, Elementwise) or node in stored:
+            continue
+        found = [sources.get(x, (x, 0)) for x in node.inputs if not x.op.repeats]
+        if len({array for array, _ in found}) != 1:
+            continue
+        array, distance = max(found, key=lambda source: source[1])
+        # If nothing else wants the array, this node may as well be stored in its place.
+        replaces = readers[array] == {node} and array not in stored and isinstance(array.op, Elementwise | LibraryOp)
+        if node.dtype.itemsize >= array.dtype.itemsize + replaces and distance < _LONGEST_REPEATED:
+            sources[node] = array, distance + 1
+    return set(sources)
+
+
 def fuse(target: Target, nodes: Sequence[Node], outputs: Collection[Node], assigned: Collection[Node]) -> list[Step]:
     """`nodes` is the whole graph, oldest first. Views and inputs belong to no step."""
-    spread = _spread_over_rows(nodes)
+    spread, repeatable = _spread_over_rows(nodes), _repeatable(nodes, outputs)
 
     def reduces_rows(node: Node) -> bool:
         if not (isinstance(node.op, Reduce) and node.op.axes == (node.ndim - 1,)):
@@ -100,7 +135,8 @@ def fuse(target: Target, nodes: Sequence[Node], outputs: Collection[Node], assig
         if isinstance(node.op, LibraryOp):
             # A weight's gradient would wait for the optimizer's step, and keep its operands alive until then.
             return node.op.takes_epilogue and step.is_plain and node.shape == step.shape and not step.assigns
-        if step.head and isinstance(node.op, Add) and any(isinstance(x.op, MatMul) for x in node.inputs):
+        adds_product = isinstance(node.op, Add) and any(isinstance(x.op, MatMul) for x in node.inputs)
+        if step.head and adds_product and node not in repeatable:
             return False  # In a long sum of products, each addition is the epilogue of its own.
         if len(step.reads) > _MOST_ARRAYS and sum(not is_constant(x) for x in node.inputs) > 1:
             return False
@@ -119,21 +155,13 @@ def fuse(target: Target, nodes: Sequence[Node], outputs: Collection[Node], assig
     def need(node: Node, position: int) -> None:
         needed[node] = min(position, needed.get(node, position))
 
-    steps = []
-    for position, node in reversed(list(enumerate(nodes))):
-        if not isinstance(node.op, Elementwise | Reduce | LibraryOp | Update):
-            for x in node.inputs:
-                spreads_rows = isinstance(node.op, Broadcast) and x.shape == _per_row(node.shape)
-                users[x] |= users[node] if spreads_rows else set()
-                for at in [*(() if spreads_rows else (s.position for s in users[node])), needed.get(node)]:
-                    if at is not None:
-                        need(x, at)
-            continue
-        step = min(users[node], key=lambda user: user.position, default=None)
-        stored = node in needed or len(users[node]) > 1
-        if step is None or step.position >= needed.get(node, len(nodes)) or not can_join(node, step, stored):
-            steps.append(step := Step(position, node.shape))
-            stored = True
+    def is_repeated(node: Node) -> bool:
+        if _converts_input(node) and node not in needed:
+            return True
+        few = node in repeatable and len(users[node]) <= _MOST_REPEATS
+        return few and all(node.shape == step.shape and can_join(node, step, False) for step in users[node])
+
+    def join(node: Node, step: Step, stored: bool) -> None:
         step.nodes.insert(0, node)
         step.reads = step.reads - {node} | {x for x in node.inputs if not is_constant(x)}
         step.outputs += [node] * stored
@@ -143,10 +171,33 @@ def fuse(target: Target, nodes: Sequence[Node], outputs: Collection[Node], assig
         elif isinstance(node.op, Reduce):
             step.shape = node.inputs[0].shape
             step.reduction = None if reduces_rows(node) else node
-        step.by_rows |= reduces_rows(node) or (isinstance(node.op, Elementwise) and node.shape != step.shape)
+        step.by_rows |= reduces_rows(node) or (
+            isinstance(node.op, Elementwise) and node in from_rows and node.shape != step.shape
+        )
         for x in node.inputs:
             if step.head is node:
                 need(x, step.position)
             else:
                 users[x].add(step)
+
+    steps = []
+    for position, node in reversed(list(enumerate(nodes))):
+        if not isinstance(node.op, Elementwise | Reduce | LibraryOp | Update):
+            for x in node.inputs:
+                may_join = isinstance(node.op, Broadcast) and (x.shape == _per_row(node.shape) or _converts_input(x))
+                users[x] |= users[node] if may_join else set()
+                for at in [*(() if may_join else (s.position for s in users[node])), needed.get(node)]:
+                    if at is not None:
+                        need(x, at)
+            continue
+        if is_repeated(node):
+            for user in users[node]:
+                join(node, user, False)
+            continue
+        step = min(users[node], key=lambda user: user.position, default=None)
+        stored = node in needed or len(users[node]) > 1
+        if step is None or step.position >= needed.get(node, len(nodes)) or not can_join(node, step, stored):
+            steps.append(step := Step(position, node.shape))
+            stored = True
+        join(node, step, stored)
     return sorted(steps, key=lambda step: step.position)

@@ -1,20 +1,19 @@
-"""Turns steps into launches: gives each stored node its memory and layout, and reuses memory for updates."""
+"""Turns steps into launches: gives each stored node its memory, and reuses memory for updates."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from pentad.compiler.describe import origin
 from pentad.compiler.fuse import Step
+from pentad.compiler.layouts import Layouts
 from pentad.compiler.recipe import Recipe
-from pentad.graph.complex import Complex
-from pentad.graph.elementwise import RowMajorCopy
 from pentad.graph.node import LibraryOp, Node, Update, ViewOp
 from pentad.graph.parts import Part
+from pentad.graph.products import MatMul
 from pentad.graph.reductions import Reduce
 from pentad.graph.sources import NumberInput
-from pentad.graph.views import Reshape
+from pentad.graph.views import SetSlice
 from pentad.library import fused
-from pentad.library.conv import channels_last
 from pentad.library.operands import Fused
 from pentad.runtime.launch import Launch
 from pentad.runtime.origin import Origin
@@ -46,10 +45,8 @@ class Lowering:
         self._read_only = {view.source for view in inputs.values() if not donates}
         self._read_only -= {inputs[old].source for _, old in replaces}
         self._read_only |= {view.source for view in inputs.values() if view.is_constant}
-        # A node that becomes state, or that a reshape would have to copy otherwise, is stored row-major.
-        self._row_major = {*self._old_state, *(node.inputs[0] for node in nodes if _merges_axes(node))}
-        self._row_major |= {node for node in outputs if isinstance(node.op, RowMajorCopy | Complex)}
-        self._returned = set(outputs)
+        self._layouts = Layouts(nodes, outputs, self._old_state)
+        self._picked = {(node.inputs[0], node.op.position): node for node in nodes if isinstance(node.op, Part)}
 
         # A view reads the memory of its base. That memory's value is dead after the last step that reads it.
         self._base: dict[Node, Node] = {}
@@ -62,7 +59,9 @@ class Lowering:
         } | {self._base[node]: len(nodes) for node in outputs}
 
         for step in steps:
-            if step.head and isinstance(step.head.op, Update):
+            if step.head and isinstance(step.head.op, SetSlice) and (whole := self._layouts.joins[step.head]):
+                self._join(step, step.head, step.head.op, whole)
+            elif step.head and isinstance(step.head.op, Update):
                 self._update(step, step.head, step.head.op)
             else:
                 self._compute(step)
@@ -110,6 +109,11 @@ class Lowering:
         writable = isinstance(view.source, Memory) and view.source not in self._read_only and view.is_dense
         return writable and self._last_read.get(self._base.get(node, node), -1) <= step.position
 
+    def _join(self, step: Step, node: Node, op: SetSlice, whole: View) -> None:
+        if (piece := self.view(node.inputs[1])).source is not whole.source:
+            self._add(op.launches(self._target, [whole, piece]), origin(step))
+        self._views[node] = whole
+
     def _update(self, step: Step, node: Node, op: Update) -> None:
         views = [self.view(x) if i in op.updated() else self.in_memory(x) for i, x in enumerate(node.inputs)]
         for i in op.updated():
@@ -118,7 +122,9 @@ class Lowering:
             if shared or not self._is_dead_after(step, node.inputs[i]):
                 views[i] = self.copy(views[i])
             self.overwritten.add(views[i].source)
-        views += [View.empty(*result) for result in op.created(*node.inputs)]
+        for result in op.created(*node.inputs):
+            part = self._picked.get((node, len(views))) if op.takes_strides else None
+            views.append(self._layouts.new(part, range(part.ndim), True) if part else View.empty(*result))
         self._add(op.launches(self._target, views), origin(step))
         self._views[node], self._parts[node] = views[0], views
 
@@ -129,13 +135,10 @@ class Lowering:
             step = replace(step, by_rows=False, reduction=step.nodes[-1])
         head = step.head.op if step.head else None
         order = head.order(len(step.shape)) if isinstance(head, LibraryOp) else _leading_order(inputs, len(step.shape))
-        # What is returned is row-major too, unless it is images that the next convolution wants as they are.
-        is_images = len(order) > 2 and tuple(order) == channels_last(len(order))
+        takes_strides = step.reduction is None and (head is None or isinstance(head, MatMul))
         for node in step.outputs:
-            is_plain = node in self._row_major or (node in self._returned and not is_images)
-            self._views[node] = self._old_memory(step, node, inputs) or View.empty(
-                node.shape, node.dtype, None if is_plain else order
-            )
+            old = self._old_memory(step, node, inputs)
+            self._views[node] = old or self._layouts.new(node, order, takes_strides)
         outputs = tuple(part for node in step.outputs for part in self._views[node].parts)
         work = Fused(Recipe.of(step, nodes), tuple(inputs), outputs)
         if step.head and isinstance(head, LibraryOp):
@@ -159,12 +162,6 @@ class Lowering:
             return None
         self.overwritten.add(view.source)
         return view
-
-
-def _merges_axes(node: Node) -> bool:
-    if not isinstance(node.op, Reshape):
-        return False
-    return sum(size > 1 for size in node.shape) < sum(size > 1 for size in node.inputs[0].shape)
 
 
 def _leading_order(inputs: Sequence[View], rank: int) -> Sequence[int]:

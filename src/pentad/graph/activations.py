@@ -11,7 +11,7 @@ from pentad import lang as pl
 from pentad.errors import ShapeError
 from pentad.graph.elementwise import apply, astype, equal, tanh, where
 from pentad.graph.indexing import get_item
-from pentad.graph.neural import require_float
+from pentad.graph.neural import Sigmoid, require_float
 from pentad.graph.node import Composite, Elementwise, Gradients, Node, op
 from pentad.graph.promotion import resolve_axis
 from pentad.graph.reductions import widened
@@ -19,15 +19,6 @@ from pentad.graph.sources import Iota, Operand
 from pentad.graph.views import expand_dims, move_axis, reshape
 from pentad.ir.builder import Value
 from pentad.ir.types import int32
-
-
-@op
-class Sigmoid(Elementwise):
-    def emit(self, x: Value) -> Value:
-        return pl.sigmoid(x)
-
-    def derivative(self, x: Node, result: Node) -> Any:
-        return result * (1 - result)
 
 
 @op
@@ -68,13 +59,14 @@ _FORMULAS: dict[str, Callable[..., Node]] = {
     "relu6": lambda x: _hardtanh(x, 0, 6),
     "selu": lambda x: 1.0507009873554805 * _elu(x, 1.6732632423543772),
     "sigmoid": Sigmoid(),
-    "silu": lambda x: x * Sigmoid()(x),
     "softplus": _softplus,
     "tanh": tanh,
 }
 
 
 def activation(x: Node, name: str, *settings: float) -> Node:
+    if name == "silu":
+        return astype((wide := widened(require_float(name, x))) * Sigmoid(x.dtype.is_half)(wide), x.dtype)
     return astype(_FORMULAS[name](widened(require_float(name, x)), *settings), x.dtype)
 
 

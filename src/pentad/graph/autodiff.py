@@ -11,7 +11,9 @@ from pentad.graph.function import Function, Nested, Use, find_uses, flows, varyi
 from pentad.graph.node import Composite, Gradients, Node, ancestors
 from pentad.graph.parts import Gathered
 from pentad.graph.sources import Constant
-from pentad.graph.views import Alias, Broadcast, Permute, SetSlice, zeros_like
+from pentad.graph.views import Alias, Broadcast, Permute, SetSlice, Slice, zeros_like
+
+_MOST_PARTS = 16  # Searching a longer chain for each new part would be quadratic.
 
 
 def or_zeros(found: Iterable[Node | None], like: Iterable[Node]) -> list[Node]:
@@ -49,11 +51,21 @@ def _added(total: Any, share: Any) -> Any:
     if isinstance(share, Node):
         # A slice's share is a part among zeros. Adding all of it, n slices would cost n times the whole.
         if isinstance(share.op, SetSlice) and is_zeros(share.inputs[0]):
-            return share.op(total, share.op.where(total) + share.inputs[1])
+            where, part = share.op.where, share.inputs[1]
+            return share.op(total, part if _is_untouched(total, where) else where(total) + part)
         # Before the transpose, the sum of a weight's gradients can be the epilogue of each product.
         if isinstance(share.op, Permute) and share.op == total.op:
             return share.op(total.inputs[0] + share.inputs[0])
     return total + share
+
+
+def _is_untouched(total: Node, where: Slice) -> bool:
+    """Whether `total` is a few parts among zeros, none of them at `where`. So are the gradients of a split."""
+    for _ in range(_MOST_PARTS):
+        if not (isinstance(total.op, SetSlice) and total.op.where.misses(where)):
+            break
+        total = total.inputs[0]
+    return is_zeros(total)
 
 
 def is_zeros(x: Node) -> bool:

@@ -9,7 +9,7 @@ from typing import Any
 
 from pentad import lang as pl
 from pentad.errors import DTypeError, ShapeError
-from pentad.graph.elementwise import astype, equal, erf, exp, log, maximum, sqrt, tanh, where
+from pentad.graph.elementwise import astype, equal, erf, exp, log, maximum, sqrt, where
 from pentad.graph.indexing import take
 from pentad.graph.node import Composite, Elementwise, Gradients, Node, op
 from pentad.graph.products import matmul
@@ -25,7 +25,7 @@ from pentad.graph.views import (
     reshape,
     stop_gradient,
 )
-from pentad.ir.builder import Value
+from pentad.ir.builder import Value, emit
 from pentad.ir.types import Shape, float64, int64
 
 
@@ -51,13 +51,26 @@ class Relu(Elementwise):
 
 
 @op
+class Sigmoid(Elementwise):
+    rough: bool = False  # For a result that will be rounded to 16 bits, a GPU's own approximations are exact enough.
+
+    def emit(self, x: Value) -> Value:
+        return emit("rough_reciprocal", 1 + emit("rough_exp2", x * -math.log2(math.e))) if self.rough else pl.sigmoid(x)
+
+    def derivative(self, x: Node, result: Node) -> Any:
+        return result * (1 - result)
+
+
+@op
 class Gelu(Composite):
     approximate: bool
 
     def define(self, x: Node) -> Node:
         y = widened(require_float("gelu", x))
-        curve = tanh(math.sqrt(2 / math.pi) * (y + 0.044715 * y**3)) if self.approximate else erf(y * math.sqrt(0.5))
-        return astype(0.5 * y * (1 + curve), x.dtype)
+        if not self.approximate:
+            return astype(0.5 * y * (1 + erf(y * math.sqrt(0.5))), x.dtype)
+        # (1 + tanh u) / 2 is the sigmoid of 2u, in which nothing cancels.
+        return astype(y * Sigmoid(x.dtype.is_half)(math.sqrt(8 / math.pi) * (y + 0.044715 * y**3)), x.dtype)
 
 
 def _shifted(x: Node) -> Node:
@@ -204,6 +217,10 @@ def batch_norm(
         if 0 < x.size == x.shape[1]:
             raise ShapeError(f"In training, batch_norm needs more than one value a channel, not the shape {x.shape}.")
         standard = Standardize(_beside_channels(x), eps)(widened(x))
+    elif x.dtype.is_half:  # Float32 has so many more bits that the mean can be taken off last, with the bias.
+        factor = scale_and_shift("batch_norm", 1 / sqrt(widened(variance) + eps), weight, None, channels, channels)
+        term = scale_and_shift("batch_norm", -widened(centre) * factor, None, bias, channels, channels)
+        return astype(scale_and_shift("batch_norm", widened(x), factor, term, channels, column), x.dtype)
     else:
         centred = scale_and_shift("batch_norm", widened(x), None, -centre, channels, column)
         standard = scale_and_shift("batch_norm", centred, 1 / sqrt(widened(variance) + eps), None, channels, column)

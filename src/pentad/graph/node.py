@@ -176,6 +176,8 @@ class LibraryOp(Op):
 class Update(Op):
     """Changes parts of some inputs. It runs in place, on a copy where the old elements are still needed."""
 
+    takes_strides: ClassVar[bool] = False  # Whether what it creates may lie in any order, and with gaps.
+
     def updated(self) -> Sequence[int]:
         """The positions of the inputs that it changes."""
         return (0,)

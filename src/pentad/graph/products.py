@@ -57,7 +57,8 @@ class MatMul(LibraryOp):
 
 
 def _is_transposed(x: Node) -> bool:
-    return _is_transposed(x.inputs[0]) if isinstance(x.op, Cast) else x.op == Permute((1, 0))
+    is_swap = x.op == Permute((1, 0))
+    return is_swap != _is_transposed(x.inputs[0]) if is_swap or isinstance(x.op, Cast) else False
 
 
 def sum_to(gradient: Node, x: Node) -> Node:

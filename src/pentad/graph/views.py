@@ -74,6 +74,13 @@ class Slice(_Reshaping):
         starts, steps = tuple(r.start if r else 0 for r in ranges), tuple(r.step if len(r) > 1 else 1 for r in ranges)
         return Slice(starts, tuple(map(len, ranges)), steps)
 
+    def misses(self, other: "Slice") -> bool:
+        """Whether, along some axis, one ends before the other starts."""
+        return any(max(a) < min(b) or max(b) < min(a) for a, b in zip(self._ends(), other._ends(), strict=True))
+
+    def _ends(self) -> list[tuple[int, int]]:
+        return [(i, i + (n - 1) * step) for i, n, step in zip(self.starts, self.shape, self.steps, strict=True)]
+
     def view(self, x: View) -> View:
         return x.slice(self.starts, self.shape, self.steps)
 

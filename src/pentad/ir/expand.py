@@ -39,6 +39,8 @@ def expand(kernel: Kernel, features: frozenset[str], is_native: Callable[..., bo
             result = result.to(operands[0].dtype) if result.dtype.is_float else result
         elif op == "rough_exp2" and "ptx" not in features:
             result = FUNCTIONS["exp"](operands[0] * math.log(2))
+        elif op == "rough_reciprocal" and "ptx" not in features:
+            result = 1 / operands[0]
         elif op in FUNCTIONS:
             result = FUNCTIONS[op](*operands)
         return None if result is None else [result]

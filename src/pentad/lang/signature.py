@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, fields, is_dataclass
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -34,6 +34,10 @@ class Boxed:
 
 class PythonFloat(Scalar):
     """A float that was passed as such. It arrives in 64 bits, and takes the type of the value that it meets."""
+
+
+# What a kernel is told: nothing; that rows both start and end aligned; or each of the two by itself.
+Aligns = Literal["nothing", "rows", "starts"]
 
 
 class _Constant(NamedTuple):
@@ -70,14 +74,15 @@ class _Array:
     dtype: DType
     strides: tuple[int | None, ...]
     index: DType
-    factor: int  # The address, each run-time stride and each contiguous extent are multiples of this.
+    factor: int  # The address and each run-time stride are multiples of this,
+    ends_aligned: bool  # and perhaps each contiguous extent.
 
     def declare(self) -> Array:
         def promised(value: Value, applies: bool = True) -> Value:
             return emit("multiple_of", value, factor=self.factor) if applies and self.factor > 1 else value
 
         pointer = promised(add_argument(Pointer(self.dtype)))
-        shape = tuple(promised(add_argument(Tile(self.index)), stride == 1) for stride in self.strides)
+        shape = tuple(promised(add_argument(Tile(self.index)), s == 1 and self.ends_aligned) for s in self.strides)
         strides = [promised(add_argument(Tile(self.index))) if s is None else s for s in self.strides]
         return Array(pointer, shape, tuple(strides))
 
@@ -121,7 +126,7 @@ def index_type(arguments: list[Any]) -> DType:
     return int32
 
 
-def describe(argument: Any, name: str, index: DType, aligns: bool, passed: list[Argument]) -> Any:
+def describe(argument: Any, name: str, index: DType, aligns: Aligns, passed: list[Argument]) -> Any:
     """What the kernel is compiled for. The run-time part of `argument` is appended to `passed`."""
     if isinstance(argument, tuple | list):
         return _Group(type(argument), tuple(describe(item, name, index, aligns, passed) for item in argument))
@@ -142,12 +147,13 @@ def describe(argument: Any, name: str, index: DType, aligns: bool, passed: list[
     return _Parameter(Tile(argument.dtype), isinstance(argument, PythonFloat))
 
 
-def _describe_array(view: View, index: DType, aligns: bool, passed: list[Argument]) -> _Array:
+def _describe_array(view: View, index: DType, aligns: Aligns, passed: list[Argument]) -> _Array:
     strides = tuple(stride if stride in (0, 1) else None for stride in view.strides)
     factor = ALIGNMENT // view.dtype.itemsize
-    steps = [size if stride == 1 else stride for size, stride in zip(view.shape, view.strides, strict=True)]
-    aligned = aligns and view.starts_aligned and not any(step % factor for step in steps)
+    starts = view.starts_aligned and not any(stride % factor for stride in view.strides if stride != 1)
+    ends = not any(size % factor for size, stride in zip(view.shape, view.strides, strict=True) if stride == 1)
+    aligned = starts and (aligns == "starts" or (aligns == "rows" and ends))
     passed.append(view)
     passed += [Scalar(index, size) for size in view.shape]
     passed += [Scalar(index, stride) for stride in view.strides if stride not in (0, 1)]
-    return _Array(as_dtype(view.dtype), strides, index, factor if aligned else 1)
+    return _Array(as_dtype(view.dtype), strides, index, factor if aligned else 1, aligned and ends)

@@ -80,11 +80,11 @@ class Template:
         """With `may_overlap`, views of different memories may lie at the same addresses."""
         has_threads = target.has("threads")
         index = signature.index_type([a for a, fixed in zip(arguments, self.is_const, strict=True) if not fixed])
+        # Tiles deal with ragged ends themselves. A thread's wide access is inside its array, or outside, as a whole.
+        aligns: signature.Aligns = ("starts" if self.level == "tile" else "rows") if has_threads else "nothing"
         passed: list[Argument] = []
         described = tuple(
-            signature.constant(argument, name)
-            if fixed
-            else signature.describe(argument, name, index, has_threads, passed)
+            signature.constant(argument, name) if fixed else signature.describe(argument, name, index, aligns, passed)
             for name, argument, fixed in zip(self.names, arguments, self.is_const, strict=True)
         )
         threads = threads if has_threads or self.level == "thread" else (1, 1, 1)

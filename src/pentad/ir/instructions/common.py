@@ -61,6 +61,12 @@ def rough_exp2(a: Type) -> Tile:
     return same(a)
 
 
+@define("rough_reciprocal", elementwise=True)
+def rough_reciprocal(a: Type) -> Tile:
+    """1 / `a`, within 2⁻²² of it. A subnormal operand or result may count as 0."""
+    return rough_exp2(a)
+
+
 @define("neg abs", elementwise=True)
 def sign(a: Type) -> Tile:
     return same(a, kinds=NUMBERS)

@@ -142,7 +142,7 @@ def _function(spelling: _Spelling, op: Any, dtype: DType) -> Callable[..., str] 
 @rule(elementwise.Add, elementwise.Subtract, elementwise.Multiply, elementwise.Divide, elementwise.FloorDivide)
 @rule(elementwise.Remainder, elementwise.Power, elementwise.WholePower, elementwise.Negative, elementwise.Abs)
 @rule(elementwise.Maximum, elementwise.Minimum, elementwise.Where, elementwise.Discrete)
-@rule(smooth.Smooth, smooth.Hypot, smooth.Atan2, smooth.Logaddexp, neural.Relu, activations.Sigmoid)
+@rule(smooth.Smooth, smooth.Hypot, smooth.Atan2, smooth.Logaddexp, neural.Relu, neural.Sigmoid)
 @rule(activations.Softplus, piecewise.Rounded, piecewise.Sign, piecewise.Signbit, piecewise.Copysign)
 def _elementwise(b: Builder, node: Node, op: Any) -> str | None:
     own = node.inputs[-1].dtype

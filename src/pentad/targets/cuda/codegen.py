@@ -142,8 +142,8 @@ class ThreadEmitter(MatrixEmitter, HopperEmitter):
             self._ptx("exit;")
 
     def elementwise(self, instruction: Instruction, operands: Sequence[Reg]) -> Reg:
-        if instruction.op == "rough_exp2":
-            return self._ptx("ex2.approx.ftz.f32 $0, $1;", *operands, results=["float"])[0]
+        if name := {"rough_exp2": "ex2", "rough_reciprocal": "rcp"}.get(instruction.op):
+            return self.w.call(f"llvm.nvvm.{name}.approx.ftz.f", "float", operands)
         return super().elementwise(instruction, operands)
 
     def emit_ballot(self, instruction: Instruction) -> Reg:

@@ -8,7 +8,7 @@ copy engine writes out while the warp goes on to its next tile.
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from pentad import lang as pl
 from pentad.ir.instructions.thread import WARP
@@ -32,12 +32,20 @@ def _slab_columns(dtype: DType) -> int:
     return min(BOX, SLAB_BYTES // SLAB_ROWS // dtype.itemsize)
 
 
-def output_map(view: View) -> Boxed | None:
-    """The output as the copy engine takes it, if its rows both start and end aligned."""
-    if not addressable(view) or view.shape[-1] * view.dtype.itemsize % ALIGNMENT:
+class OutputMap(NamedTuple):
+    tensor: Any  # A `Boxed` view, which is a tensor map in the kernel.
+    is_whole: bool  # If the rows do not end aligned, it leaves out their last slab.
+
+
+def output_map(view: View) -> OutputMap | None:
+    """The output as the copy engine takes it, if its rows start aligned."""
+    columns, length = _slab_columns(view.dtype), view.shape[-1]
+    is_whole = length * view.dtype.itemsize % ALIGNMENT == 0
+    if not addressable(view) or not (is_whole or length > columns):
         return None
-    columns = _slab_columns(view.dtype)
-    return Boxed(view, (1,) * (view.ndim - 2) + (SLAB_ROWS, columns), columns * view.dtype.itemsize)
+    mapped = view if is_whole else view.slice([0] * view.ndim, (*view.shape[:-1], length // columns * columns))
+    box = (1,) * (view.ndim - 2) + (SLAB_ROWS, columns)
+    return OutputMap(Boxed(mapped, box, columns * view.dtype.itemsize), is_whole)
 
 
 def _pairs(start: int, stop: int) -> list[tuple[int, int]]:
@@ -52,7 +60,7 @@ def _lane() -> pl.Value:
 @dataclass(frozen=True)
 class Epilogue:
     work: Work
-    maps: tuple[pl.Value | None, ...]  # For each output.
+    maps: tuple[OutputMap | None, ...]  # For each output.
     slabs: tuple[pl.Array, ...]  # This warp's, for each output.
     config: Config
 
@@ -100,15 +108,15 @@ class Epilogue:
 
     @pl.function
     def _write(self, output: int, slab: pl.Array, corner: Corner) -> None:
-        tensor = self.maps[output]
-        if tensor is None:
+        mapped, array = self.maps[output], self.work.outputs[output]
+        if mapped is None or (not mapped.is_whole and corner.column + slab.shape[-1] > array.shape[-1]):
             pl.sync_warp()
-            _copy_rows(slab, self.work.outputs[output], corner)
+            _copy_rows(slab, array, corner)
         else:
             hopper.fence_async()
             pl.sync_warp()
             if hopper.elect():
-                hopper.tma_store(tensor, (*corner.batch, corner.row, corner.column), slab)
+                hopper.tma_store(mapped.tensor, (*corner.batch, corner.row, corner.column), slab)
         hopper.tma_commit()
 
 
