@@ -3,11 +3,12 @@
 import ml_dtypes
 import numpy as np
 import pytest
+import torch
 import torch.nn.functional as T
 
 import pentad as pt
 from pentad.errors import ShapeError
-from pentad.library.attention import Operands, attend
+from pentad.library.attention import Operands, attend, gradients, hopper
 from pentad.nn import functional as F
 from pentad.runtime.view import Scalar, View
 from pentad.targets.cuda.architectures import ARCHITECTURES, cuda_target
@@ -34,8 +35,8 @@ def compare(arrays, **options):
         out = F.scaled_dot_product_attention(*xs, **options)
         return pt.sum(out * weights), out
 
-    gradients, out = pt.jit(pt.grad(loss, (0, 1, 2), has_aux=True))(*map(pt.asarray, arrays))
-    for found, wanted in zip((out, *gradients), (exact, *(x.grad for x in inputs)), strict=False):
+    slopes, out = pt.jit(pt.grad(loss, (0, 1, 2), has_aux=True))(*map(pt.asarray, arrays))
+    for found, wanted in zip((out, *slopes), (exact, *(x.grad for x in inputs)), strict=False):
         # Weights and results are rounded to the operands' type, so errors go by the size of the terms, which is 1.
         rounding, wanted = max(2**-19, float(ml_dtypes.finfo(found.dtype.numpy).eps)), wanted.detach().numpy()
         np.testing.assert_allclose(wide(found.numpy()), wanted, rtol=0, atol=rounding * max(1, abs(wanted).max()))
@@ -140,3 +141,66 @@ def test_hoppers_kernel_assembles_without_spills(head):
         target, Operands(q, k, v, None, Scalar(pt.float32, 0.1), True), out, View.empty((64, 4096, 2), pt.float32)
     )
     assert "0 bytes spill stores" in assemble(to_ptx(launch.kernel, target), "sm_90a")
+
+
+@pytest.fixture
+def cuts_small_operands(monkeypatch):
+    monkeypatch.setattr(hopper, "_FEWEST_SCORES_TO_CUT", 0)
+
+
+def on_hopper(bench, arrays, g, is_causal):
+    """The result and the three gradients, and the names of the kernels."""
+    dtype = (q := bench.put(arrays[0])).dtype
+    x = Operands(q, *map(bench.put, arrays[1:]), None, Scalar(pt.float32, q.shape[-1] ** -0.5), is_causal)
+    out, *found = (bench.poisoned(array.shape, dtype) for array in (g, *arrays))
+    logs = bench.poisoned((*g.shape[:-1], 2), pt.float32)
+    bench.run(launches := attend(bench.target, x, out, logs))
+    overlaps = (wide(bench.get(out)) * wide(g)).sum(-1, keepdims=True).astype(np.float32)
+    for outs in (found[:1], found[1:]):
+        bench.run(more := gradients(bench.target, x, bench.put(g), logs, bench.put(overlaps), *outs))
+        launches += more
+    return [wide(bench.get(view)) for view in (out, *found)], [launch.kernel.name for launch in launches]
+
+
+def by_pytorch(arrays, g, is_causal, convert=as_torch):
+    inputs = [convert(x).requires_grad_() for x in arrays]
+    (out := T.scaled_dot_product_attention(*inputs, is_causal=is_causal)).backward(convert(g))
+    return [x.detach().numpy() for x in (out, *(x.grad for x in inputs))]
+
+
+@with_tensor_cores
+@pytest.mark.parametrize(
+    ("queries", "keys", "head", "dtype", "is_causal"),
+    [(300, 300, 64, pt.float16, True), (150, 270, 40, pt.float32, True), (130, 70, 128, pt.float16, False)],
+    ids=str,
+)
+def test_hoppers_blocks_take_several_tiles(where, rng, cuts_small_operands, queries, keys, head, dtype, is_causal):
+    arrays = operands(rng, queries, keys, head, head, dtype, (1, 1))
+    g = normal(rng, arrays[0].shape, dtype)
+    found, names = on_hopper(bench_for(where, "sm_90a", 1), arrays, g, is_causal)
+    assert [name for name in names if "hopper" in name] == ["hopper_attention", *["hopper_attention_gradient"] * 2]
+    for ours, exact in zip(found, by_pytorch(arrays, g, is_causal), strict=True):
+        assert np.linalg.norm(ours - exact) <= (5e-4 if dtype.is_half else 4e-7) * np.linalg.norm(exact)
+
+
+@with_tensor_cores
+def test_float32_with_an_infinity_is_left_to_plain_cores(where, rng, cuts_small_operands):
+    q, _, v = arrays = operands(rng, 70, 20, 8, 8, pt.float32, (1, 1))
+    v[0, 0, 3, 2], g = np.inf, normal(rng, q.shape, pt.float32)
+    found, names = on_hopper(bench_for(where, "sm_90a", 1), arrays, g, False)
+    exact = by_pytorch(arrays, g, False)
+    assert "hopper_attention" in names and np.isinf(exact[0][..., 2]).all()
+    for i in (0, 3):
+        np.testing.assert_allclose(found[i], exact[i], atol=1e-5)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("is_causal", [False, True])
+def test_large_float32_attention_is_as_exact_as_pytorchs(rng, is_causal):
+    arrays = operands(rng, 1000, 1000, 64, 64, pt.float32, (6, 6))
+    arrays[2], g = np.abs(arrays[2]), normal(rng, arrays[0].shape, pt.float32)  # Truncation shows in positive sums.
+    found, names = on_hopper(bench_for("cuda", "sm_90a"), arrays, g, is_causal)
+    exact, plain = by_pytorch(arrays, g, is_causal), by_pytorch(arrays, g, is_causal, torch.from_numpy)
+    assert "hopper_attention_gradient" in names
+    for ours, theirs, wanted in zip(found, plain, exact, strict=True):
+        assert np.linalg.norm(ours - wanted) <= 1.5 * np.linalg.norm(theirs - wanted)

@@ -64,7 +64,7 @@ class _Fused(Update):
     definition: Attention
     has_mask: bool
     heads_inside: bool = False
-    has_parts = True
+    has_parts = takes_strides = True
 
     def updated(self) -> Sequence[int]:
         return ()
@@ -159,6 +159,9 @@ class _Gradient(_Fused):
     def outcomes(self, *inputs: Node) -> Sequence[Result]:
         return [(inputs[i].shape, inputs[i].dtype) for i in self.positions]
 
+    def kernels(self, target: Target, operands: library.Operands, *own: View) -> list[Launch]:
+        return library.gradients(target, operands, *own)
+
     def backward(self, node: Node, gradient: Any) -> Gradients:
         """Through the definition, which needs neither the logarithms nor the overlaps."""
         *operands, g = marked = [Alias()(x) for x in node.inputs[:-2]]
@@ -179,9 +182,6 @@ class _Gradient(_Fused):
 class AttentionByQueries(_Gradient):
     positions = (0,)
 
-    def kernels(self, target: Target, operands: library.Operands, *own: View) -> list[Launch]:
-        return library.query_gradient(target, operands, *own)
-
     def multiply_adds(self, depth: int, width: int) -> int:
         return 2 * depth + width
 
@@ -189,9 +189,6 @@ class AttentionByQueries(_Gradient):
 @op
 class AttentionByKeys(_Gradient):
     positions = (1, 2)
-
-    def kernels(self, target: Target, operands: library.Operands, *own: View) -> list[Launch]:
-        return library.key_gradients(target, operands, *own)
 
     def multiply_adds(self, depth: int, width: int) -> int:
         return 2 * (depth + width)

@@ -39,8 +39,9 @@ class Method:
         return len(self.terms) > 1
 
 
+EXACT = Method(bfloat16, ((2, 0), (1, 1), (0, 2), (1, 0), (0, 1), (0, 0)))
 METHODS = {
-    "float32": Method(bfloat16, ((2, 0), (1, 1), (0, 2), (1, 0), (0, 1), (0, 0))),
+    "float32": EXACT,
     "refined": Method(float16, ((1, 0), (0, 1), (0, 0)), scales=True),
     "refined_a": Method(float16, ((1, 0), (0, 0)), scales=True),
     "tf32": Method(float32, ((0, 0),)),
@@ -54,9 +55,6 @@ def method_named(name: str, precision: object) -> Method | None:
     if not (isinstance(precision, str) and precision in METHODS):
         raise ArgumentError(f"{name}: precision is one of {', '.join(map(repr, METHODS))}, not {precision!r}.")
     return METHODS[precision]
-
-
-EXACT = METHODS["float32"]
 
 
 def _power_of_two(exponent: pl.Value) -> pl.Value:

@@ -13,32 +13,36 @@ from typing import Any
 from pentad import lang as pl
 from pentad.ir.types import accumulator
 from pentad.lang.scalars import unravel
-from pentad.lang.specialize import Template, tile_template
+from pentad.lang.specialize import tile_template
+from pentad.library.attention import hopper
 from pentad.library.attention.scores import Operands
-from pentad.library.attention.sizes import Sizes, sizes
+from pentad.library.attention.sizes import sizes
 from pentad.library.operands import positions
 from pentad.runtime.launch import Launch
 from pentad.runtime.target import Target
 from pentad.runtime.view import View
 
 
-def _bind(kernel: Template, target: Target, x: Operands, count: int, tile: Sizes, *views: View) -> list[Launch]:
-    programs = math.prod(x.batch) * pl.cdiv(count, tile.own)
-    return [kernel.bind(target, programs, x, *views, tile, threads=tile.threads, num_stages=tile.stages)]
-
-
-def query_gradient(target: Target, x: Operands, *g_logs_overlaps_out: View) -> list[Launch]:
-    return _bind(attention_by_queries, target, x, x.queries, sizes(target, x, "queries"), *g_logs_overlaps_out)
-
-
-def key_gradients(target: Target, x: Operands, *g_logs_overlaps_outs: View) -> list[Launch]:
-    return _bind(attention_by_keys, target, x, x.keys, sizes(target, x, "keys"), *g_logs_overlaps_outs)
+def gradients(target: Target, x: Operands, g: View, logs: View, overlaps: View, *outs: View) -> list[Launch]:
+    """`outs` are the gradient of the queries, or those of the keys and the values."""
+    if hopper.suits(target, x, g):
+        return hopper.gradients(
+            target, x, g, logs, overlaps, outs, lambda y: gradients(target, y, g, logs, overlaps, *outs)
+        )
+    kernel, name = (attention_by_queries, "queries") if len(outs) == 1 else (attention_by_keys, "keys")
+    tile = sizes(target, x, name)
+    programs = math.prod(x.batch) * pl.cdiv(outs[0].shape[-2], tile.own)
+    return [
+        kernel.bind(target, programs, x, g, logs, overlaps, *outs, tile, threads=tile.threads, num_stages=tile.stages)
+    ]
 
 
 @tile_template
 def attention_by_queries(
     x: Operands, g: pl.Array, logs: pl.Array, overlaps: pl.Array, out: pl.Array, TILE: pl.const
 ) -> None:
+    if x.is_idle():
+        return
     tiles, dtype = pl.cdiv(x.queries, TILE.own), x.q.dtype
     *batch, number = unravel(pl.program_id(0), (*x.batch, tiles))
     i = (tiles - 1 - number) * TILE.own
@@ -68,6 +72,8 @@ def attention_by_keys(
     x: Operands, g: pl.Array, logs: pl.Array, overlaps: pl.Array, of_k: pl.Array, of_v: pl.Array, TILE: pl.const
 ) -> None:
     """Its scores are transposed, so that they are the left factor of each later product, and stay in registers."""
+    if x.is_idle():
+        return
     *batch, number = unravel(pl.program_id(0), (*x.batch, pl.cdiv(x.keys, TILE.own)))
     j, dtype = number * TILE.own, x.q.dtype
     at = (*batch, j, 0)

@@ -27,9 +27,10 @@ def attend(target: Target, x: Operands, out: View, logs: View) -> list[Launch]:
     tile = sizes(target, x, "forward")
     programs, steps = math.prod(x.batch) * pl.cdiv(x.queries, tile.own), max(1, pl.cdiv(x.keys, tile.step))
     wanted = target.units * (4 if target.has("threads") and tile.threads <= 128 else 1) // programs
+    wanted *= x.guard is None  # Merging the parts is not guarded.
     parts = pl.cdiv(steps, share := pl.cdiv(steps, max(1, min(wanted, steps // _FEWEST_STEPS, _MOST_PARTS))))
     if hopper.suits(target, x) and (parts == 1 or x.causal or x.keys <= 8 * x.queries):
-        return hopper.attend(target, x, out, logs)
+        return hopper.attend(target, x, out, logs, lambda guarded: attend(target, guarded, out, logs))
     partial = [
         view.broadcast_to((1, *view.shape)) if parts == 1 else View.empty((parts, *view.shape), logs.dtype)
         for view in (out, logs)
@@ -56,6 +57,8 @@ def _finish(out: pl.Array, logs: pl.Array, at: Any, largest: pl.Value, total: pl
 
 @tile_template
 def attention(x: Operands, out: pl.Array, logs: pl.Array, share: int, TILE: pl.const, WIDE: pl.const) -> None:
+    if x.is_idle():
+        return
     tiles, dtype = pl.cdiv(x.queries, TILE.own), accumulator(x.q.dtype)
     *batch, part, number = unravel(pl.program_id(0), (*x.batch, out.shape[0], tiles))
     i = (tiles - 1 - number) * TILE.own  # Under a causal mask the last queries take longest, so they start first.

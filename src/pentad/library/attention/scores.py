@@ -20,6 +20,7 @@ class Operands(NamedTuple):
     causal: bool
     kept: Any = None  # Bools that say which weights dropout keeps,
     boost: Any = None  # and what it multiplies those by.
+    guard: Any = None  # For a kernel that only stands by for another.
 
     @property
     def batch(self) -> Any:
@@ -32,6 +33,9 @@ class Operands(NamedTuple):
     @property
     def keys(self) -> Any:
         return self.k.shape[-2]
+
+    def is_idle(self) -> Any:
+        return self.guard is not None and ~self.guard.passes()
 
     def scores(
         self, products: pl.Value, batch: Any, i: Number, j: Number, at_edge: bool, by_keys: bool = False
