@@ -3,6 +3,7 @@ import pytest
 
 import pentad as pt
 from pentad.errors import IndexingError, TraceError
+from pentad.library import indexing
 from support.comparing import assert_close, check, check_gradients, normal
 
 REPEATED = np.array([2, -1, 0, 2, -3])
@@ -137,3 +138,12 @@ def test_gradients_through_masks_and_several_arrays(device, rng):
 def test_an_eager_gradient_follows_a_mask_of_its_own_data(device, rng):
     x = normal(rng, 50)
     assert_close(pt.grad(lambda x: pt.sum(x[x > 0] ** 2))(pt.asarray(x)), 2 * x * (x > 0))
+
+
+def test_many_owners_add_repeated_rows_in_order(device, rng, monkeypatch):
+    monkeypatch.setattr(indexing, "_MANY_OWNERS", 1)
+    tokens, g = rng.integers(-6, 6, 300), rng.standard_normal((300, 3), np.float32)
+    exact = np.zeros((6, 3), np.float32)
+    np.add.at(exact, tokens, g)
+    found = pt.jit(pt.grad(lambda table: pt.sum(table[pt.asarray(tokens)] * g)))(pt.zeros((6, 3)))
+    np.testing.assert_array_equal(found, exact)

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Any, Literal
 
 from pentad import lang as pl
-from pentad.ir.builder import as_value, common_dtype
+from pentad.ir.builder import common_dtype
 from pentad.ir.types import Shape
 from pentad.lang.scalars import check, unravel
 from pentad.lang.specialize import tile_template
@@ -18,6 +18,9 @@ from pentad.library.sizes import covering, dividing
 from pentad.runtime.launch import Launch
 from pentad.runtime.target import Target
 from pentad.runtime.view import View
+
+_MANY_OWNERS = 32  # Then a program searches a tile of indices for its few, and does not look at them one by one.
+_INDICES = 256
 
 
 def gather(target: Target, table: View, indices: View, out: View) -> list[Launch]:
@@ -50,7 +53,9 @@ def scatter(
     tiles = batches * pl.cdiv(columns, width)
     wanted = target.units * (8 if target.has("threads") else 1)
     owners = max(1, min(wanted // max(tiles, 1), count // 8))
-    return [scatter_rows.bind(target, tiles * owners, table, indices, rows, owners, width, combine)]
+    return [
+        scatter_rows.bind(target, tiles * owners, table, indices, rows, owners, width, combine, owners >= _MANY_OWNERS)
+    ]
 
 
 def _checked(index: pl.Value, size: pl.Value, counts: pl.Value | Literal[False]) -> pl.Value:
@@ -90,18 +95,36 @@ def put_rows(table: pl.Array, indices: pl.Array, rows: pl.Array, TILE: pl.const)
 
 @tile_template
 def scatter_rows(
-    table: pl.Array, indices: pl.Array, rows: pl.Array, owners: int, WIDTH: pl.const, COMBINE: pl.const
+    table: pl.Array, indices: pl.Array, rows: pl.Array, owners: int, WIDTH: pl.const, COMBINE: pl.const, SEARCHES: bool
 ) -> None:
     batch, owner, j = unravel(pl.program_id(0), (rows.shape[0], owners, pl.cdiv(rows.shape[2], WIDTH)))
-    lowest = as_value(0)  # A bad index is found before anything is written, so that the table stays as it was.
-    for i in range(0, rows.shape[1], 256):
-        exist = positions((256,), 0, i) < rows.shape[1]
-        checked = _checked(pl.load(indices, (batch, i), (256,)), table.shape[1], exist)
-        lowest = pl.minimum(lowest, pl.min(pl.where(exist, checked, 0)))
-    for i in range(rows.shape[1] if lowest == 0 else 0):
-        row = _checked(indices[batch, i], table.shape[1], False)
-        if row % owners == owner:
-            tile = pl.load(rows, (batch, i, j * WIDTH), (WIDTH,))
-            if COMBINE is not None:
-                tile = COMBINE(tile, pl.load(table, (batch, row, j * WIDTH), (WIDTH,)))
-            pl.store(table, (batch, row, j * WIDTH), tile)
+
+    def picked(start: int, is_first_look: bool) -> tuple[pl.Value, pl.Value]:
+        exist = positions((_INDICES,), 0, start) < rows.shape[1]
+        return _checked(pl.load(indices, (batch, start), (_INDICES,)), table.shape[1], is_first_look and exist), exist
+
+    def put(i: Any, row: pl.Value) -> None:
+        tile = pl.load(rows, (batch, i, j * WIDTH), (WIDTH,))
+        if COMBINE is not None:
+            tile = COMBINE(tile, pl.load(table, (batch, row, j * WIDTH), (WIDTH,)))
+        pl.store(table, (batch, row, j * WIDTH), tile)
+
+    # A bad index is found before anything is written, so that the table stays as it was.
+    lowest = pl.zeros((_INDICES,), table.shape[1].dtype)
+    for start in range(0, rows.shape[1], _INDICES):
+        places, exist = picked(start, True)
+        lowest = pl.minimum(lowest, pl.where(exist, places, 0))
+    count = rows.shape[1] if pl.min(lowest) == 0 else 0
+    if SEARCHES:
+        for start in range(0, count, _INDICES):
+            places, exist = picked(start, False)
+            own = pl.where(exist & (places % owners == owner), positions((_INDICES,), 0, start), count)
+            i = pl.min(own)
+            while i < count:
+                put(i, _checked(indices[batch, i], table.shape[1], False))
+                i = pl.min(pl.where(own > i, own, count))
+    else:
+        for each in range(count):
+            row = _checked(indices[batch, each], table.shape[1], False)
+            if row % owners == owner:
+                put(each, row)

@@ -31,8 +31,10 @@ def along(target: Target, work: Fused, length: int) -> Launch:
     rows = math.prod(work.outputs[0].shape[:-1])
     if not target.has("ptx"):
         return walk_rows.bind(target, rows, work.argument(), length, (target.tile_elements // 4,))
-    row_bytes = length * sum(view.dtype.itemsize for view in work.inputs if view.in_memory and all(view.strides[-2:]))
-    is_large = 2 * row_bytes * target.units > target.far_bytes // 2
+    itemsize = sum(view.dtype.itemsize for view in work.inputs if view.in_memory and all(view.strides[-2:]))
+    if itemsize <= 2:  # Then arithmetic is the limit, and only many programs keep that busy.
+        return walk_rows.bind(target, rows, work.argument(), length, (4096,), threads=512)
+    is_large = 2 * itemsize * length * target.units > target.far_bytes // 2
     programs, threads = (min(rows, target.units), 1024) if is_large else (rows, 512)
     return walk_rows.bind(target, programs, work.argument(), length, (16 * threads,), threads=threads)
 

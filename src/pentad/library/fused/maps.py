@@ -17,6 +17,7 @@ from pentad.runtime.target import Target
 from pentad.runtime.view import Scalar, View, merge_axes
 
 _SQUARE = 32  # The side of a tile that is read along one axis and written along the other.
+_FEW = 4
 
 
 def elementwise(target: Target, work: Fused, alarm: View | None = None) -> list[Launch]:
@@ -34,14 +35,20 @@ def elementwise(target: Target, work: Fused, alarm: View | None = None) -> list[
         tile = (budget,)
     elif crossing:
         order = [*(axis for axis in range(last) if axis != crossing[0]), crossing[0], last]
-        # An image's few channels would leave a CPU with a masked store for every pixel.
-        columns = shape[-1] if target.has("vectors") and shape[-1] <= 4 else _SQUARE
-        work, tile = work.map(lambda view: view.permute(order)), (budget // _SQUARE, columns)
+        work, tile = work.map(lambda view: view.permute(order)), _crossed(target, shape[crossing[0]], shape[-1])
     else:
         columns = dividing(shape[-1], budget, 8)
         tile = (budget // columns, columns)
     programs = math.prod(tile_grid(work.outputs[0].shape, tile))
     return [apply.bind(target, programs, work.argument(), alarm, tile)]
+
+
+def _crossed(target: Target, rows: int, columns: int) -> Shape:
+    """An image's few channels would leave most of a square empty, and a CPU with a masked store for every pixel."""
+    budget = target.tile_elements
+    if target.has("threads") and min(rows, columns) <= _FEW:
+        return (budget // _FEW, _FEW) if columns <= _FEW else (_FEW, budget // _FEW)
+    return budget // _SQUARE, columns if target.has("vectors") and columns <= _FEW else _SQUARE
 
 
 def copy(target: Target, source: View, destination: View) -> list[Launch]:

@@ -40,11 +40,14 @@ def reduce(target: Target, work: Fused, axes: Sequence[int], combine: str) -> li
         length = covering(shape[-1], target.tile_elements, 8)
         tile = (1 if shape[kept - 1] == 1 else target.tile_elements // length, length)
     else:
-        length = covering(shape[-1], target.tile_elements // dividing(shape[kept - 1], 128, 8))
-        tile = (dividing(shape[kept - 1], target.tile_elements // length, 8), length)
+        budget = target.tile_elements * (2 if target.has("threads") else 1)
+        length = covering(shape[-1], budget // dividing(shape[kept - 1], 128, 8))
+        tile = (dividing(shape[kept - 1], budget // length, 8), length)
     tiles = math.prod(shape[: kept - 1]) * pl.cdiv(shape[kept - 1], tile[0])
     steps = math.prod(shape[kept:-1]) * pl.cdiv(shape[-1], tile[1])
-    parts = max(1, pl.cdiv(steps, _MOST_STEPS), min(steps // 8, pl.cdiv(2 * target.units, tiles)))
+    # A step waits for its loads, so a GPU needs many programs to keep its memory busy, each with few steps.
+    waves = 8 if target.has("threads") and not along_rows else 2
+    parts = max(1, pl.cdiv(steps, _MOST_STEPS), min(steps // 8, pl.cdiv(waves * target.units, tiles)))
 
     partial = (
         out.broadcast_to((1, *out.shape)) if parts == 1 else View.empty((parts, *out.shape), accumulator(out.dtype))

@@ -26,6 +26,7 @@ _MOST_BATCH_AXES = 3  # A tensor map has five axes,
 _LONGEST_SIDE = 1 << 30  # and coordinates of 32 bits.
 _CYCLES_TO_LAUNCH, _ADDED_BYTES = 4000, 20  # The second is of partial sums, by a multiprocessor in a cycle.
 _LEAST_GAIN = 2  # The model was fitted on a full chip. On a half-empty one, each block loads much faster.
+_LEAST_GAIN_OF_PIECES = 1.1
 
 
 def suits(target: Target, product: Product) -> bool:
@@ -64,7 +65,10 @@ def best_part(target: Target, product: Product) -> int | None:
         multiplying = sum(_CYCLES_TO_LAUNCH + cycles(target, part, choose(target, part)) for part in parts)
         if sums is None:
             return multiplying
-        return _LEAST_GAIN * (multiplying + _CYCLES_TO_LAUNCH + 4 * sums.size / _ADDED_BYTES / target.units)
+        return gain * (multiplying + _CYCLES_TO_LAUNCH + 4 * sums.size / _ADDED_BYTES / target.units)
 
-    fills = Tiles.of(product, candidates(target, len(product.epilogue.outputs), product)[0]).total >= target.units
+    # The tiles of a product of pieces take so long that even a last wave is worth filling.
+    largest = candidates(target, len(product.epilogue.outputs), product)[0]
+    gain, waves = (_LEAST_GAIN_OF_PIECES, 4) if largest.promotes else (_LEAST_GAIN, 1)
+    fills = Tiles.of(product, largest).total >= waves * target.units
     return None if fills else min([None, *split.lengths(product)], key=time)
