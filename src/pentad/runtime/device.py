@@ -10,6 +10,7 @@ import weakref
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
@@ -29,6 +30,7 @@ from pentad.runtime.target import Target
 
 __all__ = ["Device", "Event", "Plan", "Queue", "chosen_devices"]
 
+_FEWEST_FOR_THREADS, _COMPILING_THREADS = 8, 4
 # Those of the `with` blocks that this thread or task is in, from the outermost.
 chosen_devices: ContextVar[tuple[Device, ...]] = ContextVar("devices", default=())
 
@@ -233,10 +235,21 @@ class Device(ABC):
     def plan(self, schedule: Schedule) -> Plan:
         """Compiles the schedule's kernels, or finds them in a cache, and prepares their launches."""
         cache.counts["planned"] += 1
-        kernels = progress.compiling([launch.kernel for launch in schedule.launches])
-        plan = self._plan(schedule, list(map(self._function, kernels)))
+        kernels = [launch.kernel for launch in schedule.launches]
+        self._compile_side_by_side([kernel for kernel in dict.fromkeys(kernels) if kernel not in self._by_kernel])
+        plan = self._plan(schedule, list(map(self._function, progress.compiling(kernels))))
         plan.device, plan.schedule = self, schedule
         return plan
+
+    def _compile_side_by_side(self, kernels: Sequence[Kernel]) -> None:
+        """While one thread is in LLVM or in a driver's assembler, another can run our passes."""
+        if len(kernels) < _FEWEST_FOR_THREADS or self.is_simulated:
+            return
+        pool = ThreadPoolExecutor(_COMPILING_THREADS)
+        try:
+            list(zip(progress.compiling(kernels), pool.map(self._function, kernels), strict=True))
+        finally:
+            pool.shutdown(cancel_futures=True)
 
     def _function(self, kernel: Kernel) -> Any:
         if (function := self._by_kernel.get(kernel)) is None:
