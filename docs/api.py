@@ -91,7 +91,7 @@ OUTLINE: dict[ModuleType, list[Table]] = {
     pt.linalg: [Table()],
     pt.blas: [Table(note="[Tensor Cores](tensor-cores.md#the-template) is the guide.")],
     pt.nn: [
-        Table("Modules", "nn.module nn.containers", "See what [differs from PyTorch](training.md#layers)."),
+        Table("Modules", "nn.module nn.containers", "See what [differs from PyTorch](from-pytorch.md#layers)."),
         Table("Layers"),
         Table("Activations", "nn.activation_layers", "With `inplace`, the input tensor is given the result too."),
         Table("Losses", "nn.loss_layers", "They are called with `(input, target)`. Their weights are buffers."),

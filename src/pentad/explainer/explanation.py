@@ -1,7 +1,6 @@
 """Traces a call as `jit` would, compiles it for a target, and keeps each layer's text in place of running it."""
 
 import contextlib
-import importlib
 import inspect
 import math
 from collections.abc import Callable, Sequence
@@ -9,6 +8,7 @@ from dataclasses import dataclass
 from types import ModuleType
 from typing import Any
 
+from pentad import targets
 from pentad.compiler import Graph, Passes
 from pentad.compiler.executable import Program
 from pentad.errors import ArgumentError, DeviceError
@@ -132,7 +132,7 @@ def explain(
 
 
 def _stages(kind: str) -> ModuleType:
-    return importlib.import_module(f"pentad.targets.{kind}.stages")
+    return targets.back_end(kind, "stages")
 
 
 def _find(name: Any) -> tuple[ModuleType, Target]:

@@ -144,7 +144,7 @@ def _channel(job: Job, shape: tuple[int, ...], axis: int, on_gpu: Device | None,
 
 def _share_cores(sharers: int) -> None:
     share = os.environ.setdefault("PENTAD_THREADS", str(max(1, worker_count() // sharers)))
-    if (cpu := targets._opened.get("cpu:0")) and str(cpu.units) != share:
+    if (cpu := targets.if_open("cpu")) and str(cpu.units) != share:
         warnings.warn(
             f"This rank keeps {cpu.units} workers, though its share of the cores is {share}. "
             "Make the mesh before any tensor.",
@@ -155,9 +155,9 @@ def _share_cores(sharers: int) -> None:
 def _own_device(asked: str | Device | None, place: int) -> Device:
     """A kind of device without a number means this rank's own."""
     asked = asked or next(reversed(chosen_devices.get()), None) or os.environ.get("PENTAD_DEVICE")
-    asked = asked or targets._best_present()
-    if asked in ("cuda", "opencl") and isinstance(asked, str):
-        return get_device(f"{asked}:{place % max(1, targets._back_end(asked).count())}")
+    asked = asked or targets.best_present()
+    if isinstance(asked, str) and asked in targets.BACK_ENDS:
+        return get_device(f"{asked}:{place % max(1, targets.back_end(asked).count())}")
     return get_device(asked)
 
 

@@ -1,6 +1,6 @@
 """The back ends, found by name. Internal.
 
-A back end is a folder here whose `device` module has `count()` and `open_device(index)`.
+A back end is a package whose module `device` has `count()` and `open_device(index)`. docs/new-device.md is the guide.
 """
 
 import importlib
@@ -16,18 +16,18 @@ from pentad.runtime.array import Array
 from pentad.runtime.device import Device, chosen_devices
 from pentad.runtime.locks import new_lock
 
-BACK_ENDS = ("cpu", "cuda", "opencl", "emulator", "dlp")
+BACK_ENDS = {kind: f"pentad.targets.{kind}" for kind in ("cpu", "cuda", "opencl", "emulator", "dlp")}
 _opened: dict[str, Device] = {}
 _lock = new_lock()
 
 
-def _back_end(kind: str) -> ModuleType:
-    return importlib.import_module(f"pentad.targets.{kind}.device")
+def back_end(kind: str, module: str = "device") -> ModuleType:
+    return importlib.import_module(f"{BACK_ENDS[kind]}.{module}")
 
 
 @cache
-def _best_present() -> str:
-    return "cuda" if _back_end("cuda").count() else "cpu"
+def best_present() -> str:
+    return "cuda" if back_end("cuda").count() else "cpu"
 
 
 def get_device(name: str | Device | None = None) -> Device:
@@ -38,7 +38,7 @@ def get_device(name: str | Device | None = None) -> Device:
     if name is None:
         if chosen := chosen_devices.get():
             return chosen[-1]
-        name = os.environ.get("PENTAD_DEVICE") or _best_present()
+        name = os.environ.get("PENTAD_DEVICE") or best_present()
     if isinstance(name, str) and name in _opened:
         return _opened[name]
     kind, colon, number = name.partition(":") if isinstance(name, str) else ("", "", "")
@@ -47,8 +47,13 @@ def get_device(name: str | Device | None = None) -> Device:
     with _lock:
         full_name = f"{kind}:{int(number or 0)}"
         if full_name not in _opened:
-            _opened[full_name] = _back_end(kind).open_device(int(number or 0))
+            _opened[full_name] = back_end(kind).open_device(int(number or 0))
         return _opened.setdefault(name, _opened[full_name])
+
+
+def if_open(kind: str) -> Device | None:
+    """The first device of that kind, unless nothing has used it yet."""
+    return _opened.get(f"{kind}:0")
 
 
 def borrow(foreign: Any) -> Array:
@@ -65,7 +70,7 @@ def borrow(foreign: Any) -> Array:
 
 
 def _devices(*kinds: str) -> Iterator[Device]:
-    return (get_device(f"{kind}:{i}") for kind in kinds for i in range(_back_end(kind).count()))
+    return (get_device(f"{kind}:{i}") for kind in kinds for i in range(back_end(kind).count()))
 
 
 def list_devices() -> list[Device]:
