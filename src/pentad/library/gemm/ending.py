@@ -36,6 +36,7 @@ def end_tile(
 ) -> None:
     """Adds `count` rows of `sums`, less the row `excess`, to those of the `earlier` slices. The last slice finishes."""
     (*batch, top, left), shape = at, (1, sums.shape[1])
+    count = min(count, sums.shape[0])  # A loop that is known to be short does not look for Ctrl-C.
 
     def row(array: pl.Array, i: int) -> pl.Value:
         return load_window(array, (i, 0), shape, ragged=False)

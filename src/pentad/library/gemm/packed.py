@@ -9,6 +9,7 @@ Each program owns a block of the result, and walks the depth in slices:
 A program packs for itself, so packed data never leaves its core, and the whole product is one launch.
 """
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from pentad import lang as pl
@@ -28,6 +29,7 @@ STEP = 4  # The micro-kernel's unrolling. Packing pads the depth with zeros.
 SQUARE = 16  # The side of a tile that packing transposes.
 _SLICE_BYTES = 2048  # Of one row of `a`. The micro-kernel's rows then fill under half of a first-level cache.
 _MOST_ROWS = 2048  # Of a block. Its sums wait in scratch memory from one slice to the next.
+_MOST_COLUMNS = 1024
 # Packing an element of `a` or of `b` takes as long as this many multiply-adds.
 _PACKING_A, _PACKING_B = 8, 24
 
@@ -36,16 +38,13 @@ class Blocking(NamedTuple):
     rows: int  # Of the micro-kernel.
     columns: int
     depth: int  # Of a slice.
-    most_panels: int  # Of `b`, in a block.
 
     @staticmethod
     def of(target: Target, dtype: DType, n: int) -> "Blocking":
         rows, columns = target.register_block(dtype.itemsize)
         while columns // 2 >= max(n, target.vector_bytes // dtype.itemsize):  # Whole vectors would be padding.
             columns //= 2
-        depth = _SLICE_BYTES // dtype.itemsize
-        panels = target.far_bytes // 2 // (_SLICE_BYTES * columns)
-        return Blocking(rows, columns, depth, max(2, min(panels, 512 // columns)))
+        return Blocking(rows, columns, _SLICE_BYTES // dtype.itemsize)
 
     def slice_depth(self, k: int) -> int:
         """For slices of equal length."""
@@ -59,10 +58,11 @@ def suits(target: Target, product: Product) -> bool:
 def schedule(target: Target, product: Product) -> list[Launch]:
     (m, n, _), blocking = product.sizes, Blocking.of(target, accumulator(product.dtype), product.sizes[1])
     a, b = Factor.of(target, product.a, -1), Factor.of(target, product.b, -2)
-    most = _MOST_ROWS + blocking.rows, blocking.most_panels * blocking.columns
+    depth, types = blocking.slice_depth(a.first.shape[-1]), Types.of(target, product.dtype)
+    fitting = target.far_bytes // 2 // (depth * types.packed.itemsize)
+    most = _MOST_ROWS + blocking.rows, min(max(fitting, 2 * blocking.columns), _MOST_COLUMNS)
     height, width = best_block(target, (product.batches, m, n), blocking[:2], most, _PACKING_B)
     programs = product.batches * pl.cdiv(m, height) * pl.cdiv(n, width)
-    depth, types = blocking.slice_depth(a.first.shape[-1]), Types.of(target, product.dtype)
     arguments = (a, b, product.epilogue.argument(), (height, width, depth), blocking, types)
     return [multiply.bind(target, programs, *arguments)]
 
@@ -88,23 +88,24 @@ def best_block(target: Target, sizes: Shape, steps: Shape, most: Shape, cost_of_
 def multiply(
     a: Factor, b: Factor, epilogue: Work, block: tuple[int, int, int], BLOCKING: pl.const, TYPES: pl.const
 ) -> None:
-    (rows, columns, most_depth, most_panels), dtype, element = BLOCKING, TYPES.sums, TYPES.packed
+    (rows, columns, most_depth), dtype, element = BLOCKING, TYPES.sums, TYPES.packed
     (*batches, m, k_end), n, (height, width, depth) = a.first.shape, b.first.shape[-1], block
     *batch, j, i = unravel(pl.program_id(0), (*batches, pl.cdiv(n, width), pl.cdiv(m, height)))
-    top, left = i * height, j * width
-    height, count = min(height, m - top), pl.cdiv(min(width, n - left), columns)
+    top, left, most_panels = i * height, j * width, _MOST_COLUMNS // columns
+    height, count = min(height, m - top), min(pl.cdiv(min(width, n - left), columns), most_panels)
 
     line = LINE // dtype.itemsize
     # Where the columns of `a` lie along memory, a few panels are packed together, to use whole cache lines.
     group = rows * (8 if a.lies_along(-2) else 1)
-    panels = scratch((most_panels, most_depth, columns), element)
+    # Gaps between the panels would leave some sets of the cache unused.
+    panels = replace(scratch((most_panels, most_depth, columns), element), strides=(depth * columns, columns, 1))
     # A line of padding keeps the rows that the micro-kernel reads together in different sets of the cache.
     packed = scratch((group, most_depth + line), element)
     tile = scratch((rows, columns), dtype)
-    partial = scratch((_MOST_ROWS // rows + 1, most_panels, rows, columns), dtype)
+    partial = scratch(((_MOST_ROWS // rows + 1) * most_panels, rows, columns), dtype)
     shifted = scratch((most_panels, 1, columns), dtype)  # What the 128 that each byte of `a` has gained add to a sum.
     for start in range(0, k_end, depth):
-        length, is_last = min(depth, k_end - start), start + depth >= k_end
+        length, is_last = min(depth, k_end - start, most_depth), start + depth >= k_end
         pack_panels(b, (*batch, start, left), length, count, panels, TYPES)
         if TYPES.shifts:
             sum_shifts(panels, length, count, shifted, TYPES)
@@ -113,12 +114,12 @@ def multiply(
             if p * rows % group == 0:
                 pack_rows(a, (*batch, row, start), length, packed, TYPES)
             for q in range(count):
-                at = (*batch, row, left + q * columns)
+                at, number = (*batch, row, left + q * columns), p * count + q
                 if is_last:
                     fetch_tile(epilogue, at, rows, columns)
                 if start > 0:
                     for offset in pl.static_range(0, rows * columns, line):
-                        prefetch(partial, (p, q, *divmod(offset, columns)))
+                        prefetch(partial, (number, *divmod(offset, columns)))
                 sums = pl.zeros((rows, columns), dtype)
                 for k in range(0, length, STEP):
                     if group == rows:  # Fetches the next rows of `a`, a line at each step, while this one computes.
@@ -127,7 +128,7 @@ def multiply(
                     x = load_window(packed, (p * rows % group, k), (rows, STEP), ragged=False)
                     sums = TYPES.dot(x, load_window(panels, (q, k, 0), (STEP, columns), ragged=False), sums)
                 store_window(tile, (0, 0), sums, ragged=False)
-                excess, earlier = subarray(shifted, (q,)) if TYPES.shifts else None, subarray(partial, (p, q))
+                excess, earlier = subarray(shifted, (q,)) if TYPES.shifts else None, subarray(partial, (number,))
                 end_tile(tile, min(rows, m - row), excess, earlier, start == 0, is_last, epilogue, at)
 
 

@@ -89,7 +89,7 @@ def multiply_panels(
     TALLEST: pl.const,
     TYPES: pl.const,
 ) -> None:
-    (rows, columns, most_depth, _), (k_end, height, width, group) = BLOCKING, sizes
+    (rows, columns, most_depth), (k_end, height, width, group) = BLOCKING, sizes
     (*batches, m, n), depth, dtype = epilogue.outputs[0].shape, b.shape[-2] - 1, TYPES.sums
     *batch, j, i = unravel(pl.program_id(0), (*batches, pl.cdiv(n, width), pl.cdiv(m, height)))
     top, left = i * height, j * width
@@ -105,7 +105,7 @@ def multiply_panels(
     pace = min(pl.cdiv(STEP * columns, 2 * tall), line)  # With it, fetching the next group lasts as long as this one.
     for number in range(b.shape[-4]):
         start, panels = number * depth, _panels_at(b, (*batch, number, left // columns), columns)
-        length, is_last = min(depth, k_end - start), start + depth >= k_end
+        length, is_last = min(depth, k_end - start, most_depth), start + depth >= k_end
         if isinstance(a, Unfolded):
             unfold_rows(a, top, max(height, (rows - 1) * tall), start, length, left_rows, TYPES)
         else:

@@ -37,7 +37,7 @@ def unfold_rows(a: Unfolded, top: pl.Value, height: int, start: int, length: int
         end, done = min(row + a.outputs[-1] - place[-1], height), length - length
         while done < length:
             run, skipped = unravel(start + done, (None, a.length))
-            count = min(a.length - skipped, length - done)
+            count = min(a.length - skipped, length - done, length)
             *outer, first = [
                 at + i * apart for at, i, apart in zip(corner, unravel(run, a.runs), a.spacing, strict=True)
             ]

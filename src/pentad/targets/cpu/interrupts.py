@@ -5,14 +5,15 @@ front of Python's and sets a word of the report. Kernels look at that word in th
 """
 
 import ctypes
+import math
 import signal
 import threading
 import time
 from functools import cache
 
-from pentad.ir import Instruction
+from pentad.ir import Instruction, Value
 from pentad.ir.printing import STOP
-from pentad.ir.types import int64
+from pentad.ir.types import int32, int64
 from pentad.targets.llvm.writer import Reg, Writer
 
 _get = ctypes.PYFUNCTYPE(ctypes.c_size_t, ctypes.c_int)(("PyOS_getsig", ctypes.pythonapi))
@@ -20,12 +21,24 @@ _set = ctypes.PYFUNCTYPE(ctypes.c_size_t, ctypes.c_int, ctypes.c_size_t)(("PyOS_
 _SHORT_LOOP = 1024  # Steps.
 
 
+def _most(bound: Value) -> float:
+    """The library's innermost loops end at the `min` of an extent and a block's size."""
+    if bound.constant is not None:
+        return bound.constant
+    if (made := bound.producer) and made.op == "min":
+        return min(map(_most, made.operands))
+    if made and made.op == "cast" and (made.operands[0].dtype, bound.dtype) == (int32, int64):
+        return _most(made.operands[0])
+    return math.inf
+
+
 def may_take_long(loop: Instruction) -> bool:
-    bounds = [bound.constant for bound in loop.operands[:3]]
-    if loop.op == "while" or None in bounds or any(inner.op in ("for", "while") for inner in loop.blocks[0].walk()):
+    if loop.op == "while" or any(inner.op in ("for", "while") for inner in loop.blocks[0].walk()):
         return True
-    start, stop, step = bounds
-    return abs(stop - start) > _SHORT_LOOP * abs(step)  # type: ignore[operator, arg-type]
+    start, stop, step = (bound.constant for bound in loop.operands[:3])
+    if start is None or step is None or (stop is None and step < 0):
+        return True
+    return abs(_most(loop.operands[1]) - start) > _SHORT_LOOP * abs(step)
 
 
 def leave_if_asked(w: Writer, report: Reg) -> None:
