@@ -16,7 +16,7 @@ from pentad.targets.cuda.codegen import to_ptx
 from support.comparing import as_torch, assert_close, check_gradients, normal, wide
 from support.programs import program
 from support.ptxas import assemble
-from support.tensor_cores import bench_for, with_tensor_cores
+from support.tensor_cores import bench_for
 
 
 def operands(rng, queries, keys, depth, width, dtype, heads=(2, 2)):
@@ -119,21 +119,6 @@ def test_heads_that_cannot_be_grouped(rng):
         F.scaled_dot_product_attention(*operands(rng, 2, 2, 4, 4, pt.float32, (3, 2)), enable_gqa=True)
 
 
-@with_tensor_cores
-@pytest.mark.parametrize("queries", [640, 500])
-def test_hoppers_blocks_take_several_pairs_of_tiles(where, rng, queries):
-    bench, arrays = bench_for(where, "sm_90a", 2), operands(rng, queries, queries, 64, 64, pt.float16)
-    out, logs = bench.poisoned(arrays[0].shape, pt.float16), bench.poisoned((1, 2, queries, 2), pt.float32)
-    bench.run(
-        launches := attend(
-            bench.target, Operands(*map(bench.put, arrays), None, Scalar(pt.float32, 0.125), True), out, logs
-        )
-    )
-    assert [launch.kernel.name for launch in launches] == ["hopper_attention"]
-    exact = T.scaled_dot_product_attention(*map(as_torch, arrays), is_causal=True)
-    np.testing.assert_allclose(bench.get(out), exact, atol=2e-3)
-
-
 @pytest.mark.parametrize("head", [64, 128, 256])
 def test_hoppers_kernel_assembles_without_spills(head):
     target, (q, k, v, out) = cuda_target("sm_90a"), (View.empty((64, 4096, head), pt.bfloat16) for _ in range(4))
@@ -148,10 +133,12 @@ def cuts_small_operands(monkeypatch):
     monkeypatch.setattr(hopper, "_FEWEST_SCORES_TO_CUT", 0)
 
 
-def on_hopper(bench, arrays, g, is_causal):
+def on_hopper(bench, arrays, g, is_causal, mask=None, kept=None):
     """The result and the three gradients, and the names of the kernels."""
     dtype = (q := bench.put(arrays[0])).dtype
-    x = Operands(q, *map(bench.put, arrays[1:]), None, Scalar(pt.float32, q.shape[-1] ** -0.5), is_causal)
+    scores, scale = (*q.shape[:-1], arrays[1].shape[-2]), Scalar(pt.float32, q.shape[-1] ** -0.5)
+    mask, kept = (None if y is None else bench.put(y).broadcast_to(scores) for y in (mask, kept))
+    x = Operands(q, *map(bench.put, arrays[1:]), mask, scale, is_causal, kept, kept and Scalar(pt.float32, 1.25))
     out, *found = (bench.poisoned(array.shape, dtype) for array in (g, *arrays))
     logs = bench.poisoned((*g.shape[:-1], 2), pt.float32)
     bench.run(launches := attend(bench.target, x, out, logs))
@@ -162,32 +149,63 @@ def on_hopper(bench, arrays, g, is_causal):
     return [wide(bench.get(view)) for view in (out, *found)], [launch.kernel.name for launch in launches]
 
 
-def by_pytorch(arrays, g, is_causal, convert=as_torch):
-    inputs = [convert(x).requires_grad_() for x in arrays]
-    (out := T.scaled_dot_product_attention(*inputs, is_causal=is_causal)).backward(convert(g))
+def by_pytorch(arrays, g, is_causal, mask=None, kept=None, convert=as_torch):
+    q, k, v = inputs = [convert(x).requires_grad_() for x in arrays]
+    if kept is None:
+        out = T.scaled_dot_product_attention(q, k, v, None if mask is None else convert(mask), is_causal=is_causal)
+    else:
+        identity = torch.eye(k.shape[-2], dtype=k.dtype)
+        out = (T.scaled_dot_product_attention(q, k, identity, is_causal=is_causal) * as_torch(kept) * 1.25) @ v
+    out.backward(convert(g))
     return [x.detach().numpy() for x in (out, *(x.grad for x in inputs))]
 
 
-@with_tensor_cores
+def masks_of(kind, rng, queries, keys):
+    """A mask and dropout's bools."""
+    bools = rng.random((1, 1, queries, keys)) < 0.8
+    if kind == "bools":
+        bools[..., 3, :] = bools[..., 5, -70:] = False
+        return bools, None
+    if kind == "padding":
+        return np.where(bools[..., :1, :], normal(rng, keys, pt.float32), np.float32(-1e9)), None
+    return None, bools if kind == "dropout" else None
+
+
+def on_gpu(*case):
+    return pytest.param("cuda", *case, marks=pytest.mark.gpu)
+
+
 @pytest.mark.parametrize(
-    ("queries", "keys", "head", "dtype", "is_causal"),
-    [(300, 300, 64, pt.float16, True), (150, 270, 40, pt.float32, True), (130, 70, 128, pt.float16, False)],
+    ("where", "queries", "keys", "head", "dtype", "is_causal", "kind"),
+    [
+        ("emulator", 300, 300, 64, pt.float16, True, None),
+        ("emulator", 70, 140, 40, pt.float32, False, "padding"),
+        ("emulator", 130, 133, 16, pt.float16, True, "dropout"),
+        *(on_gpu(n, 1140 - n, 128, pt.float16, causal, None) for n in (500, 640) for causal in (False, True)),
+        *(
+            on_gpu(300, keys, 64, dtype, kind in (None, "dropout"), kind)
+            for dtype, keys in ((pt.float16, 512), (pt.float32, 301))
+            for kind in (None, "bools", "padding", "dropout")
+        ),
+    ],
     ids=str,
 )
-def test_hoppers_blocks_take_several_tiles(where, rng, cuts_small_operands, queries, keys, head, dtype, is_causal):
-    arrays = operands(rng, queries, keys, head, head, dtype, (1, 1))
+def test_hoppers_blocks_take_several_tiles(
+    where, rng, cuts_small_operands, queries, keys, head, dtype, is_causal, kind
+):
+    arrays, masks = operands(rng, queries, keys, head, head, dtype, (1, 1)), masks_of(kind, rng, queries, keys)
     g = normal(rng, arrays[0].shape, dtype)
-    found, names = on_hopper(bench_for(where, "sm_90a", 1), arrays, g, is_causal)
+    found, names = on_hopper(bench_for(where, "sm_90a", 1), arrays, g, is_causal, *masks)
     assert [name for name in names if "hopper" in name] == ["hopper_attention", *["hopper_attention_gradient"] * 2]
-    for ours, exact in zip(found, by_pytorch(arrays, g, is_causal), strict=True):
+    for ours, exact in zip(found, by_pytorch(arrays, g, is_causal, *masks), strict=True):
         assert np.linalg.norm(ours - exact) <= (5e-4 if dtype.is_half else 4e-7) * np.linalg.norm(exact)
 
 
-@with_tensor_cores
-def test_float32_with_an_infinity_is_left_to_plain_cores(where, rng, cuts_small_operands):
+@pytest.mark.gpu
+def test_float32_with_an_infinity_is_left_to_plain_cores(rng, cuts_small_operands):
     q, _, v = arrays = operands(rng, 70, 20, 8, 8, pt.float32, (1, 1))
     v[0, 0, 3, 2], g = np.inf, normal(rng, q.shape, pt.float32)
-    found, names = on_hopper(bench_for(where, "sm_90a", 1), arrays, g, False)
+    found, names = on_hopper(bench_for("cuda", "sm_90a", 1), arrays, g, False)
     exact = by_pytorch(arrays, g, False)
     assert "hopper_attention" in names and np.isinf(exact[0][..., 2]).all()
     for i in (0, 3):
@@ -200,7 +218,7 @@ def test_large_float32_attention_is_as_exact_as_pytorchs(rng, is_causal):
     arrays = operands(rng, 1000, 1000, 64, 64, pt.float32, (6, 6))
     arrays[2], g = np.abs(arrays[2]), normal(rng, arrays[0].shape, pt.float32)  # Truncation shows in positive sums.
     found, names = on_hopper(bench_for("cuda", "sm_90a"), arrays, g, is_causal)
-    exact, plain = by_pytorch(arrays, g, is_causal), by_pytorch(arrays, g, is_causal, torch.from_numpy)
+    exact, plain = by_pytorch(arrays, g, is_causal), by_pytorch(arrays, g, is_causal, convert=torch.from_numpy)
     assert "hopper_attention_gradient" in names
     for ours, theirs, wanted in zip(found, plain, exact, strict=True):
         assert np.linalg.norm(ours - wanted) <= 1.5 * np.linalg.norm(theirs - wanted)

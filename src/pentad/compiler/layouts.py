@@ -53,11 +53,11 @@ class Layouts:
         x = node.inputs[0]
         if node in self._dense or (isinstance(op, Reshape) and node.shape[-1:] != x.shape[-1:]):
             self._dense.add(x)
-        if isinstance(op, Reshape) and _long_axes(node) < _long_axes(x):
+        wish = _undone(node, View.empty(node.shape, node.dtype, order)) if order and x not in self._returned else None
+        if wish and wish.order[-1:] == (x.ndim - 1,):  # The last axis stays, so that no kernel is made to transpose.
+            self._orders.setdefault(x, wish.order)
+        elif isinstance(op, Reshape) and _long_axes(node) < _long_axes(x):
             self._orders[x] = range(x.ndim)
-        elif isinstance(op, Permute) and order and op.order[-1] == x.ndim - 1 and x not in self._returned:
-            # The last axis stays, so that no kernel is made to transpose.
-            self._orders.setdefault(x, [op.order[axis] for axis in order])
         if (home := self._homes.get(node)) and self._uses[x] == 1 and (earlier := _undone(node, home)):
             self._homes[x] = earlier
 

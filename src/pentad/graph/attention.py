@@ -229,9 +229,10 @@ def attention(
     causal: bool,
     scale: float | None,
     grouped: bool = False,
+    boost: float = 1.0,
 ) -> Node:
     if grouped:
-        return _grouped(q, k, v, mask, kept, causal, scale)
+        return _grouped(q, k, v, mask, kept, causal, scale, False, boost)
     if min(q.ndim, k.ndim, v.ndim) < 2 or q.shape[-1] != k.shape[-1] or k.shape[-2] != v.shape[-2]:
         raise ShapeError(
             f"{NAME} takes queries of (..., L, E), keys of (..., S, E) and values of (..., S, F), "
@@ -245,7 +246,7 @@ def attention(
     if mask is not None and broadcast_shapes(NAME, [mask.shape, scores]) != scores:
         raise ShapeError(f"{NAME} needs a mask that broadcasts to the scores' shape {scores}, not {mask.shape}.")
     scale = 1 / math.sqrt(max(q.shape[-1], 1)) if scale is None else scale
-    definition, more = Attention(scale, causal, kept is not None), [x for x in (mask, kept) if x is not None]
+    definition, more = Attention(scale, causal, kept is not None, boost), [x for x in (mask, kept) if x is not None]
     if not fits_kernels(q, k, v, kept):
         return definition(q, k, v, *more)
     operands = (broadcast_to(x, (*scores[:-2], *x.shape[-2:])) for x in (q, k, v))

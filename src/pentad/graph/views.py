@@ -85,7 +85,8 @@ class Slice(_Reshaping):
         return x.slice(self.starts, self.shape, self.steps)
 
     def backward(self, node: Node, gradient: Node) -> Gradients:
-        return [SetSlice(self)(zeros_like(node.inputs[0]), gradient)]
+        is_flip = self.shape == node.inputs[0].shape  # Which is its own inverse.
+        return [self(gradient) if is_flip else SetSlice(self)(zeros_like(node.inputs[0]), gradient)]
 
 
 @op

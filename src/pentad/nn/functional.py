@@ -252,10 +252,13 @@ def scaled_dot_product_attention(
 
     With `enable_gqa`, each head of keys and values serves a group of the queries' heads.
     """
-    name, kept = attention.NAME, None
+    name, kept, boost = attention.NAME, None, 1.0
     q, k, v, mask = tensors(name, query, key, value, optional=[attn_mask])
     scale = None if scale is None else number(name, "scale", scale)
     if dropout_p:
         batch = broadcast_shapes(name, [q.shape[:-2], (*k.shape[:-3], 1) if enable_gqa else k.shape[:-2]])
-        kept = dropout(ones((*batch, *q.shape[-2:-1], *k.shape[-2:-1]), device=q.device), dropout_p)
-    return apply(narrowing(attention.attention, 3), (q, k, v, mask, kept), bool(is_causal), scale, bool(enable_gqa))
+        kept = dropout(ones((*batch, *q.shape[-2:-1], *k.shape[-2:-1]), device=q.device), dropout_p) != 0
+        boost = 1 / (1 - dropout_p) if dropout_p < 1 else 0.0
+    return apply(
+        narrowing(attention.attention, 3), (q, k, v, mask, kept), bool(is_causal), scale, bool(enable_gqa), float(boost)
+    )

@@ -39,6 +39,9 @@ def elementwise(target: Target, work: Fused, alarm: View | None = None) -> list[
     else:
         columns = dividing(shape[-1], budget, 8)
         tile = (budget // columns, columns)
+        if target.has("threads") and last > 1 and shape[-2] <= _FEW <= tile[0] // 4:  # As a head's two halves are.
+            rows = 2 if shape[-2] == 2 else _FEW
+            tile = (tile[0] // rows, rows, columns)
     programs = math.prod(tile_grid(work.outputs[0].shape, tile))
     return [apply.bind(target, programs, work.argument(), alarm, tile)]
 

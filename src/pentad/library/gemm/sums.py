@@ -21,11 +21,14 @@ from pentad.library.operands import Ramp, Work
 Pairs = list[tuple[int, int]]  # The row and column of some of a lane's pairs, counted from its first.
 
 
+def pairs_in(start: int, stop: int) -> Pairs:
+    """Those of `wgmma` in these columns, in the order of its sums."""
+    return [(row, column) for column in range(start, stop, 8) for row in (0, 8)]
+
+
 def apply(work: Work, sums: Sequence[pl.Value], corner: Corner, pairs: Pairs) -> list[Sequence[pl.Value]]:
     """Each output's values for the sums of these pairs, in a warp whose sums start at `corner`."""
-    lane = pl.lane_id()
-    first = Corner(corner.batch, corner.row + lane // 4, corner.column + lane % 4 * 2)
-    elements = zip(sums, *(_read(x, first, pairs) for x in work.inputs), strict=True)
+    elements = zip(sums, *(read(x, corner, pairs) for x in work.inputs), strict=True)
     return list(zip(*(work.function(*element) for element in elements), strict=True))
 
 
@@ -46,9 +49,10 @@ def has_stride(x: pl.Array, axis: int, stride: int) -> bool:
     return isinstance(x.strides[axis], int) and x.strides[axis] == stride
 
 
-def _read(x: Any, first: Corner, pairs: Pairs) -> list[pl.Value]:
+def read(x: Any, corner: Corner, pairs: Pairs) -> list[pl.Value]:
     """An input's elements for each of the pairs. Those outside an array are 0."""
-    batch, top, left = first
+    lane = pl.lane_id()
+    batch, top, left = first = Corner(corner.batch, corner.row + lane // 4, corner.column + lane % 4 * 2)
     if isinstance(x, Ramp):
         return [x.at((*batch, top + row, left + column + i)) for row, column in pairs for i in (0, 1)]
     if not isinstance(x, pl.Array):

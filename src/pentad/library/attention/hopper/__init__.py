@@ -1,4 +1,4 @@
-"""Attention on Hopper, after FlashAttention-3 (Shah et al., 2024), without a mask or dropout.
+"""Attention on Hopper, after FlashAttention-3 (Shah et al., 2024).
 
 forward.py    the result
 backward.py   the gradients
@@ -20,6 +20,7 @@ from pentad.library.attention.hopper.backward import hopper_attention_gradient
 from pentad.library.attention.hopper.channel import Pieces
 from pentad.library.attention.hopper.forward import hopper_attention
 from pentad.library.attention.hopper.jobs import OWN, Jobs
+from pentad.library.attention.hopper.products import Masks
 from pentad.library.attention.scores import Operands
 from pentad.library.gemm.hopper import factors
 from pentad.library.gemm.hopper.config import BOX, BOX_BYTES, Config
@@ -41,20 +42,21 @@ def suits(target: Target, x: Operands, g: View | None = None) -> bool:
     """For the result or, given its gradient `g`, for the operands' gradients."""
     head, by_rows = max(x.q.shape[-1], x.v.shape[-1]), all(view.strides[-1] == 1 for view in (x.q, x.k, x.v))
     by_rows &= all(view.strides[-2] != 1 for view in (x.q, x.k, x.v, g) if view)
-    is_plain = x.mask is None and x.kept is None and x.scale.value > 0 and len(x.batch) <= 3 and x.guard is None
+    is_plain = x.scale.value > 0 and len(x.batch) <= 3 and x.guard is None
     if not (target.has("wgmma") and by_rows and is_plain and x.queries > WGMMA_ROWS):
         return False
     if x.q.dtype is pl.float32:  # Three pieces of a wider head would not fit in shared memory.
         return head <= BOX and math.prod(x.batch) * x.queries * x.keys >= _FEWEST_SCORES_TO_CUT * target.units
-    return x.q.dtype.is_half and (g is None or head <= _WIDEST_GRADIENT)
+    return x.q.dtype.is_half and (g is None or head <= (BOX if _has_masks(x) else _WIDEST_GRADIENT))
 
 
 def attend(target: Target, x: Operands, out: View, logs: View, portable: Portable) -> list[Launch]:
     before, maps, alarm = _prepare(target, (x.q, x.k, x.v))
     depth, width = _padded_heads(x)
     jobs, config = Jobs.of(target, x, x.queries, x.keys, alarm), _config(x, width, stages=2, slabs=2)
-    sizes = config, depth, 128 if max(depth, width) <= 128 and not config.promotes else 64
-    arguments = maps, Fused.store(out).argument(), (output_map(out),), logs, jobs, x.scale, sizes
+    sizes = config, depth, 128 if max(depth, width) <= 128 and not (config.promotes or _has_masks(x)) else 64
+    masks = Masks(x.mask, x.kept, x.boost)
+    arguments = maps, Fused.store(out).argument(), (output_map(out),), logs, jobs, x.scale, masks, sizes
     launch = hopper_attention.bind(target, jobs.blocks(target), *arguments, threads=config.threads)
     return [*before, launch, *_standing_by(x, alarm, portable)]
 
@@ -72,9 +74,15 @@ def gradients(
     own_stages = 2 if units >= 7 else 1
     config = _config(x, heads[0], stages=min(4, units - 2 * own_stages), slabs=1)
     stores = tuple((Fused.store(out).argument(), (output_map(out),)) for out in outs)
-    arguments = own, moving, stores, logs, overlaps, jobs, x.scale, (config, heads, own_stages)
+    mask, kept = (view.mT if view and by_keys else view for view in (x.mask, x.kept))
+    masks = Masks(mask, kept, x.boost)
+    arguments = own, moving, stores, logs, overlaps, jobs, x.scale, masks, (config, heads, own_stages)
     launch = hopper_attention_gradient.bind(target, jobs.blocks(target), *arguments, threads=config.threads)
     return [*before, launch, *_standing_by(x, alarm, portable)]
+
+
+def _has_masks(x: Operands) -> bool:
+    return x.mask is not None or x.kept is not None
 
 
 def _padded_heads(x: Operands) -> tuple[int, int]:

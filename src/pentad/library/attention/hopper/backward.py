@@ -8,7 +8,9 @@ The first of each pair make the scores, and the second the weights' gradients. T
 one runs its products while the other computes exponentials.
 """
 
+import functools
 import math
+import operator
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -22,7 +24,7 @@ from pentad.lang.threads import load_aligned
 from pentad.library.attention.hopper import products
 from pentad.library.attention.hopper.channel import Channel
 from pentad.library.attention.hopper.jobs import OWN, WARPS, Jobs
-from pentad.library.attention.hopper.products import Values
+from pentad.library.attention.hopper.products import Masks, Values
 from pentad.library.attention.scores import weight
 from pentad.library.gemm.hopper.config import BOX, GROUP_WARPS, SLAB_ROWS, Config
 from pentad.library.gemm.hopper.epilogue import Epilogue
@@ -34,7 +36,15 @@ _STEP = BOX
 
 @thread_template
 def hopper_attention_gradient(
-    own: Any, moving: Any, stores: Any, logs: pl.Array, overlaps: pl.Array, jobs: Jobs, scale: pl.Value, SIZES: pl.const
+    own: Any,
+    moving: Any,
+    stores: Any,
+    logs: pl.Array,
+    overlaps: pl.Array,
+    jobs: Jobs,
+    scale: pl.Value,
+    masks: Masks,
+    SIZES: pl.const,
 ) -> None:
     (config, heads, own_stages), warp = SIZES, pl.shfl_sync(ALL_LANES, pl.thread_idx.x // WARP, 0)
     slabs = Epilogue.allocate(stores[0][0], stores[0][1], warp, config).slabs  # The gradients take turns in them.
@@ -45,8 +55,8 @@ def hopper_attention_gradient(
     block = _Block(
         tuple(Channel.allocate(x, own_stages, OWN, head) for x, head in zip(own, heads, strict=True)),
         tuple(Channel.allocate(x, config.stages, _STEP, head) for x, head in zip(moving, heads, strict=True)),
-        _Numbers.allocate(logs, overlaps, config),
-        *(jobs, scale, warp, config, len(stores) == 2),
+        _Numbers.allocate(logs, overlaps, config.stages, config.promotes or masks.adds),
+        *(jobs, scale, masks, warp, config, len(stores) == 2),
     )
     if pl.thread_idx.x == 0:
         for channel in (*block.own, *block.moving):
@@ -81,9 +91,11 @@ class _Numbers:
     full: hopper.Barriers
 
     @staticmethod
-    def allocate(logs: pl.Array, overlaps: pl.Array, config: Config) -> "_Numbers":
-        staged = pl.shared((config.stages, 2 + config.promotes, _STEP), pl.float32)
-        return _Numbers(logs, overlaps, staged, hopper.Barriers.allocate(config.stages))
+    def allocate(logs: pl.Array, overlaps: pl.Array, stages: int, apart: bool) -> "_Numbers":
+        """The largest score and the log stay `apart` for float32, and where the first may hold a mask of -1e9."""
+        return _Numbers(
+            logs, overlaps, pl.shared((stages, 2 + apart, _STEP), pl.float32), hopper.Barriers.allocate(stages)
+        )
 
     def read(self, batch: Sequence[Number], query: pl.Value) -> Values:
         """A query past the end, or one whose scores were all -inf, gets weights of 0."""
@@ -111,6 +123,7 @@ class _Block:
     numbers: _Numbers
     jobs: Jobs
     scale: pl.Value
+    masks: Masks
     warp: pl.Value
     config: Config
     by_keys: bool
@@ -156,10 +169,10 @@ class _Block:
                 kept = [channel.take(tiles) for channel in self.own]
                 sums: Any = [[as_value(0, pl.float32)] * (each.config.columns // 2) for each in epilogues]
                 for j in range(first, middle):
-                    sums = self.advance(kept, numbers, count, sums, (top, j * _STEP) if self.by_keys else None)
+                    sums = self.advance(kept, numbers, count, sums, Corner(batch, top, j * _STEP), self.by_keys)
                     count += 1
                 for j in range(middle, end):
-                    sums = self.advance(kept, numbers, count, sums, None if self.by_keys else (top, j * _STEP))
+                    sums = self.advance(kept, numbers, count, sums, Corner(batch, top, j * _STEP), not self.by_keys)
                     count += 1
                 self.finish(tiles, sums, epilogues, Corner(batch, top, as_value(0)))
                 tiles += 1
@@ -171,7 +184,9 @@ class _Block:
         for epilogue, values in zip(epilogues, [[x * self.scale for x in sums[0]], *sums[1:]], strict=True):
             epilogue.finish([values], [corner])
 
-    def advance(self, kept: Sequence[pl.Array], numbers: Any, count: Number, sums: Any, edge: Any) -> list[Values]:
+    def advance(
+        self, kept: Sequence[pl.Array], numbers: Any, count: Number, sums: Any, corner: Corner, at_edge: bool
+    ) -> list[Values]:
         stages, terms = [channel.take(count) for channel in self.moving], self.config.terms
         # In the forward pass's order, so that transposed scores have its bits.
         mirrored = tuple(term[::-1] for term in terms) if self.by_keys else terms
@@ -179,22 +194,21 @@ class _Block:
             products.start_scores(x, self.warp // GROUP_WARPS, y, mirrored) for x, y in zip(kept, stages, strict=True)
         )
         numbers = numbers or self.numbers.by_column(*self.moving[0].place(count))
-        scores = hopper.wgmma_wait(1, scores)
-        if edge and self.by_keys:
-            scores = products.of_later_queries(scores, *edge)
-        elif edge:
-            scores = products.of_keys_seen(scores, self.jobs, *edge)
-        weights = [self.weight(x, *shifts) for x, (_, *shifts) in zip(scores, numbers, strict=True)]
-        slopes = [p * (x - y[0]) for p, x, y in zip(weights, hopper.wgmma_wait(0, slopes), numbers, strict=True)]
-        sums = self.mixed(list(zip((slopes, weights), stages, sums, strict=False)))
+        scores = self.masks.applied([x * self.scale for x in hopper.wgmma_wait(1, scores)], corner)
+        if at_edge and self.by_keys:
+            scores = products.of_later_queries(scores, corner)
+        elif at_edge:
+            scores = products.of_keys_seen(scores, self.jobs, corner)
+        dtype = pl.float32 if self.config.promotes else stages[0].dtype
+        excesses = (functools.reduce(operator.sub, y[1:], x) for x, y in zip(scores, numbers, strict=True))
+        weights = [weight(excess, dtype) for excess in excesses]
+        slopes = self.masks.dropped(hopper.wgmma_wait(0, slopes), corner)
+        slopes = [p * (x - y[0]) for p, x, y in zip(weights, slopes, numbers, strict=True)]
+        sums = self.mixed(list(zip((slopes, self.masks.dropped(weights, corner)), stages, sums, strict=False)))
         pl.sync_warp()  # Every lane has read the numbers.
         for channel in self.moving:
             channel.release(count)
         return sums
-
-    def weight(self, score: pl.Value, shift: pl.Value, *log: pl.Value) -> pl.Value:
-        excess = score * self.scale - shift
-        return pl.exp(excess - log[0]) if log else weight(excess, self.own[0].boxes.dtype)
 
     def mixed(self, work: Sequence[tuple[Values, pl.Array, Values]]) -> list[Values]:
         """Each of the sums, with its stage's rows added by its weights."""

@@ -19,7 +19,7 @@ from pentad.lang.specialize import thread_template
 from pentad.library.attention.hopper import products
 from pentad.library.attention.hopper.channel import Channel
 from pentad.library.attention.hopper.jobs import OWN, WARPS, Jobs
-from pentad.library.attention.hopper.products import Values
+from pentad.library.attention.hopper.products import Masks, Values
 from pentad.library.gemm.hopper.config import GROUP_WARPS, SLAB_ROWS, Config
 from pentad.library.gemm.hopper.epilogue import Epilogue
 from pentad.library.gemm.hopper.kernel import CONSUMER_REGISTERS, PRODUCER_REGISTERS
@@ -29,7 +29,7 @@ from pentad.library.operands import Work
 
 @thread_template
 def hopper_attention(
-    maps: Any, work: Work, output_maps: Any, logs: pl.Array, jobs: Jobs, scale: pl.Value, SIZES: pl.const
+    maps: Any, work: Work, output_maps: Any, logs: pl.Array, jobs: Jobs, scale: pl.Value, masks: Masks, SIZES: pl.const
 ) -> None:
     (config, depth, step), warp = SIZES, pl.shfl_sync(ALL_LANES, pl.thread_idx.x // WARP, 0)
     epilogue = Epilogue.allocate(work, output_maps, warp, config)
@@ -46,7 +46,7 @@ def hopper_attention(
             _produce(q, k, v, jobs, step)
     else:
         hopper.claim_registers(CONSUMER_REGISTERS)
-        _Consumer(q, k, v, jobs, step, scale, warp, config).run(epilogue, logs)
+        _Consumer(q, k, v, jobs, step, scale, masks, warp, config).run(epilogue, logs)
 
 
 @pl.function
@@ -97,6 +97,7 @@ class _Consumer:
     jobs: Jobs
     step: int
     scale: pl.Value
+    masks: Masks
     warp: pl.Value
     config: Config
 
@@ -111,27 +112,27 @@ class _Consumer:
                 scores = hopper.wgmma_wait(0, self.start_scores(queries, steps))
                 self.k.release(steps)
                 blank = Rows([as_value(-math.inf, pl.float32)] * 2, [as_value(0, pl.float32)] * 2)
-                weights, _, rows = self.softmax(
-                    products.of_keys_seen(scores, self.jobs, top, (count - 1) * self.step), blank
-                )
+                weights, _, rows = self.softmax(scores, blank, Corner(batch, top, (count - 1) * self.step), True)
                 zeros = [as_value(0, pl.float32)] * (self.config.columns // 2)
                 state = products.narrowed(weights, self.v.boxes), zeros, rows
                 for j in range(count - 2, whole - 1, -1):
-                    state, steps = self.advance(queries, steps, *state, (top, j * self.step)), steps + 1
-                for _ in range(pl.minimum(whole, count - 1)):
-                    state, steps = self.advance(queries, steps, *state, None), steps + 1
+                    state = self.advance(queries, steps, *state, Corner(batch, top, j * self.step), True)
+                    steps += 1
+                for j in range(pl.minimum(whole, count - 1) - 1, -1, -1):
+                    state = self.advance(queries, steps, *state, Corner(batch, top, j * self.step), False)
+                    steps += 1
                 self.q.release(tiles)
                 sums = self.finish_values(steps, self.start_values(steps, state[0], state[1]), state[1])
                 self.finish(sums, state[2], epilogue, logs, Corner(batch, top, as_value(0)))
                 tiles, steps = tiles + 1, steps + 1
         hopper.tma_wait(pending=0)
 
-    def advance(self, queries: pl.Array, steps: Any, weights: Any, sums: Values, rows: Rows, edge: Any) -> Any:
+    def advance(self, queries: pl.Array, steps: Any, weights: Any, sums: Values, rows: Rows, *place: Any) -> Any:
         scores = self.start_scores(queries, steps + 1)
         started = self.start_values(steps, weights, sums)
         scores = hopper.wgmma_wait(1, scores)
         self.k.release(steps + 1)
-        weights, rescale, rows = self.softmax(products.of_keys_seen(scores, self.jobs, *edge) if edge else scores, rows)
+        weights, rescale, rows = self.softmax(scores, rows, *place)
         sums = self.finish_values(steps, started, sums)
         return products.narrowed(weights, self.v.boxes), [x * rescale[s // 2 % 2] for s, x in enumerate(sums)], rows
 
@@ -149,13 +150,20 @@ class _Consumer:
         self.v.release(count)
         return [x + y for x, y in zip(old, sums, strict=True)] if self.config.promotes else sums
 
+    @property
+    def late_scale(self) -> Any:
+        """Scaling after the largest score is taken off costs nothing. But a mask is added to scaled scores."""
+        return 1.0 if self.masks.adds else self.scale
+
     def exp(self, excess: pl.Value) -> pl.Value:
         if self.config.promotes:
-            return pl.exp(excess * self.scale)
-        return emit("rough_exp2", excess * (self.scale * math.log2(math.e)))
+            return pl.exp(excess * self.late_scale)
+        return emit("rough_exp2", excess * (self.late_scale * math.log2(math.e)))
 
-    def softmax(self, scores: Values, old: Rows) -> tuple[Values, Values, Rows]:
+    def softmax(self, scores: Values, old: Rows, corner: Corner, at_edge: bool) -> tuple[Values, Values, Rows]:
         """The weights, the factor by which each row's earlier sums shrink, and the rows after this step."""
+        scores = self.masks.applied([x * self.scale for x in scores] if self.masks.adds else scores, corner)
+        scores = products.of_keys_seen(scores, self.jobs, corner) if at_edge else scores
         largest = [
             pl.maximum(old.largest[r], _across_row(pl.maximum, _tree(pl.maximum, _of_row(scores, r)))) for r in (0, 1)
         ]
@@ -163,7 +171,7 @@ class _Consumer:
         weights = [self.exp(x - shifts[s // 2 % 2]) for s, x in enumerate(scores)]
         rescale = [self.exp(old.largest[r] - shifts[r]) for r in (0, 1)]
         totals = [pl.fma(old.totals[r], rescale[r], _tree(operator.add, _of_row(weights, r))) for r in (0, 1)]
-        return weights, rescale, Rows(largest, totals)
+        return self.masks.dropped(weights, corner), rescale, Rows(largest, totals)
 
     @pl.function
     def finish(self, sums: Values, rows: Rows, epilogue: Epilogue, logs: pl.Array, corner: Corner) -> None:
@@ -174,4 +182,4 @@ class _Consumer:
         largest, total = (pl.where(lane & 2 == 0, *pair) for pair in (rows.largest, totals))
         row = corner.row + lane // 4 + (lane & 2) * 4
         if row < logs.shape[-2]:
-            logs[*corner.batch, row, lane & 1] = pl.where(lane & 1 == 0, largest * self.scale, pl.log(total))
+            logs[*corner.batch, row, lane & 1] = pl.where(lane & 1 == 0, largest * self.late_scale, pl.log(total))

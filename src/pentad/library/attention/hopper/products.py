@@ -6,7 +6,7 @@ Score number s lies in the lane's row s // 2 % 2, and `column(s)` to the right o
 import itertools
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from pentad import lang as pl
 from pentad.ir.builder import Number
@@ -16,6 +16,8 @@ from pentad.lang import hopper
 from pentad.lang.array import subarray
 from pentad.library.attention.hopper.jobs import Jobs
 from pentad.library.gemm.hopper.config import BOX
+from pentad.library.gemm.sums import pairs_in, read
+from pentad.library.gemm.tiles import Corner
 from pentad.library.precision import Terms
 
 Values = Sequence[pl.Value]
@@ -71,16 +73,40 @@ def _halves(word: pl.Value, dtype: DType) -> Values:
     return [(word >> shift).to(pl.uint16).to(dtype, bitcast=True) for shift in (0, 16)]
 
 
-def of_keys_seen(scores: Values, jobs: Jobs, query: pl.Value, key: Any) -> Values:
-    """With -inf for the others. The warp's rows start at `query`, and its columns at `key`."""
-    lane, last_key = pl.lane_id(), jobs.others - 1
+class Masks(NamedTuple):
+    """As `Operands` has them, but with a row for each of the block's own. A warp's scores start at a corner."""
+
+    mask: Any
+    kept: Any
+    boost: Any
+
+    @property
+    def adds(self) -> bool:
+        return self.mask is not None and self.mask.dtype is not pl.bool
+
+    def applied(self, scores: Values, corner: Corner) -> Values:
+        if self.mask is None:
+            return scores
+        both = zip(scores, read(self.mask, corner, pairs_in(0, 2 * len(scores))), strict=True)
+        return [x + y.to(x.dtype) if self.adds else pl.where(y, x, -math.inf) for x, y in both]
+
+    def dropped(self, values: Values, corner: Corner) -> Values:
+        if self.kept is None:
+            return values
+        both = zip(values, read(self.kept, corner, pairs_in(0, 2 * len(values))), strict=True)
+        return [pl.where(is_kept, x * self.boost, 0) for x, is_kept in both]
+
+
+def of_keys_seen(scores: Values, jobs: Jobs, corner: Corner) -> Values:
+    """With -inf for the others."""
+    (_, query, key), lane, last_key = corner, pl.lane_id(), jobs.others - 1
     last = [pl.minimum(query + lane // 4 + row, last_key) if jobs.causal else last_key for row in (0, 8)]
     room = [each - key - lane % 4 * 2 for each in last]
     return [pl.where(column(s) <= room[s // 2 % 2], x, -math.inf) for s, x in enumerate(scores)]
 
 
-def of_later_queries(scores: Values, key: pl.Value, query: Any) -> Values:
+def of_later_queries(scores: Values, corner: Corner) -> Values:
     """The causal mask of transposed scores."""
-    lane = pl.lane_id()
+    (_, key, query), lane = corner, pl.lane_id()
     first = [key + lane // 4 + row - query - lane % 4 * 2 for row in (0, 8)]
     return [pl.where(column(s) >= first[s // 2 % 2], x, -math.inf) for s, x in enumerate(scores)]

@@ -19,7 +19,7 @@ from pentad.lang.threads import store_aligned
 from pentad.lang.tiles import prefetch
 from pentad.library.gemm.hopper.config import BOX, SLAB_BYTES, SLAB_ROWS, Config
 from pentad.library.gemm.hopper.factors import addressable
-from pentad.library.gemm.sums import apply, has_stride
+from pentad.library.gemm.sums import apply, has_stride, pairs_in
 from pentad.library.gemm.tiles import Corner
 from pentad.library.operands import Work
 from pentad.runtime.view import ALIGNMENT, View
@@ -46,11 +46,6 @@ def output_map(view: View) -> OutputMap | None:
     mapped = view if is_whole else view.slice([0] * view.ndim, (*view.shape[:-1], length // columns * columns))
     box = (1,) * (view.ndim - 2) + (SLAB_ROWS, columns)
     return OutputMap(Boxed(mapped, box, columns * view.dtype.itemsize), is_whole)
-
-
-def _pairs(start: int, stop: int) -> list[tuple[int, int]]:
-    """Where a lane's pairs in these columns lie, counted from its first pair, in the order of the sums."""
-    return [(row, column) for column in range(start, stop, 8) for row in (0, 8)]
 
 
 def _lane() -> pl.Value:
@@ -93,7 +88,7 @@ class Epilogue:
 
     def _apply(self, sums: Sequence[pl.Value], corner: Corner, start: int) -> list[Sequence[pl.Value]]:
         """Each output's values in a box's width of columns from `start`."""
-        return apply(self.work, sums[start // 2 : (start + BOX) // 2], corner, _pairs(start, start + BOX))
+        return apply(self.work, sums[start // 2 : (start + BOX) // 2], corner, pairs_in(start, start + BOX))
 
     def _free_slab(self, output: int, used: list[tuple[int, int]]) -> pl.Array:
         """The output's next slab, once its last store has read it. Later stores may still be under way."""
@@ -127,7 +122,7 @@ def _fill(slab: pl.Array, values: Sequence[pl.Value]) -> None:
             at = hopper.swizzled(slab, lane % 16, column + lane // 16 * 8)
             hopper.store_matrices(slab, at, values[column // 2 : column // 2 + 8])
     else:
-        for i, (row, column) in enumerate(_pairs(0, width)):
+        for i, (row, column) in enumerate(pairs_in(0, width)):
             at = hopper.swizzled(slab, row + lane // 4, column + lane % 4 * 2)
             store_aligned(slab, at, values[2 * i : 2 * i + 2])
 
