@@ -395,5 +395,6 @@ for _name in ("lt", "le", "gt", "ge", "eq", "ne"):
     setattr(
         Ball, f"__{_name}__", functools.partialmethod(lambda a, name, b: compared(getattr(operator, name), a, b), _name)
     )
+Ball.__pow__ = lambda x, exponent: functools.reduce(multiply, [x] * exponent)
 Ball.__neg__ = lambda x: subtract(cast(0, x.dtype), x)
 Ball.__abs__ = lambda x: x * (x if x.dtype == BOOL else stepped(np.sign, x))

@@ -44,8 +44,10 @@ def check(source):
         expected = _run(*_loaded(source, oracle))
     inputs, program = _loaded(source, pentad)
     compiled = pentad.jit(program)
-    for mode, function in (("Under jit", compiled), ("At jit's second call", compiled), ("Eagerly", program)):
-        for position, (found, wanted) in enumerate(zip(_run(inputs, function), expected, strict=True)):
+    modes = {"Under jit": compiled, "At jit's second call": compiled, "Eagerly": program}
+    # All run before any is looked at, since a later run must not change an earlier one's results.
+    for mode, values in {mode: _run(inputs, function) for mode, function in modes.items()}.items():
+        for position, (found, wanted) in enumerate(zip(values, expected, strict=True)):
             _compare(found.numpy(), wanted, f"{mode}, value {position}")
 
 

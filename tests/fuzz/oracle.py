@@ -170,6 +170,23 @@ def linear(x, weight, bias):
     return balls.blurred(product, balls.epsilon(x.dtype) * abs(bias.value), lambda g: 0) + bias
 
 
+def cross_entropy(x, labels, reduction):
+    losses = -take_along_axis(log_softmax(x, 1), labels[:, None], 1)[:, 0]
+    return mean(losses) if reduction == "mean" else losses
+
+
+def einsum(subscripts, *operands):
+    *inputs, kept = subscripts.replace("->", ",").split(",")
+    letters = list(dict.fromkeys(kept + "".join(inputs)))
+
+    def spread(x, own):
+        ordered = permute_dims(x, [own.index(letter) for letter in letters if letter in own])
+        return ordered[tuple(slice(None) if letter in own else None for letter in letters)]
+
+    a, b = map(spread, operands, inputs)
+    return astype(sum(a * b, tuple(range(len(kept), len(letters)))), a.dtype)
+
+
 def scaled_dot_product_attention(q, k, v, is_causal):
     scores = q @ k.mT / math.sqrt(q.shape[-1])
     seen = asarray(np.tri(*scores.shape[-2:], 0 if is_causal else k.shape[-2], dtype=np.bool))
@@ -190,6 +207,11 @@ def _windows(x, size, stride, padding):
 
 def avg_pool2d(x, size, stride, padding):
     return mean(_windows(x, (size, size), stride, padding), -1)
+
+
+def max_pool2d(x, size, stride):
+    windows = _windows(x, (size, size), stride, 0)
+    return take_along_axis(windows, argmax(windows, 4)[..., None], 4)[..., 0]  # The first of a tie has the gradient.
 
 
 def conv2d(x, weight, stride, padding, groups):

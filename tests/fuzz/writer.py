@@ -22,18 +22,20 @@ INTEGERS = ("int8", "uint8", "int16", "uint16", "int32", "int32", "uint32", "int
 SMALL = (1, 2, 2, 3, 3, 4, 5, 7)
 # A kind of graph: how likely it is, how many of its three sizes come from a list, and which statements it favours.
 KINDS = [
-    (56, 0, (), ""),
+    (55, 0, (), ""),
     (5, 1, (0,), ""),
     (13, 1, (8, 15, 16, 17, 31, 33, 64, 65, 130), ""),
     (9, 2, (8, 16, 17, 24, 32, 40, 63, 64, 72), ""),
-    (4, 3, (8, 9, 16, 24, 32), "convolve attend product"),
+    (3, 3, (3, 8, 9, 16, 24, 32, 40), "convolve differentiate"),
+    (2, 3, (5, 16, 32, 40, 64), "attend differentiate"),
     # Rows that take several tiles or launches, and products that are packed or take Tensor Cores.
     (6, 1, (513, 1025, 2048, 4097, 8200, 20_000, 33_001), "reduce normalize order"),
-    (7, 3, (64, 96, 128, 128, 129, 200, 256, 264, 392), "product attend differentiate"),
+    (7, 3, (64, 96, 128, 128, 129, 200, 256, 264, 392), "product"),
 ]
 # The methods that write statements, and how likely each is.
 SIMPLE = {"unary": 8, "binary": 16, "choose": 4, "convert": 4, "integral": 2, "constant": 1, "view": 14, "join": 4}
 SIMPLE |= {"reduce": 12, "normalize": 4, "order": 3, "product": 9, "convolve": 1.5, "attend": 1, "assign": 9}
+SIMPLE |= {"contract": 1.5, "loss": 0.7, "alias": 1}
 NESTED = {"branch": 2, "repeat": 1, "scan": 1.5, "map": 2, "wrap": 0.7}
 DERIVATIVES = {"differentiate": 5, "push_forward": 0.7}
 _MOST_ELEMENTS = 250_000
@@ -46,10 +48,13 @@ class Graph:
 
     def __init__(self, random, large):
         self.random, self.inputs, self.counter = random, {}, itertools.count()
+        self.given = names_for(oracle)  # The inputs, before anything is assigned.
         kinds = KINDS if large else KINDS[:-2]
         _, count, sizes, favourites = random.choices(kinds, [kind[0] for kind in kinds])[0]
         # A few statements more are favoured at random, since many faults need the same kind several times over.
-        self.favourites = {*favourites.split(), *random.sample(list(SIMPLE | NESTED | DERIVATIVES), 3)}
+        weights = SIMPLE | NESTED | DERIVATIVES
+        self.weights = {kind: 4 * weights[kind] for kind in random.sample(list(weights), 3)}
+        self.weights |= dict.fromkeys(favourites.split(), 30)
         self.sizes = [random.choice(sizes if i < count else SMALL) for i in range(3)]
         self.dtype = random.choice(FLOATS * 6 + INTEGERS + ("float16", "bfloat16", "int8") * 8 * (count == 3))
         self.kind = random.choice(["normal"] * 5 + ["short"] * 6 + ["holed"])
@@ -59,15 +64,18 @@ def write(random, large=True):
     """A program's source. Without `large`, it has no axis of over 130 elements to begin with."""
     graph = Graph(random, large)
     body = Body(graph, None, names_for(oracle), [], set())
-    body.input(random.sample(graph.sizes, random.choice([1, 2, 2, 2, 2, 3, 3])))
+    body.input(
+        random.sample(graph.sizes, 3 if graph.weights.get("convolve") == 30 else random.choice([1, 2, 2, 2, 2, 3, 3]))
+    )
     body.fill(random.randint(3, 8) if random.random() < 0.98 else 30)
     text = "\n".join(body.lines)
     uses = Counter(re.findall(r"\w+", text))
     written = set(re.findall(r"^ *(\w+)(?:\[.*\] \S?| \S)= ", text, re.M))
     results = [x for x in body.names if x not in graph.inputs and (uses[x] == 1 or x in written or body.chance(0.15))]
+    uses.update(re.findall(r"x\d+", " ".join(graph.inputs.values())))
     used = [name for name in graph.inputs if uses[name]]
-    inputs = "".join(f"        {graph.inputs[name]},\n" for name in used)
-    header = f"def inputs():\n    return [\n{inputs}    ]\n\ndef program({', '.join(used)}):\n"
+    inputs = "".join(f"    {name} = {graph.inputs[name]}\n" for name in used)
+    header = f"def inputs():\n{inputs}    return [{', '.join(used)}]\n\ndef program({', '.join(used)}):\n"
     return header + textwrap.indent(f"{text}\nreturn [{', '.join(results)}]\n", "    ")
 
 
@@ -99,7 +107,7 @@ class Body:
 
     def input(self, shape, dtype=None):
         """A new argument of the program, which may be a view."""
-        shape, name, graph = list(shape), self.fresh("x"), self.graph
+        shape, graph = list(shape), self.graph
         while math.prod(shape) > _MOST_ELEMENTS:
             if self.names:
                 raise ValueError
@@ -113,8 +121,12 @@ class Body:
             shape, form = [*shape[:-1], shape[-1] + 1], "{}[..., 1:]"
         dtype = str(dtype or (graph.dtype if self.chance(0.85) else self.pick([*FLOATS, *INTEGERS, "bool"])))
         array = f"pt.asarray(numbers({graph.random.randrange(1000)}, {tuple(shape)}, {dtype!r}, {graph.kind!r}))"
-        graph.inputs[name] = form.format(array)
-        ball, body = self.value(graph.inputs[name]), self
+        return self.argument(form.format(array))
+
+    def argument(self, text):
+        name, body = self.fresh("x"), self
+        ball = self.graph.given[name] = eval(text, self.graph.given)
+        self.graph.inputs[name] = text
         while body:
             body.scope[name] = copy.copy(ball)
             body.names.insert(0, Name(name, ball))
@@ -162,7 +174,7 @@ class Body:
         # A NaN times a slope of 0 is a matter of convention, so a graph with NaN has no derivatives.
         nested = NESTED if self.graph.kind == "holed" else NESTED | DERIVATIVES
         kinds = SIMPLE | (nested if self.depth < 3 else {})
-        weights = [weight * (4 if kind in self.graph.favourites else 1) for kind, weight in kinds.items()]
+        weights = [self.graph.weights.get(kind, weight) for kind, weight in kinds.items()]
         for _ in range(10 * count):
             if len(self.lines) == count:
                 break
@@ -192,7 +204,15 @@ class Body:
     def unary(self):
         if self.chance(0.4):
             x = self.operand(lambda x: x.dtype != BOOL)
-            forms = ["-{}", "abs({})", "pt.square({})", "pt.sign({})", "pt.clip({}, 0, 1)", "pt.stop_gradient({})"]
+            forms = [
+                "-{}",
+                "abs({})",
+                "pt.square({})",
+                "{} ** 3",
+                "pt.sign({})",
+                "pt.clip({}, 0, 1)",
+                "pt.stop_gradient({})",
+            ]
             return self.pick(forms).format(x)
         forms = [*("pt." + form for form in _UNARY), "pt.floor({})", "pt.ceil({})", "pt.round({})"]
         return self.pick([*forms, "F.relu({})", "F.relu({})", "F.gelu({})", "F.silu({})", "F.sigmoid({})"]).format(
@@ -225,6 +245,11 @@ class Body:
             return f"{x} {self.pick(['<<', '>>'])} {self.pick([0, 1, 3, 7])}"
         other = self.pick([3, 7]) if self.chance(0.3) else self.partner(x.shape)
         return f"{x} {self.pick(['//', '%', '&', '|', '^'])} {other}"
+
+    def alias(self):
+        """An argument that shares its memory with another."""
+        x = self.operand(lambda x: x in self.graph.inputs)
+        return self.argument(self.pick([f"pt.asarray({x})", f"pt.flip({x})", f"{x}[..., ::-1]", f"{x}[1:]"])) + " + 1"
 
     def constant(self):
         x = self.operand()
@@ -316,14 +341,29 @@ class Body:
         shape = self.pick([(depth, columns)] * 3 + [(*x.shape[:-2], depth, columns), (depth,)])
         return f"{x} @ {self.input(shape, dtype)}"
 
+    def contract(self):
+        x = self.operand(lambda x: 0 < x.ndim < 4 and x.size < 9000 and x.dtype.itemsize > 2)
+        sizes = dict(zip("ijk", x.shape, strict=False)) | {"n": min(self.size(), 17)}
+        first = "ijk"[: x.ndim]
+        second, kept = ("".join(self.graph.random.sample(list(sizes), self.pick(range(len(sizes))) + 1)) for _ in "ab")
+        kept = "".join(letter for letter in kept[self.pick([0, 1]) :] if letter in first + second)
+        return f"pt.einsum('{first},{second}->{kept}', {x}, {self.input(map(sizes.get, second), x.dtype)})"
+
+    def loss(self):
+        x = self.operand(lambda x: x.ndim == 2 and x.size and is_float(x.dtype))
+        labels = f"{self.input(x.shape[:1], 'int64')} % {x.shape[1]}"
+        return f"F.cross_entropy({x}, {labels}, reduction={self.pick(['mean', 'none'])!r})"
+
     def convolve(self):
         x = self.floating(2)
-        if self.graph.kind == "holed" or not 0 < x.size < 30_000:
+        if self.graph.kind == "holed" or not 0 < x.size < 60_000:
             raise ValueError
         shape = (-1, *(1, *x.shape)[-3:]) if x.ndim > 2 or self.chance(0.3) else (1, *x.shape, 1)
         image, channels = f"pt.reshape({x}, {shape})", shape[1]
         size, stride, padding = self.pick([1, 2, 3, 3, 3]), self.pick([1, 1, 2]), self.pick([0, 1, 1])
-        if self.chance(0.2):
+        if self.chance(0.1):
+            return f"F.max_pool2d({image}, {size}, {stride})"
+        if self.chance(0.1):
             return f"F.avg_pool2d({image}, {size}, {stride}, {min(padding, size // 2)})"
         groups = self.pick([1, 1, channels, math.gcd(channels, 2)])
         filters = groups * (min(self.size(), 64) if groups < 3 else self.pick([1, 2]))
