@@ -70,9 +70,8 @@ class Launches(Plan):
         self._kernels = kernels
 
     def _run(self, queue, bindings):
-        table = (0, queue.arena(self.schedule.arena_bytes), queue.report.address, *bindings)
-        for launch, kernel in zip(self.schedule.launches, self._kernels, strict=True):
-            words = [table[entry] + addend for entry, addend in map(self.schedule.word, launch.arguments)]
+        given = self.schedule.arguments(queue.arena(self.schedule.arena_bytes), bindings)
+        for launch, kernel, words in zip(self.schedule.launches, self._kernels, given, strict=True):
             with np.errstate(all="ignore"):  # Integers wrap, and floats overflow, without a word.
                 for place in itertools.product(*map(range, launch.grid)):
                     Program(place, launch.grid, queue.report).run(kernel, words)

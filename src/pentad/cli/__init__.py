@@ -1,4 +1,7 @@
-"""The `pentad` command, one file a subcommand. A fault in its input prints as one message, without a traceback."""
+"""The `pentad` command, one file a subcommand. A fault in its input prints as one message, without a traceback.
+
+Every command starts by importing all these files. So each imports what is slow to load inside its own function.
+"""
 
 import io
 import os

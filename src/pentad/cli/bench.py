@@ -134,7 +134,7 @@ def generate(
     as_json: JsonOption = False,
 ) -> None:
     """Greedy decoding, and whether the tokens agree."""
-    from pentad.bench.generate import measure  # The hub would slow the start of every other command.
+    from pentad.bench.generate import measure
 
     chosen = get_device(device)
     formats = {"Library": "{library}", "Tokens/s": "{tokens_per_second:.1f}"}

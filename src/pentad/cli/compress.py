@@ -35,7 +35,7 @@ def compress(
     as_json: JsonOption = False,
 ) -> None:
     """Make an ONNX model smaller and faster, and report what that changes."""
-    from pentad import onnx  # It would slow the start of every other command.
+    from pentad import onnx
     from pentad.compress import codebook as sharing
     from pentad.compress.editing import Editable
     from pentad.compress.int8 import quantize

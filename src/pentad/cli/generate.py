@@ -34,7 +34,6 @@ def generate(
     as_json: JsonOption = False,
 ) -> None:
     """Continue a text with a GPT-2 or a Llama. It takes the likeliest token each time, unless told to draw."""
-    # Imported here, because the hub and the tokenizers would slow the start of every other command.
     from pentad.models import files, generation, loading
     from pentad.models.chat import chat_prompt
 

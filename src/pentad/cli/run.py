@@ -19,7 +19,7 @@ def run(
     as_json: JsonOption = False,
 ) -> None:
     """Run an ONNX model once."""
-    from pentad import onnx  # It would slow the start of every other command.
+    from pentad import onnx
 
     paths = arrays.named(inputs or [])
     if output:

@@ -1,12 +1,9 @@
 """`pentad simulate`."""
 
 import gc
-import math
 import re
-from collections.abc import Iterator
-from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
@@ -14,13 +11,7 @@ from pentad.cli import arrays
 from pentad.cli.options import JsonOption, print_json, replacing, require_output
 from pentad.errors import ArgumentError
 from pentad.profiler import plot
-from pentad.targets import get_device
-from pentad.targets.dlp.chip import Chip
 from pentad.targets.dlp.chip_file import load_chip, to_toml
-
-if TYPE_CHECKING:  # They would slow the start of every other command.
-    from pentad.compress.samples import Samples
-    from pentad.dlp.sweep import Point, Runs
 
 Texts = list[str] | None
 _KINDS = {".onnx": "an ONNX model", ".csv": "a table of layers", ".s": "a program"}
@@ -57,83 +48,6 @@ def _kind(path: Path | None, given: dict[str, Any]) -> str:
     return kind
 
 
-def _model(
-    path: Path, feed: dict[str, Any], sizes: dict[str, str], dtype: str | None, values: bool, evaluate: Path | None
-) -> tuple[Any, "Samples | None"]:
-    from pentad.compress.editing import Editable
-    from pentad.compress.int8 import quantize
-    from pentad.compress.ranges import Calibration
-    from pentad.compress.samples import Batch, Samples
-    from pentad.dlp.files import Model, completed
-    from pentad.onnx.session import inputs_of
-
-    if wrong := [name for name, size in sizes.items() if not size.isdecimal() or not int(size)]:
-        raise ArgumentError(f"--size {wrong[0]} must be a whole number from 1, not {sizes[wrong[0]]!r}.")
-    if dtype not in (None, "int8", "float16", "bfloat16", "float32"):
-        raise ArgumentError(f"A model runs as int8, float16, bfloat16 or float32, not as {dtype}.")
-    feed = completed(inputs := inputs_of(path), feed, {name: int(size) for name, size in sizes.items()})
-    samples = Samples(evaluate, inputs) if evaluate else None
-    if dtype != "int8":
-        return Model(path, feed, dtype, values), samples
-    data: Any = samples or [Batch(feed, None)]
-    quantized, _, _ = quantize(Editable(path), data, Calibration("minmax"), math.inf, get_device("cpu"))
-    return Model(quantized.proto(), feed, None, values), samples
-
-
-def _evaluated(model: Any, chip: Chip, samples: "Samples | None") -> dict[str, Any]:
-    """The model on the CPU, whose multipliers are exact, against the same on the chip."""
-    from pentad.compress.report import agreement
-    from pentad.dlp.simulation import processor
-
-    if samples is None:
-        return {}
-    with processor().running(chip) as traces:
-
-        def batches() -> Iterator[Any]:
-            for batch in samples:
-                traces.clear()  # They would fill the memory.
-                yield batch
-
-        return agreement((model.load("cpu"), model.load("dlp")), batches())
-
-
-def _show_one(runs: "Runs", chip: Chip, scores: dict[str, Any], picture: Path | None, as_json: bool) -> None:
-    from pentad.dlp import tables
-
-    report = runs.report(chip)
-    if picture:
-        if not (points := tables.points(report)):
-            raise ArgumentError("There is no roofline to plot: no layer used the matrix unit and DRAM.")
-        plot.save([(report.name, tables.hardware(report), points)], picture, tables.UNIT)
-    if as_json:
-        return print_json(asdict(report) | scores)
-    print(report)
-    if scores:
-        print(f"\nThe outputs differ from the CPU's by {scores['output_change']:.2%}.")
-    if scores.get("accuracy"):
-        print("The accuracy is {:.2%} on the CPU, and {:.2%} on the chip.".format(*scores["accuracy"]))
-    return None
-
-
-def _show_sweep(points: "list[Point]", scores: list[dict[str, Any]], picture: Path | None, as_json: bool) -> None:
-    from pentad.dlp import sweep
-
-    if picture:
-        sweep.save_plot(points, picture)
-    if as_json:
-        results = (
-            asdict(each.report) | x if each.report else {"error": each.error}
-            for each, x in zip(points, scores, strict=True)
-        )
-        return print_json({"sweep": [{"settings": each.settings} | x for each, x in zip(points, results, strict=True)]})
-    more = {}
-    if any(scores):
-        more["Change in the outputs"] = [f"{each.get('output_change', 0):.2%}" for each in scores]
-    if any(each.get("accuracy") for each in scores):
-        more["Accuracy"] = [f"{each.get('accuracy', (0, 0))[1]:.2%}" for each in scores]
-    return print(sweep.as_text(points, more))
-
-
 def simulate(
     file: Annotated[Path | None, typer.Argument(help="MODEL.onnx, LAYERS.csv or PROGRAM.s.")] = None,
     chip: Annotated[
@@ -165,6 +79,7 @@ def simulate(
     changes = _pairs("--set", "KEY=VALUE", settings)
     if print_chip:
         return print(to_toml(load_chip(chip, changes)), end="")
+    from pentad.cli import simulated
     from pentad.dlp import features as ablation
     from pentad.dlp import sweep
     from pentad.dlp import timeline as timelines
@@ -197,7 +112,7 @@ def simulate(
     feed, samples = {name: arrays.read(path) for name, path in paths.items()}, None
     if kind == ".onnx":
         values = bool(feed or output) if values is None else values
-        workload, samples = _model(file, feed, _pairs("--size", "NAME=N", sizes), dtype, values, evaluate)
+        workload, samples = simulated.load_model(file, feed, _pairs("--size", "NAME=N", sizes), dtype, values, evaluate)
     else:
         workload = Table(read_topology(file), dtype) if kind == ".csv" else Program(file, feed)
     runs, chosen = sweep.Runs(workload, tilings), points[0].chip
@@ -208,12 +123,12 @@ def simulate(
         )
     if choices:
         points = sweep.sweep(runs, points)
-        scores = [_evaluated(workload, each.chip, samples if each.report else None) for each in points]
-        return _show_sweep(points, scores, picture, as_json)
+        scores = [simulated.evaluated(workload, each.chip, samples if each.report else None) for each in points]
+        return simulated.show_sweep(points, scores, picture, as_json)
     recording = runs.recording(chosen)
     if output:
         arrays.write(output, arrays.flattened(recording.outputs))
     if timeline:
         with replacing(timeline) as partial:
             timelines.save(chosen, recording, partial)
-    return _show_one(runs, chosen, _evaluated(workload, chosen, samples), picture, as_json)
+    return simulated.show_one(runs, chosen, simulated.evaluated(workload, chosen, samples), picture, as_json)

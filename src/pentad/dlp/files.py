@@ -74,9 +74,9 @@ class Model:
             session = self.load("dlp")
             start = len(everything)  # What is computed from the weights alone is no part of a run.
             with origin.named("(copies)"):
-                results = session._computed(self._feed)
+                results = session.computed(self._feed)
             traces, names = everything[start:], [each.name for each in session.get_outputs()]
-            outputs = dict(zip(names, session._downloaded(results), strict=True)) if self._values else {}
+            outputs = dict(zip(names, session.downloaded(results), strict=True)) if self._values else {}
         require_layers(tilings, tiled := tiled_layers(traces))
         return Recording(traces, parts_of(traces), self._values, outputs, tiled)
 

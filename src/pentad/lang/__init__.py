@@ -2,6 +2,17 @@
 
 `@pl.kernel` writes a program that works on whole tiles, and `@pl.thread_kernel` one GPU thread, as in CUDA C.
 Both run on every device. docs/kernels.md is the guide.
+
+launcher, call, shortcut                   `kernel[grid](...)`, and what a warm launch looks up
+borrowed, captures                         other libraries' arrays; the names that a kernel reads
+signature, specialize                      what a kernel is compiled for, and its IR for that
+frontend, syntax, expressions              compile a function by running it
+flow, mutation, context                    branches and loops on run-time values; the kernel at hand
+array, scalars, atomics, random, printing  the operations of both levels
+tiles, reductions, shapes, accelerator     those of the tile level
+threads, warps, ptx                        those of the thread level
+fragments, pipeline, runs, hopper          its Tensor Cores and asynchronous copies
+autotune, trials, emulation                choosing a configuration; running on the emulator
 """
 
 from pentad.errors import KernelError

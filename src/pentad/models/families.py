@@ -10,6 +10,7 @@ from pentad.nn import defaults
 from pentad.runtime.device import Device
 from pentad.tensor.creation import zeros
 from pentad.tensor.functions import broadcast_to
+from pentad.tensor.handle import rebind
 
 # The first of each family is its default, and the first that classifies is the default for a number of labels.
 _FAMILIES: dict[str, dict[str, type[Model]]] = {
@@ -57,6 +58,6 @@ def blank(kind: type[Model], origin: Origin, device: Device, dtype: DType, sourc
         model = kind(config, device)
     for parameter in model.parameters():
         if parameter.ndim > 1:  # Converting them would give them memory.
-            parameter._data = broadcast_to(zeros((), dtype=dtype, device=device), parameter.shape)._data
+            rebind(parameter, broadcast_to(zeros((), dtype=dtype, device=device), parameter.shape))
     model._origin = origin
     return model.to(dtype)

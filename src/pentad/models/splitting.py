@@ -9,7 +9,7 @@ from pentad.errors import ModelError
 from pentad.models import gpt2
 from pentad.models.decoder import take_positions
 from pentad.models.model import Model, token_ids
-from pentad.nn import functional
+from pentad.nn import functional, shards
 from pentad.nn.shards import Shard
 from pentad.parallel.classes import look_up
 from pentad.parallel.group import Group
@@ -97,4 +97,4 @@ def spread(blank: Model, mesh: Mesh | None) -> Iterator[Any]:
     for owner, name in others:
         setattr(owner, name, None)
     for parameter in stage.parameters():
-        parameter._placement = parameter._placement._replace(mesh=mesh, is_tied=is_tied and parameter is table)
+        shards.place(parameter, mesh=mesh, is_tied=is_tied and parameter is table)

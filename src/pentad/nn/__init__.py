@@ -1,4 +1,12 @@
-"""Layers of neural networks, with PyTorch's names, arguments and weight layouts."""
+"""Layers of neural networks, with PyTorch's names, arguments and weight layouts.
+
+module, containers                                                   `Module` and `Parameter`, and modules of modules
+functional, activations, losses, sliding                             the functions
+layers, activation_layers, loss_layers, sliding_layers, norm_layers  those functions with their settings and weights
+attention, recurrent                                                 layers that are made of several
+init, defaults                                                       first values
+shards, tally                                                        what `pentad.parallel` needs of a model
+"""
 
 from pentad.nn import functional, init
 from pentad.nn.activation_layers import (

@@ -11,7 +11,7 @@ from pentad.tensor.handle import Tensor, apply
 from pentad.tensor.mixed import autocast_dtype, widening
 
 
-def _reduction(name: str, reduction: str) -> str:
+def checked_reduction(name: str, reduction: str) -> str:
     allowed = ("mean", *["batchmean"] * (name == "kl_div"), "sum", "none")
     if reduction not in allowed:
         raise ArgumentError(f"{name}: reduction is one of {', '.join(map(repr, allowed))}, not {reduction!r}.")
@@ -23,7 +23,7 @@ def _of_classes(
 ) -> Tensor:
     if not 0 <= (smoothing := number(name, "label_smoothing", smoothing)) <= 1:
         raise ArgumentError(f"{name}: label_smoothing lies in [0, 1], not {smoothing}.")
-    options = name, integer(name, "ignore_index", ignore), _reduction(name, reduction), smoothing
+    options = name, integer(name, "ignore_index", ignore), checked_reduction(name, reduction), smoothing
     stays_wide = autocast_dtype.get() is not None  # Unlike `widening`, it stores no float32 copy of the scores.
     operands = tensors(name, input, target, optional=[weight])
     loss = apply(losses.of_classes, operands, *options, stays_wide)
@@ -62,7 +62,7 @@ def _pairwise(
     pos_weight: Tensor | None = None,
 ) -> Tensor:
     operands = tensors(name, input, target, optional=[weight, pos_weight])
-    return apply(widening(losses.pairwise), operands, name, _reduction(name, reduction), *settings)
+    return apply(widening(losses.pairwise), operands, name, checked_reduction(name, reduction), *settings)
 
 
 def binary_cross_entropy(

@@ -15,8 +15,8 @@ from pentad.nn.shards import Placement, placement
 from pentad.targets import get_device
 from pentad.tensor.creation import DeviceLike, asarray, from_dlpack
 from pentad.tensor.functions import reshape
-from pentad.tensor.handle import Tensor
-from pentad.tensor.trace import Traced, active
+from pentad.tensor.handle import Tensor, is_traced, rebind
+from pentad.tensor.trace import active
 from pentad.tensor.watch import Watched
 
 # The modules whose `train` is under way, since a layer may refer back to its owner.
@@ -95,8 +95,7 @@ class Module(Watched):
             raise ArgumentError(f"`{name}` is a parameter. Write {name}[...] = value, or assign a Parameter.")
         if name in self._buffers and not isinstance(value, Tensor | None):  # It would drop out of `state_dict`.
             raise ArgumentError(f"`{name}` is a buffer. Write {name}[...] = value, or assign a tensor.")
-        is_traced = isinstance(value, Tensor) and isinstance(value._data, Traced)
-        if is_traced and active.trace and active.trace.compiling and isinstance(old, Tensor):
+        if is_traced(value) and active.trace and active.trace.compiling and isinstance(old, Tensor):
             raise TraceError(f"Under jit, state is updated in place: write self.{name}[...] = value.")
         super().__setattr__(name, value)
 
@@ -259,7 +258,7 @@ class Module(Watched):
             raise DTypeError(f"A module converts to a float dtype, not to {as_dtype(dtype)}.")
         device = None if device is None else get_device(device)
         for tensor in self._distinct(Tensor).values():
-            tensor._data = asarray(tensor, dtype=dtype if tensor.dtype.is_float else None, device=device)._data
+            rebind(tensor, asarray(tensor, dtype=dtype if tensor.dtype.is_float else None, device=device))
         return self
 
     def __repr__(self) -> str:

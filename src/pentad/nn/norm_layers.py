@@ -82,7 +82,7 @@ class GroupNorm(Module):
         return functional.group_norm(input, self.num_groups, self.weight, self.bias, self.eps)
 
 
-class _BatchNorm(Module):
+class BatchNorm(Module):
     """Normalises each channel by the batch in training, and by running statistics after `eval()`.
 
     With a momentum of None, those are the plain means over all batches.
@@ -133,13 +133,13 @@ class _BatchNorm(Module):
         return result
 
 
-class BatchNorm1d(_BatchNorm):
+class BatchNorm1d(BatchNorm):
     _ranks, _layout = (2, 3), "(batch, channels) or (batch, channels, length)"
 
 
-class BatchNorm2d(_BatchNorm):
+class BatchNorm2d(BatchNorm):
     _ranks, _layout = (4,), "(batch, channels, height, width)"
 
 
-class BatchNorm3d(_BatchNorm):
+class BatchNorm3d(BatchNorm):
     _ranks, _layout = (5,), "(batch, channels, depth, height, width)"

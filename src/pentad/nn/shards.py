@@ -60,6 +60,11 @@ def placement(tensor: Tensor) -> Placement:
     return getattr(tensor, "_placement", Placement())
 
 
+def place(parameter: Any, **changes: Any) -> None:
+    """Changes those fields of its `Placement`."""
+    parameter._placement = placement(parameter)._replace(**changes)
+
+
 def mesh_of(tensors: Iterable[Tensor]) -> Any:
     """None unless they are of a model that is split along the tensor or the pipeline axis."""
     return next(filter(None, (placement(x).mesh for x in tensors)), None)

@@ -1,26 +1,20 @@
 """Convolution and pooling in one, two and three dimensions. `functional` offers them."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 from pentad.errors import ArgumentError
 from pentad.graph import convolution
 from pentad.library.precision import method_named
-from pentad.tensor.arguments import integer, integers, tensors
+from pentad.tensor.arguments import integer, integers, named, tensors
 from pentad.tensor.handle import Tensor, apply
 from pentad.tensor.mixed import narrowing
 
 Sizes = int | Sequence[int]
-Function = TypeVar("Function", bound=Callable[..., Tensor])
 
 
 def _sizes(name: str, **options: Sizes) -> list[Sizes]:
     return [integers(name, what, value) for what, value in options.items()]
-
-
-def _named(function: Function, name: str) -> Function:
-    function.__name__ = function.__qualname__ = name
-    return function
 
 
 def named_padding(name: str, padding: str, rank: int, taps: Sizes, stride: Sizes, dilation: Sizes) -> list[int]:
@@ -56,7 +50,7 @@ def _conv(rank: int) -> Callable[..., Tensor]:
         options = _sizes(name, stride=stride, padding=padding, dilation=dilation, groups=groups)
         return apply(narrowing(convolution.conv), operands, rank, *options, method_named(name, precision))
 
-    return _named(conv, name := f"conv{rank}d")
+    return named(conv, name := f"conv{rank}d")
 
 
 def _conv_transpose(rank: int) -> Callable[..., Tensor]:
@@ -79,7 +73,7 @@ def _conv_transpose(rank: int) -> Callable[..., Tensor]:
         operands = tensors(name, input, weight, optional=[bias])
         return apply(narrowing(convolution.conv_transpose), operands, rank, *options, method_named(name, precision))
 
-    return _named(conv_transpose, name := f"conv_transpose{rank}d")
+    return named(conv_transpose, name := f"conv_transpose{rank}d")
 
 
 def _pool(
@@ -102,7 +96,7 @@ def _max_pool(rank: int) -> Callable[..., Tensor]:
         """Each window's maximum. The stride is by default its size. With `ceil_mode`, one may reach past the end."""
         return _pool("max", rank, input, kernel_size, stride, padding, dilation, bool(ceil_mode))
 
-    return _named(max_pool, f"max_pool{rank}d")
+    return named(max_pool, f"max_pool{rank}d")
 
 
 def _avg_pool(rank: int) -> Callable[..., Tensor]:
@@ -121,7 +115,7 @@ def _avg_pool(rank: int) -> Callable[..., Tensor]:
         choices = bool(ceil_mode), bool(count_include_pad), divisor_override and int(divisor_override)
         return _pool("avg", rank, input, kernel_size, stride, padding, 1, *choices)
 
-    return _named(avg_pool, name := f"avg_pool{rank}d")
+    return named(avg_pool, name := f"avg_pool{rank}d")
 
 
 def _adaptive_pool(kind: str, rank: int) -> Callable[..., Tensor]:
@@ -133,7 +127,7 @@ def _adaptive_pool(kind: str, rank: int) -> Callable[..., Tensor]:
             sizes = [own if size is None else size for size, own in zip(sizes, x.shape[-rank:], strict=True)]
         return apply(convolution.adaptive_pool, (x,), kind, rank, *_sizes(name, output_size=sizes))
 
-    return _named(adaptive_pool, name := f"adaptive_{kind}_pool{rank}d")
+    return named(adaptive_pool, name := f"adaptive_{kind}_pool{rank}d")
 
 
 _RANKS = (1, 2, 3)

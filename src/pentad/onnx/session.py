@@ -121,10 +121,10 @@ class Session:
             raise ArgumentError("run takes a list of output names or None, and a dictionary of inputs by name.")
         if unknown := [name for name in output_names or () if name not in places]:
             raise ArgumentError(f"The model has no output {unknown[0]!r}. It has {', '.join(places)}.")
-        return self._downloaded(self._computed(input_feed), [places[name] for name in output_names or ()])
+        return self.downloaded(self.computed(input_feed), [places[name] for name in output_names or ()])
 
-    def _computed(self, input_feed: Mapping[str, Any]) -> list[Any]:
-        """All the outputs, still on the device."""
+    def computed(self, input_feed: Mapping[str, Any]) -> list[Any]:
+        """Internal: all the outputs, still on the device."""
         names = [each.name for each in self._inputs]
         if unknown := [name for name in input_feed if name not in names]:
             raise ArgumentError(f"The model has no input {unknown[0]!r}. It takes {', '.join(names) or 'none'}.")
@@ -134,7 +134,8 @@ class Session:
         with self.device:
             return self._runner({}, *(_uploaded(x.name, x.proto, input_feed.get(x.name)) for x in self._inputs))
 
-    def _downloaded(self, results: Sequence[Any], wanted: Sequence[int] = ()) -> list[Any]:
+    def downloaded(self, results: Sequence[Any], wanted: Sequence[int] = ()) -> list[Any]:
+        """Internal: those of the results of `computed`, or all, as NumPy arrays."""
         with self.device:
             return [_downloaded(self._outputs[i].proto, results[i]) for i in wanted or range(len(results))]
 

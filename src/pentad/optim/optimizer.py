@@ -69,6 +69,12 @@ class Optimizer(Stateful):
     def _group_of(self, parameter: Parameter) -> Group:
         return self._chosen.get(parameter, self.param_groups[-1])
 
+    def share_out(self, elsewhere: frozenset[Parameter], exchange: Callable[[list[Parameter]], None]) -> None:
+        """Internal: leaves those parameters to other ranks, and calls `exchange` after each step."""
+        self._elsewhere, self._exchange = elsewhere, exchange
+        for parameter in elsewhere:
+            self._moments.drop(parameter)
+
     # A step
 
     def update(self, gradients: Mapping[str, Tensor]) -> None:

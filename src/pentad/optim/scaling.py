@@ -17,6 +17,7 @@ from pentad.nn.shards import mesh_of
 from pentad.optim.gradients import mapped, widened
 from pentad.optim.optimizer import Optimizer
 from pentad.optim.state import Kept, Stateful, by_parameter, loaded_numbers, saved_numbers, within
+from pentad.runtime.device import Device
 from pentad.tensor.arguments import integer, number
 from pentad.tensor.creation import asarray, astype
 from pentad.tensor.functions import isfinite, sum, where
@@ -31,6 +32,10 @@ def _checked_scale(value: Any) -> float:
     if not _SMALLEST <= number("GradScaler", "the scale", value) <= _LARGEST:
         raise ArgumentError(f"GradScaler: a scale is a positive number that float32 holds, not {value}.")
     return float(value)
+
+
+def unscaled(gradient: Tensor, scale: Tensor) -> Tensor:
+    return where(isfinite(gradient), widened(gradient) / scale, math.nan)
 
 
 class GradScaler(Stateful):
@@ -83,13 +88,13 @@ class GradScaler(Stateful):
                 return widened(loss) * scale_for(loss) if is_loss else value, value
 
             (_, value), gradients = value_and_grad(scaled, argnums, has_aux=True)(*args, **kwargs)
-            return value, mapped(lambda x: self._unscaled(x, scale_for(x)), gradients)
+            return value, mapped(lambda x: unscaled(x, scale_for(x)), gradients)
 
         return differentiated
 
-    @staticmethod
-    def _unscaled(gradient: Tensor, scale: Tensor) -> Tensor:
-        return where(isfinite(gradient), widened(gradient) / scale, math.nan)
+    def scale_on(self, device: Device) -> Tensor | None:
+        """Internal: for a caller that scales its loss itself. None unless it is enabled."""
+        return self._scale.on(device, float32) if self._enabled else None
 
     def update(self, optimizer: Optimizer, gradients: Mapping[str, Tensor]) -> Tensor:
         """`optimizer.update(gradients)` if all are finite, and then a new scale. It returns whether they were."""

@@ -14,7 +14,7 @@ from pentad.ir.types import DType, Shape, accumulator, float64
 from pentad.nn.module import Module, Parameter
 from pentad.runtime.device import Device
 from pentad.tensor.creation import asarray, full
-from pentad.tensor.handle import Tensor
+from pentad.tensor.handle import Tensor, rebind
 from pentad.tensor.trace import active, different_devices, tracing
 from pentad.tensor.watch import Watched
 
@@ -45,7 +45,7 @@ class Kept:
             if self._tensor is None:
                 self._tensor = full(self._shape, self._first, dtype=dtype, device=device)
             elif self._tensor.dtype is not dtype or self._tensor.device is not device:
-                self._tensor._data = asarray(self._tensor, dtype=dtype, device=device)._data
+                rebind(self._tensor, asarray(self._tensor, dtype=dtype, device=device))
         return self._tensor
 
     @property

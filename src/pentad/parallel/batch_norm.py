@@ -6,7 +6,7 @@ from typing import TypeVar
 from pentad.errors import ArgumentError, ShapeError
 from pentad.graph.neural import require_float
 from pentad.nn.module import Module
-from pentad.nn.norm_layers import _BatchNorm
+from pentad.nn.norm_layers import BatchNorm
 from pentad.optim.gradients import widened
 from pentad.parallel.group import Group
 from pentad.parallel.mesh import Mesh, checked_mesh
@@ -23,7 +23,7 @@ def sync_batch_norm(model: Model, mesh: Mesh) -> Model:
         raise ArgumentError(f"sync_batch_norm takes a module, not {type_name(model)}.")
     if (group := checked_mesh("sync_batch_norm", mesh).data).size > 1:
         for layer in model.modules():
-            if isinstance(layer, _BatchNorm):
+            if isinstance(layer, BatchNorm):
                 layer._over_ranks = functools.partial(_batch_norm, group)
     return model
 

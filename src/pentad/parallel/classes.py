@@ -15,7 +15,7 @@ from pentad.graph.sources import Iota
 from pentad.graph.views import along, expand_dims, reshape, stop_gradient
 from pentad.ir.types import DType, int64
 from pentad.nn import defaults, functional
-from pentad.nn.losses import _reduction
+from pentad.nn.losses import checked_reduction
 from pentad.nn.shards import drawn
 from pentad.nn.tally import count_labels
 from pentad.parallel.group import Group
@@ -23,7 +23,7 @@ from pentad.parallel.layers import added_up, share, split, stacked
 from pentad.parallel.mesh import Mesh, checked_mesh
 from pentad.tensor.arguments import integer, number, tensors
 from pentad.tensor.functions import moveaxis
-from pentad.tensor.handle import Tensor, apply
+from pentad.tensor.handle import Tensor, apply, rebind
 from pentad.tensor.mixed import autocast_dtype
 
 
@@ -61,7 +61,7 @@ class VocabParallelEmbedding(nn.Embedding):
         with defaults.skipped():
             super().__init__(num_embeddings, embedding_dim, device=mesh.device, dtype=dtype)
         split(self.weight, mesh, 0)
-        self.weight._data = drawn("normal", self.weight, self.weight.dtype)._data
+        rebind(self.weight, drawn("normal", self.weight, self.weight.dtype))
         self.padding_idx, own = functional.padding_row(padding_idx, num_embeddings), share(num_embeddings, self._group)
         if self.padding_idx is not None and self.padding_idx in own:
             self.weight[self.padding_idx - own.start] = 0
@@ -133,7 +133,7 @@ def vocab_parallel_cross_entropy(
         )
     if not 0 <= (smoothing := number(name, "label_smoothing", label_smoothing)) <= 1:
         raise ArgumentError(f"{name}: label_smoothing lies in [0, 1], not {smoothing}.")
-    ignored, reduction = integer(name, "ignore_index", ignore_index), _reduction(name, reduction)
+    ignored, reduction = integer(name, "ignore_index", ignore_index), checked_reduction(name, reduction)
     if group.size == 1 and logits.ndim > 1:
         options: Any = {"ignore_index": ignored, "reduction": reduction, "label_smoothing": smoothing}
         return functional.cross_entropy(moveaxis(logits, -1, 1), labels, **options)

@@ -127,10 +127,7 @@ def shard_optimizer(optimizer: Optimizer, mesh: Mesh) -> None:
                 if root != group.rank:
                     parameter[...] = new
 
-    optimizer._elsewhere = frozenset(x for x, owner in owners.items() if owner != group.rank)
-    optimizer._exchange = exchange
-    for parameter in optimizer._elsewhere:
-        optimizer._moments.drop(parameter)
+    optimizer.share_out(frozenset(x for x, owner in owners.items() if owner != group.rank), exchange)
 
 
 # Batches

@@ -15,8 +15,8 @@ from pentad.nn.module import Module, Parameter, differentiated
 from pentad.nn.shards import placement
 from pentad.parallel.group import Group
 from pentad.tensor import functions
-from pentad.tensor.handle import Tensor
-from pentad.tensor.trace import Traced, active, tracing
+from pentad.tensor.handle import Tensor, is_traced
+from pentad.tensor.trace import active, tracing
 
 _SAMPLES = 16  # Elements of each tensor, by which replicas are compared.
 _compared = weakref.WeakValueDictionary[tuple[int, int], Parameter]()  # By the ids of a channel and of the parameter.
@@ -58,7 +58,7 @@ def unlike(group: Group, tensors: Mapping[str, Tensor], tolerance: float) -> str
 
 def _require_replicas(group: Group, axis: str, parameters: Iterable[Parameter]) -> None:
     """Each parameter is compared once, at its first step. That is while `jit` traces, so later steps pay nothing."""
-    lasting = (x for x in parameters if not isinstance(x._data, Traced))  # A traced function may make a model.
+    lasting = (x for x in parameters if not is_traced(x))  # A traced function may make a model.
     new = {key: x for x in lasting if (key := (id(group._channel), id(x))) not in _compared}
     if not new or (active.trace and active.trace.log is not None):  # One rank alone may call `explain`.
         return

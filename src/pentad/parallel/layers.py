@@ -15,7 +15,7 @@ from pentad.nn import defaults, functional, init
 from pentad.nn.functional import Sizes
 from pentad.nn.layers import fraction
 from pentad.nn.module import Parameter
-from pentad.nn.shards import Placement, Shard, drawn, placement, whole_shape
+from pentad.nn.shards import Shard, drawn, place, placement, whole_shape
 from pentad.parallel.group import Group, joined
 from pentad.parallel.guards import require_split_parameters
 from pentad.parallel.mesh import Mesh, checked_mesh
@@ -23,7 +23,7 @@ from pentad.tensor import streams
 from pentad.tensor.arguments import tensors
 from pentad.tensor.creation import astype
 from pentad.tensor.functions import moveaxis, pad, permute_dims, reshape
-from pentad.tensor.handle import Tensor
+from pentad.tensor.handle import Tensor, rebind
 
 # Between what all ranks hold, and what each has for itself. The gradient of the former is also held by all.
 
@@ -79,8 +79,8 @@ def share(length: int, group: Group) -> range:
 
 def keep_only(parameter: Parameter, mesh: Mesh, shard: Shard) -> None:
     """For a parameter that has no memory yet. Otherwise its part would keep the whole alive."""
-    parameter._data = shard.of(parameter, reshape)._data
-    parameter._placement = Placement(mesh, shard)
+    rebind(parameter, shard.of(parameter, reshape))
+    place(parameter, mesh=mesh, shard=shard, is_tied=False)
 
 
 def split(parameter: Parameter | None, mesh: Mesh, axis: int, blocks: int = 1) -> None:
@@ -98,7 +98,7 @@ def _split_and_draw(layer: nn.Linear | nn.Conv2d, mesh: Mesh, axis: int) -> None
         values *= 2  # In place, so that there is never a second buffer of this size.
         values -= 1
         values *= bound
-        parameter._data = values._data
+        rebind(parameter, values)
 
 
 def own_dropout(group: Group) -> AbstractContextManager[None]:

@@ -71,7 +71,7 @@ class Mesh:
         _share_cores(sum(not set(cores).isdisjoint(places[rank][1]) for rank in neighbours))
         self.device = _own_device(device, neighbours.index(job.rank))
 
-        gpus = everyone.gather_values("Mesh", (card := _card(self.device)) and f"{job.host} {card}")
+        gpus = everyone.gather_values("Mesh", (card := self.device.card) and f"{job.host} {card}")
         self.transport = "nccl" if all(gpus) and len(set(gpus)) == job.size else "mpi"
         on_gpu = self.device if self.transport == "nccl" else None
 
@@ -134,7 +134,10 @@ def _everyone(job: Job) -> Channel:
 
 @functools.cache
 def _channel(job: Job, shape: tuple[int, ...], axis: int, on_gpu: Device | None, apart: bool = False) -> Channel:
-    """Among the ranks that differ from this one only along `axis`. MPI has few communicators, so meshes share them."""
+    """Among the ranks that differ from this one only along `axis`. MPI has few communicators, so meshes share them.
+
+    With `apart`, the cache gives a second one among the same ranks.
+    """
     grid = np.moveaxis(np.arange(job.size).reshape(shape), axis, -1).reshape(-1, shape[axis])
     (ranks,) = (row for row in grid.tolist() if job.rank in row)
     _everyone(job).agree("Mesh")  # A split would wait for ever for a rank that has ended.
@@ -159,15 +162,6 @@ def _own_device(asked: str | Device | None, place: int) -> Device:
     if isinstance(asked, str) and asked in targets.BACK_ENDS:
         return get_device(f"{asked}:{place % max(1, targets.back_end(asked).count())}")
     return get_device(asked)
-
-
-def _card(device: Device) -> str | None:
-    """Tells NVIDIA GPUs apart, whatever number each process knows them by."""
-    if not device.name.startswith("cuda"):
-        return None
-    from pentad.targets.cuda.driver import call, cu
-
-    return call(cu.cuDeviceGetPCIBusId, 32, call(cu.cuDeviceGet, device.dlpack[1])).partition(b"\0")[0].decode()
 
 
 def random_state(mesh: Mesh) -> dict[str, Any]:

@@ -15,12 +15,14 @@ from contextlib import nullcontext
 from typing import Any
 
 from pentad.errors import ArgumentError, DTypeError, ShapeError
-from pentad.ir.types import DType, Shape, as_dtype, float32
+from pentad.ir.types import DType, Shape, as_dtype
 from pentad.nn.containers import Sequential
 from pentad.nn.module import Module
+from pentad.nn.shards import place, placement
 from pentad.nn.tally import Tally
 from pentad.optim import GradScaler
 from pentad.optim.gradients import widened
+from pentad.optim.scaling import unscaled
 from pentad.optim.state import checked_model
 from pentad.parallel.data import batch_size, rows
 from pentad.parallel.guards import require_equal_counts
@@ -58,7 +60,7 @@ class Pipeline:
     def _join(self, mesh: Mesh, given: list[str]) -> None:
         _adopt_first_names(self._stage)
         group, parameters = self._group, dict(self._stage.named_parameters())
-        marked = [name for name, x in parameters.items() if x._placement.is_tied]
+        marked = [name for name, x in parameters.items() if placement(x).is_tied]
         stages = group._values(f"Pipeline of {self._count} micro-batches", [list(parameters), given + marked])
         tied, holders = sorted({name for _, names in stages for name in names}), dict[str, list[int]]()
         for number, (names, _) in enumerate(stages):
@@ -72,7 +74,7 @@ class Pipeline:
                 "whole model, as a slice of nn.Sequential does, or list a shared parameter in `tied`."
             )
         for name, parameter in parameters.items():
-            parameter._placement = parameter._placement._replace(mesh=mesh, is_tied=name in tied)
+            place(parameter, mesh=mesh, is_tied=name in tied)
         self._tied = [name for name in tied if name in parameters]
         for name in self._tied:  # The two copies start out the same.
             if self._is_first:
@@ -104,7 +106,7 @@ class Pipeline:
         links, pullbacks = _Links(self, parts[0][0]), deque[Any]()
         losses, totals = list[Tensor](), dict[str, Tensor]()
         tally, counts = Tally(), list[Tensor]()
-        scale = scaler._scale.on(self._device, float32) if scaler and scaler._enabled else None
+        scale = scaler.scale_on(self._device) if scaler else None
 
         def forward(number: int, x: Tensor | None) -> Tensor | None:
             def run(stage: Module, x: Tensor | None) -> Tensor:
@@ -142,8 +144,8 @@ class Pipeline:
         if counts:
             require_equal_counts(stack(counts), "micro-batches")
         dtypes = {name: x.dtype for name, x in self._stage.named_parameters()}
-        if scaler and scale is not None:
-            return self._mean(losses), {name: scaler._unscaled(x, scale) for name, x in totals.items()}
+        if scale is not None:
+            return self._mean(losses), {name: unscaled(x, scale) for name, x in totals.items()}
         return self._mean(losses), {name: astype(x, dtypes[name]) for name, x in totals.items()}
 
     def _mean(self, losses: list[Tensor]) -> Tensor:

@@ -9,7 +9,6 @@ import json
 import os
 import tempfile
 from collections.abc import Iterable
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -92,8 +91,7 @@ def _hardware(identity: dict[str, Any], names: set[str]) -> Hardware:
     """With a roofline, if kernels ran on the device and this process can have it as they did."""
     with contextlib.suppress(DeviceError), recorder.paused():
         if names and not (device := get_device(identity["name"])).is_simulated:
-            if device == "cpu" and device.units != identity["units"]:  # The command had its own PENTAD_THREADS.
-                device = type(device)(replace(device.target, units=identity["units"]))  # type: ignore[call-arg]
+            device = device.with_units(identity["units"])  # The command may have had its own PENTAD_THREADS.
             if roofline.identity(device) == identity:
                 return Hardware(**identity, **roofline.measure(device, names))
     return Hardware(**identity, bytes_per_second=None, flops_per_second={})

@@ -137,6 +137,15 @@ class Device(ABC):
             return 2e-6, self.peak_flops[0], self.units * 2e10
         return 3e-5, self.units * 1.5e10, self.units * 4e9
 
+    @property
+    def card(self) -> str | None:
+        """Tells a host's NVIDIA GPUs apart, whatever number each process knows them by. None for other devices."""
+        return None
+
+    def with_units(self, units: int) -> Device:
+        """The same hardware with so many workers, if it has a choice."""
+        return self
+
     # Memory
 
     def allocate(self, nbytes: int) -> Buffer:

@@ -68,6 +68,11 @@ class Schedule:
         entry, start = self._places[argument.source]
         return Word(entry, start + argument.offset * argument.dtype.itemsize)
 
+    def arguments(self, arena: int, bindings: Sequence[int]) -> Iterator[list[int]]:
+        """For a back end that launches from Python: each launch's addresses, and the bits of its scalars."""
+        table = (0, arena, 0, *bindings)
+        return ([table[entry] + addend for entry, addend in map(self.word, x.arguments)] for x in self.launches)
+
     def only(self, position: int) -> tuple[Schedule, list[int]]:
         """One launch, with its temporaries where they are here, and the positions of the bindings that it needs."""
         part, launch = copy.copy(self), self.launches[position]

@@ -14,7 +14,7 @@ import numpy as np
 from pentad.errors import ArgumentError, DTypeError
 from pentad.ir.types import DType, tensor_dtype
 from pentad.targets import get_device
-from pentad.tensor.handle import Tensor, from_host
+from pentad.tensor.handle import Tensor, from_host, type_name
 
 Axes = int | tuple[int, ...] | None
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -70,8 +70,14 @@ def optional_dtype(dtype: Any) -> DType | None:
     return None if dtype is None else tensor_dtype(dtype)
 
 
-def named(function: Function, name: str, meaning: str) -> Function:
+def require_functions(name: str, *functions: Any) -> None:
+    for function in functions:
+        if not callable(function):
+            raise ArgumentError(f"{name} takes a function, not {type_name(function)}.")
+
+
+def named(function: Function, name: str, meaning: str | None = None) -> Function:
     """For a public function that another one makes."""
     function.__name__ = function.__qualname__ = name
-    function.__doc__ = meaning
+    function.__doc__ = meaning or function.__doc__
     return function

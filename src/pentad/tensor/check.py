@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 
 from pentad.errors import ArgumentError, GradientError
-from pentad.tensor.arguments import integer, number
-from pentad.tensor.control import require_functions
+from pentad.tensor.arguments import integer, number, require_functions
 from pentad.tensor.creation import asarray
 from pentad.tensor.grad import jvp, vjp
 from pentad.tensor.handle import Tensor

@@ -14,7 +14,7 @@ from pentad.graph.promotion import promote
 from pentad.graph.views import reshape
 from pentad.ir.types import DType, bool_
 from pentad.runtime.device import Device
-from pentad.tensor.arguments import integer
+from pentad.tensor.arguments import integer, require_functions
 from pentad.tensor.handle import Tensor, type_name
 from pentad.tensor.numbers import fits
 from pentad.tensor.staging import Flat, State, device_among, in_trace, located, op_at_caller
@@ -22,12 +22,6 @@ from pentad.tensor.trace import Trace
 from pentad.tensor.tree import arranged, flatten, outline, unflatten
 
 Nodes = Sequence[Node]
-
-
-def require_functions(name: str, *functions: Any) -> None:
-    for function in functions:
-        if not callable(function):
-            raise ArgumentError(f"{name} takes a function, not {type_name(function)}.")
 
 
 def _predicate(name: str, trace: Trace, value: Any, device: Device) -> Node:

@@ -12,7 +12,7 @@ from pentad.graph.markers import After
 from pentad.graph.node import Node
 from pentad.graph.views import full
 from pentad.runtime.device import Device
-from pentad.tensor.control import require_functions
+from pentad.tensor.arguments import require_functions
 from pentad.tensor.handle import Tensor, type_name
 from pentad.tensor.marks import call_marked
 from pentad.tensor.staging import Flat, State, device_among, in_trace, op_at_caller

@@ -333,6 +333,16 @@ def wrap(array: Array) -> Tensor:
     return tensor.__copy__() if active.trace else tensor
 
 
+def rebind(handle: Tensor, value: Tensor) -> None:
+    """Gives `handle` the array of `value`, of any shape, dtype or device. No trace hears of it."""
+    handle._data = value._data
+
+
+def is_traced(x: Any) -> bool:
+    """Whether it is a tensor that was made inside a trace, and has no array yet."""
+    return isinstance(x, Tensor) and isinstance(x._data, Traced)
+
+
 def type_name(x: Any) -> str:
     """For messages. Another library's `Tensor` must not read as ours."""
     return f"{type(x).__module__}.Tensor" if type(x).__name__ == "Tensor" else type(x).__name__

@@ -17,8 +17,7 @@ from pentad.graph.promotion import resolve_axis
 from pentad.graph.sources import Iota
 from pentad.graph.views import move_axis
 from pentad.ir.types import uint64
-from pentad.tensor.arguments import integer
-from pentad.tensor.control import require_functions
+from pentad.tensor.arguments import integer, require_functions
 from pentad.tensor.handle import Tensor, type_name
 from pentad.tensor.staging import Flat, State, device_among, in_trace, op_at_caller
 from pentad.tensor.trace import Trace, active

@@ -2,6 +2,7 @@
 
 import struct
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -88,6 +89,9 @@ class CpuDevice(Device):
         self.pool = Pool("cpu", reserve, idle_limit=min(self.memory_bytes // 16, 1 << 30))
         self.queue = CpuQueue(self.pool, target)
         self._imports = system_functions("memcpy", "memmove", "memset")
+
+    def with_units(self, units: int) -> Device:
+        return self if units == self.units else CpuDevice(replace(self.target, units=units))
 
     def _compile(self, kernel: Kernel) -> bytes:
         return toolchain.to_object(to_llvm(kernel, self.target), self.target, optimizing())

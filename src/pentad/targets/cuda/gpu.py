@@ -52,6 +52,10 @@ class CudaDevice(Device):
         self.queue = CudaQueue(self.pool, self._context, 0)
         self._foreign: dict[int, CudaQueue] = {}
 
+    @property
+    def card(self) -> str:
+        return call(cu.cuDeviceGetPCIBusId, 32, call(cu.cuDeviceGet, self.dlpack[1])).partition(b"\0")[0].decode()
+
     def _reserve(self, nbytes: int) -> tuple[int, Owned]:
         call(cu.cuCtxSetCurrent, self._context)
         address = call(cu.cuMemAlloc, nbytes)

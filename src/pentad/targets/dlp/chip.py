@@ -3,7 +3,7 @@
 from dataclasses import MISSING, dataclass, field, fields, is_dataclass
 from typing import Any, Literal
 
-KIB, MIB = 1 << 10, 1 << 20
+KIB = 1 << 10
 
 
 def key(default: Any, meaning: str, lowest: float = 1, highest: float = 1 << 20, compiles: bool = False) -> Any:

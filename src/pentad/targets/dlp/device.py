@@ -135,9 +135,9 @@ class _Plan(Plan):
         device = self._processor
         if device.key != self._key:
             raise DeviceError("This work was compiled for another chip. Make it anew inside pentad.dlp.simulate.")
-        table = (0, queue.arena(self.schedule.arena_bytes), 0, *bindings)
-        for i, (launch, function) in enumerate(zip(self.schedule.launches, self._functions, strict=True)):
-            words = (table[entry] + addend for entry, addend in map(self.schedule.word, launch.arguments))
+        given = self.schedule.arguments(queue.arena(self.schedule.arena_bytes), bindings)
+        steps = zip(self.schedule.launches, self._functions, given, strict=True)
+        for i, (launch, function, words) in enumerate(steps):
             arguments = [*map(argument_of, words, function.dtypes), queue.report_address, *function.tables]
             name, spill_bytes = launch.kernel.name, function.spill_bytes
             device.launch(name, launch.origin, function.program, launch.grid, arguments, i, spill_bytes=spill_bytes)

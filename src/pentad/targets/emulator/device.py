@@ -61,9 +61,8 @@ class _Plan(Plan):
         self._programs = programs
 
     def _run(self, queue: host.HostQueue, bindings: Sequence[int]) -> None:
-        table = (0, queue.arena(self.schedule.arena_bytes), 0, *bindings)
-        for launch, program in zip(self.schedule.launches, self._programs, strict=True):
-            words = [table[entry] + addend for entry, addend in map(self.schedule.word, launch.arguments)]
+        given = self.schedule.arguments(queue.arena(self.schedule.arena_bytes), bindings)
+        for launch, program, words in zip(self.schedule.launches, self._programs, given, strict=True):
             try:
                 program.run(launch, words, queue.report)
             except KernelError:
