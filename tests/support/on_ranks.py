@@ -17,8 +17,10 @@ _cached = cache.cached
 
 def _cached_in_turn(key, compile_):
     """Ranks reach a new kernel together. With fewer cores than ranks, one should compile it, and the others wait."""
-    with open(Path(tempfile.gettempdir(), f"pentad-tests-{os.getuid()}.lock"), "a") as lock:
-        fcntl.lockf(lock, fcntl.LOCK_EX, 1, zlib.crc32(key.encode()))
+    # Not `lockf`, whose locks belong to a process. With several threads compiling, it sees deadlocks that are none.
+    (folder := Path(tempfile.gettempdir(), f"pentad-tests-{os.getuid()}")).mkdir(exist_ok=True)
+    with open(folder / f"{zlib.crc32(key.encode()) % 64}.lock", "a") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
         return _cached(key, compile_)
 
 
