@@ -6,6 +6,7 @@ Each case depends on its seed alone, so `--seed S --graphs 1` repeats it.
 import argparse
 import faulthandler
 import functools
+import math
 import multiprocessing
 import os
 import random
@@ -15,7 +16,6 @@ import time
 import traceback
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
-from concurrent.futures.process import BrokenProcessPool
 from pathlib import Path
 from unittest import mock
 
@@ -29,8 +29,12 @@ _HANG_SECONDS = 600
 _CASES_A_PROCESS = 1500  # After so many it holds a gigabyte of kernels, and a new one takes over.
 
 
+def _source(seed, options):
+    return writer.write(random.Random(seed), large=options.device not in ("emulator", "dlp"))
+
+
 def _graph(seed, folder, options):
-    source = writer.write(random.Random(seed), large=options.device not in ("emulator", "dlp"))
+    source = _source(seed, options)
     if error := graphs.failure(source):
         error.add_note(graphs.reproduction(graphs.shrunk(source, options.shrink)))
         raise error
@@ -63,12 +67,17 @@ _INPUTS = {kind: functools.partial(_input, name) for kind, name in _PARSERS.item
 _KINDS = {"graphs": _graph, **_KERNELS, **_INPUTS}
 
 
+def _note(folder, case):
+    """A file that exists while the case runs."""
+    return folder / f"running {case}"
+
+
 def _run(options, folder, end, case):
     """The case's kind, whether it passed, and the names of the kernels that it planned."""
     kind, seed = case
     if time.time() > end:
         return None, None, set()
-    (note := folder / f"running-{os.getpid()}").write_text(f"{kind}, seed {seed}")
+    _note(folder, case).touch()
     faulthandler.enable()
     faulthandler.dump_traceback_later(_HANG_SECONDS, exit=True)
     passed, names, plan = True, set(), Device.plan
@@ -84,8 +93,27 @@ def _run(options, folder, end, case):
         print(f"FAILED: {kind}, seed {seed}, on {options.device}\n{traceback.format_exc(-4)}", flush=True)
         passed = False
     faulthandler.cancel_dump_traceback_later()
-    note.unlink()
+    _note(folder, case).unlink()
     return kind, passed, names
+
+
+def _outcomes(options, folder, end, cases, processes):
+    """If a process dies, its case fails, and the others go on in new ones."""
+    while cases:
+        batch, cases = cases[: _CASES_A_PROCESS * processes], cases[_CASES_A_PROCESS * processes :]
+        with ProcessPoolExecutor(processes, multiprocessing.get_context("fork")) as pool:
+            futures = {case: pool.submit(_run, options, folder, end, case) for case in batch}
+        yield from (future.result() for future in futures.values() if not future.exception())
+        broken = [case for case, future in futures.items() if future.exception()]
+        for case in broken:
+            if not _note(folder, case).exists():
+                cases.append(case)
+            elif processes > 1:  # The pool ends all its processes, so only a run alone shows whose fault it was.
+                yield from _outcomes(options, folder, math.inf, [case], 1)
+            else:
+                script = graphs.reproduction(_source(case[1], options)) if case[0] == "graphs" else ""
+                print(f"FAILED: {case[0]}, seed {case[1]}, whose process died or hung.\n{script}", flush=True)
+                yield case[0], False, set()
 
 
 def main():
@@ -96,7 +124,7 @@ def main():
     parser.add_argument("--seed", type=int, default=0, help="the first")
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--processes", type=int, default=1)
-    parser.add_argument("--seconds", type=float, default=float("inf"), help="after which no case starts")
+    parser.add_argument("--seconds", type=float, default=math.inf, help="after which no case starts")
     parser.add_argument("--shrink", type=float, default=3, help="seconds for making a failed graph smaller")
     options = parser.parse_args()
     counts = (
@@ -107,16 +135,10 @@ def main():
     tally, reached = Counter(), Counter()
     with tempfile.TemporaryDirectory() as folder:
         os.environ |= {"PENTAD_DEVICE": options.device, "PENTAD_CACHE": folder}
-        run = functools.partial(_run, options, Path(folder), time.time() + options.seconds)
-        try:
-            for start in range(0, len(cases), batch := _CASES_A_PROCESS * options.processes):
-                with ProcessPoolExecutor(options.processes, multiprocessing.get_context("fork")) as pool:
-                    for kind, passed, names in pool.map(run, [case[1:] for case in cases[start : start + batch]]):
-                        tally[kind, passed] += 1
-                        reached.update(names if kind == "graphs" else ())
-        except BrokenProcessPool:
-            tally["process", False] = 1
-            print("FAILED: a process died or hung, in one of", [x.read_text() for x in Path(folder).glob("running-*")])
+        end, cases = time.time() + options.seconds, [case[1:] for case in cases]
+        for kind, passed, names in _outcomes(options, Path(folder), end, cases, options.processes):
+            tally[kind, passed] += 1
+            reached.update(names if kind == "graphs" else ())
     if reached:
         print("Graphs that planned each kernel:", ", ".join(f"{name} {n}" for name, n in reached.most_common()))
     for kind in filter(counts.get, _KINDS):
