@@ -192,3 +192,16 @@ toolchain.Library.__init__ = load_among_holes
 print(float(pt.exp(x)[0]))
 """
     assert output_of(script) == "1.0\n"
+
+
+def test_a_broadcast_column_is_stored_by_columns(processor, rng):
+    """LLVM aborts if its rows are made first and then transposed."""
+
+    @pl.kernel
+    def spread(x, out):
+        column = pl.exp(pl.load(x, (0, 0), (32, 1)))
+        pl.store(out, (0, 0), pl.broadcast_to(column, (32, 64)))
+
+    x, out = rng.normal(size=(30, 1)).astype(np.float32), pt.zeros((64, 30), device=processor).mT
+    spread[1](pt.asarray(x, device=processor), out)
+    np.testing.assert_allclose(out.numpy(), np.exp(x).repeat(64, 1), rtol=1e-6)

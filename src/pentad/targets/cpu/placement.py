@@ -29,6 +29,13 @@ def cheapest_axis(value: Value) -> int:
     return lane_axis(value.shape) if axis is None else axis
 
 
+def repeats(value: Value, axis: int) -> bool:
+    """Whether it is a broadcast along `axis`."""
+    if value.producer is None or (axes := source_axes(value.producer)) is None:
+        return False
+    return axis not in axes or repeats(value.producer.operands[0], axes.index(axis))
+
+
 class Placement:
     def __init__(self, kernel: Kernel) -> None:
         self.stored: set[Value] = set()

@@ -19,7 +19,7 @@ from pentad.runtime.view import dense_strides
 from pentad.targets.cpu import interrupts
 from pentad.targets.cpu.dot import DOTS, emit_dot
 from pentad.targets.cpu.memory import Region
-from pentad.targets.cpu.placement import Placement, cheapest_axis, lane_axis
+from pentad.targets.cpu.placement import Placement, cheapest_axis, lane_axis, repeats
 from pentad.targets.cpu.reductions import Lines
 from pentad.targets.cpu.scattered import Scattered
 from pentad.targets.cpu.vectors import Index, Spot, all_of, linear, nest, plus, transpose
@@ -162,7 +162,8 @@ class TileEmitter(Emitter):
             for spot, column in zip(spots(axis, across), columns, strict=True):
                 destination.write(spot, column)
 
-        if across == axis:
+        # Rows of one repeated element are not worth transposing, and LLVM can abort on those shuffles.
+        if across == axis or (value not in self._buffers and repeats(value, across)):
             self._sweep(shape, axis, lambda at: destination.write(at, self.read(value, at)), destination.limits())
         else:
             nest(w, shape, {axis: lanes, across: lanes}, block, False, destination.limits())
