@@ -60,7 +60,10 @@ def multiply(target: Target, a: Factor | Unfolded, b: View, epilogue: Fused) -> 
     height, width = packed.best_block(target, (batches := math.prod(batch), m, n), (1, columns), most, _READING_B)
     group = max(_GROUP_BYTES // (depth * columns * sums.itemsize), 1)
     programs = batches * pl.cdiv(m, height) * pl.cdiv(n, width)
-    arguments = (a, panels, epilogue.argument(), (k, height, width, group), blocking, tallest, types)
+    # A core gets neighbouring programs. With the rows outermost, it keeps to those that it has just written, and all
+    # cores read all of `b`. That pays if `b` is the smaller.
+    outer = pl.cdiv(m, height) if k * n < m * (k + n) else 1
+    arguments = (a, panels, epilogue.argument(), (k, height, width, group, outer), blocking, tallest, types)
     return [*kept(b, panels, [packing]), multiply_panels.bind(target, programs, *arguments)]
 
 
@@ -84,15 +87,15 @@ def multiply_panels(
     a: Any,
     b: pl.Array,
     epilogue: Work,
-    sizes: tuple[int, int, int, int],
+    sizes: tuple[int, ...],
     BLOCKING: pl.const,
     TALLEST: pl.const,
     TYPES: pl.const,
 ) -> None:
-    (rows, columns, most_depth), (k_end, height, width, group) = BLOCKING, sizes
+    (rows, columns, most_depth), (k_end, height, width, group, outer) = BLOCKING, sizes
     (*batches, m, n), depth, dtype = epilogue.outputs[0].shape, b.shape[-2] - 1, TYPES.sums
-    *batch, j, i = unravel(pl.program_id(0), (*batches, pl.cdiv(n, width), pl.cdiv(m, height)))
-    top, left = i * height, j * width
+    i, *batch, j, inner = unravel(pl.program_id(0), (outer, *batches, pl.cdiv(n, width), pl.cdiv(m, height) // outer))
+    top, left = (i + inner) * height, j * width
     height, count = min(height, m - top), pl.cdiv(min(width, n - left), columns)
     # The last tiles have one row fewer, so that none multiplies padding: 49 rows are 4 × 6 + 5 × 5.
     tall = pl.cdiv(height, rows)

@@ -1,16 +1,16 @@
 ; Runs a plan's launches on a pool of workers, with no Python between them.
 ;
-; A launch is cut into tasks. Each task has a ticket, and tickets count up for the life of the pool. Whoever
-; moves `next` past a ticket runs that task, the caller included. The caller then waits for the tasks, never
-; for the workers, so a worker that the system has put aside holds nobody up unless it has a task.
+; A launch is cut into tasks, and each worker gets a share of neighbouring ones. So from launch to launch a core
+; tends to meet the data that its own caches hold. Whoever has finished their share takes what is left of the others'.
+; The caller is worker 0. It waits for the tasks, never for the workers, so one that the system has put aside
+; holds nobody up unless it has begun a task.
 ;
 ; The pool is an array of 64-bit words. Counters that different cores write lie in different cache lines.
-;    0  next: the first ticket that nobody has taken
-;   16  end: one past the last ticket given out
-;   17  the current launch: function, first ticket, programs, tasks
-;   32  done: the number of finished tasks
+;    0  the current launch: function, programs, tasks
+;   32  done: the number of its finished tasks
 ;   48  busy: whether a plan is running
-;   64  the current launch's arguments
+;   64  its arguments
+; Behind those, every 16th word is a share: its first task that nobody has taken, and in the upper half its end.
 
 declare void @llvm.x86.sse2.pause()
 declare void @llvm.aarch64.hint(i32)
@@ -42,44 +42,70 @@ out:
   ret i1 %due
 }
 
-; Runs one task, if there is one.
-define internal i1 @help(ptr %pool, ptr %scratch) {
-  %end.at = getelementptr i64, ptr %pool, i64 16
+define internal ptr @share.of(ptr %pool, i64 %worker) {
+  %at = getelementptr [16 x i64], ptr %pool, i64 %worker, i64 $shares
+  ret ptr %at
+}
+
+; Runs tasks of one worker's share until it is empty, and returns how many.
+define internal i64 @drain(ptr %pool, i64 %worker, ptr %scratch) {
+entry:
+  %share.at = call ptr @share.of(ptr %pool, i64 %worker)
   br label %look
 look:
-  %ticket = load atomic i64, ptr %pool monotonic, align 8
-  %end = load atomic i64, ptr %end.at acquire, align 8
-  %any = icmp ult i64 %ticket, %end
+  %count = phi i64 [0, %entry], [%count, %claim], [%more, %work]
+  %share = load atomic i64, ptr %share.at monotonic, align 8
+  %task = and i64 %share, 4294967295
+  %end = lshr i64 %share, 32
+  %any = icmp ult i64 %task, %end
   br i1 %any, label %claim, label %none
 claim:
-  %following = add i64 %ticket, 1
-  %swap = cmpxchg ptr %pool, i64 %ticket, i64 %following acq_rel monotonic
+  %rest = add i64 %share, 1
+  %swap = cmpxchg ptr %share.at, i64 %share, i64 %rest acq_rel monotonic
   %won = extractvalue { i64, i1 } %swap, 1
   br i1 %won, label %work, label %look
 work:
   ; The launch cannot end before this task does, so its description holds still.
-  %launch.at = getelementptr i64, ptr %pool, i64 17
-  %launch = load { ptr, i64, i64, i64 }, ptr %launch.at
-  %function = extractvalue { ptr, i64, i64, i64 } %launch, 0
-  %first = extractvalue { ptr, i64, i64, i64 } %launch, 1
-  %programs = extractvalue { ptr, i64, i64, i64 } %launch, 2
-  %tasks = extractvalue { ptr, i64, i64, i64 } %launch, 3
-  %task = sub i64 %ticket, %first
+  %launch = load { ptr, i64, i64 }, ptr %pool
+  %function = extractvalue { ptr, i64, i64 } %launch, 0
+  %programs = extractvalue { ptr, i64, i64 } %launch, 1
+  %tasks = extractvalue { ptr, i64, i64 } %launch, 2
   %from.scaled = mul i64 %task, %programs
   %to.scaled = add i64 %from.scaled, %programs
   %from = udiv i64 %from.scaled, %tasks
   %to = udiv i64 %to.scaled, %tasks
   %words = getelementptr i64, ptr %pool, i64 64
   call void %function(ptr %words, i64 %from, i64 %to, ptr %scratch)
-  %done.at = getelementptr i64, ptr %pool, i64 32
-  atomicrmw add ptr %done.at, i64 1 release
-  ret i1 true
+  %more = add i64 %count, 1
+  br label %look
 none:
-  ret i1 false
+  ret i64 %count
+}
+
+; Drains the shares after a worker's own, in which it has run `own` tasks. It reports them all at the end. Otherwise
+; the next launch could begin, and find it in another's share.
+define internal void @help(ptr %pool, i64 %worker, i64 %own, ptr %scratch) {
+entry:
+  br label %next
+next:
+  %last = phi i64 [%worker, %entry], [%other, %take]
+  %count = phi i64 [%own, %entry], [%more, %take]
+  %following = add i64 %last, 1
+  %other = urem i64 %following, $workers
+  %around = icmp eq i64 %other, %worker
+  br i1 %around, label %out, label %take
+take:
+  %taken = call i64 @drain(ptr %pool, i64 %other, ptr %scratch)
+  %more = add i64 %count, %taken
+  br label %next
+out:
+  %done.at = getelementptr i64, ptr %pool, i64 32
+  atomicrmw add ptr %done.at, i64 %count release
+  ret void
 }
 
 ; A worker's life. It returns, to sleep in Python, after a millisecond in which no plan ran.
-define void @work(ptr %pool, ptr %scratch) {
+define void @work(ptr %pool, i64 %worker, ptr %scratch) {
   %busy.at = getelementptr i64, ptr %pool, i64 48
   br label %awake
 awake:
@@ -87,8 +113,12 @@ awake:
   br label %spin
 spin:
   %spins = phi i64 [0, %awake], [%more, %wait], [%more, %idle]
-  %worked = call i1 @help(ptr %pool, ptr %scratch)
-  br i1 %worked, label %awake, label %wait
+  %own = call i64 @drain(ptr %pool, i64 %worker, ptr %scratch)
+  %worked = icmp ne i64 %own, 0
+  br i1 %worked, label %help, label %wait
+help:
+  call void @help(ptr %pool, i64 %worker, i64 %own, ptr %scratch)
+  br label %awake
 wait:
   %more = add i64 %spins, 1
   %yielded = call i1 @relax(i64 %spins)
@@ -107,25 +137,37 @@ sleep:
 }
 
 define internal void @share(ptr %pool, ptr %function, i64 %programs, i64 %tasks, ptr %scratch) {
-  %end.at = getelementptr i64, ptr %pool, i64 16
+entry:
   %done.at = getelementptr i64, ptr %pool, i64 32
-  %first = load atomic i64, ptr %end.at monotonic, align 8
-  %launch.0 = insertvalue { ptr, i64, i64, i64 } poison, ptr %function, 0
-  %launch.1 = insertvalue { ptr, i64, i64, i64 } %launch.0, i64 %first, 1
-  %launch.2 = insertvalue { ptr, i64, i64, i64 } %launch.1, i64 %programs, 2
-  %launch = insertvalue { ptr, i64, i64, i64 } %launch.2, i64 %tasks, 3
-  %launch.at = getelementptr i64, ptr %pool, i64 17
-  store { ptr, i64, i64, i64 } %launch, ptr %launch.at
-  %end = add i64 %first, %tasks
-  store atomic i64 %end, ptr %end.at release, align 8
-  br label %work
+  store atomic i64 0, ptr %done.at monotonic, align 8
+  %launch.0 = insertvalue { ptr, i64, i64 } poison, ptr %function, 0
+  %launch.1 = insertvalue { ptr, i64, i64 } %launch.0, i64 %programs, 1
+  %launch = insertvalue { ptr, i64, i64 } %launch.1, i64 %tasks, 2
+  store { ptr, i64, i64 } %launch, ptr %pool
+  br label %deal
+deal:
+  %above = phi i64 [$workers, %entry], [%worker, %deal]
+  %end = phi i64 [%tasks, %entry], [%first, %deal]
+  %worker = sub i64 %above, 1
+  ; Rounding up gives the caller a task, however few there are.
+  %scaled = mul i64 %worker, %tasks
+  %almost = sub i64 $workers, 1
+  %raised = add i64 %scaled, %almost
+  %first = udiv i64 %raised, $workers
+  %upper = shl i64 %end, 32
+  %share = or i64 %upper, %first
+  %share.at = call ptr @share.of(ptr %pool, i64 %worker)
+  store atomic i64 %share, ptr %share.at release, align 8
+  %dealt = icmp eq i64 %worker, 0
+  br i1 %dealt, label %work, label %deal
 work:
-  %worked = call i1 @help(ptr %pool, ptr %scratch)
-  br i1 %worked, label %work, label %join
+  %own = call i64 @drain(ptr %pool, i64 0, ptr %scratch)
+  call void @help(ptr %pool, i64 0, i64 %own, ptr %scratch)
+  br label %join
 join:
   %spins = phi i64 [0, %work], [%more, %wait]
   %done = load atomic i64, ptr %done.at acquire, align 8
-  %finished = icmp eq i64 %done, %end
+  %finished = icmp eq i64 %done, %tasks
   br i1 %finished, label %out, label %wait
 wait:
   %more = add i64 %spins, 1

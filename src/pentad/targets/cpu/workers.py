@@ -21,7 +21,7 @@ from pentad.targets.cpu.tiles import SCRATCH_BYTES
 from pentad.targets.llvm import toolchain
 
 MAX_WORDS = 4096  # Of one launch.
-_POOL_WORDS = 64 + MAX_WORDS
+_SHARES = 64 + MAX_WORDS  # The first share's place in the pool.
 _STOPPED = 1  # No command has this address.
 
 
@@ -36,14 +36,13 @@ class Workers:
     def __init__(self, target: Target, report: int) -> None:
         text = "".join(Path(__file__).with_name(name).read_text() for name in ("workers.ll", "interrupts.ll"))
         pause = "llvm.x86.sse2.pause()" if target.triple.startswith("x86") else "llvm.aarch64.hint(i32 1)"
-        source = string.Template(text).substitute(
-            clock=time.CLOCK_MONOTONIC, pause=pause, report=REPORT, stop=STOP, stopped=_STOPPED
-        )
+        numbers = {"workers": target.units, "shares": _SHARES, "report": REPORT, "stop": STOP, "stopped": _STOPPED}
+        source = string.Template(text).substitute(numbers, clock=time.CLOCK_MONOTONIC, pause=pause)
         code = cached(f"{target.triple} {target.flags}\n{source}", lambda: toolchain.to_object(source, target))
         imports = system_functions("sched_yield", "clock_gettime", "pthread_self")
         self._library = toolchain.Library(code, ["work", "execute", "listener", "on_interrupt"], imports)
         address, pointer = self._library.addresses, ctypes.c_void_p
-        self._work = ctypes.CFUNCTYPE(None, pointer, pointer)(address["work"])
+        self._work = ctypes.CFUNCTYPE(None, pointer, ctypes.c_int64, pointer)(address["work"])
         self._execute = ctypes.CFUNCTYPE(pointer, pointer, pointer, ctypes.c_char_p, pointer)(address["execute"])
         self._listener = Listener(address, report)
         self._helpers = target.units - 1
@@ -53,7 +52,7 @@ class Workers:
         atexit.register(self._wait_until_asleep)
 
     def _reset(self) -> None:
-        self._pool, self._pool_owner = reserve(8 * _POOL_WORDS)
+        self._pool, self._pool_owner = reserve(8 * (_SHARES + 16 * (self._helpers + 1)))
         self._pool_owner.fill(0)
         self._calls = self._asleep = self._started = 0
         self._wake = threading.Condition()
@@ -74,15 +73,16 @@ class Workers:
     def _rouse(self) -> None:
         while self._started < self._helpers:
             self._started += 1
-            threading.Thread(target=self._serve, name=f"pentad worker {self._started}", daemon=True).start()
+            name = f"pentad worker {self._started}"
+            threading.Thread(target=self._serve, args=(self._started,), name=name, daemon=True).start()
         with self._wake:
             self._wake.notify_all()
 
-    def _serve(self) -> None:
+    def _serve(self, number: int) -> None:
         scratch, _owner = reserve(SCRATCH_BYTES)
         while True:
             seen = self._calls
-            self._work(self._pool, scratch)
+            self._work(self._pool, number, scratch)
             with self._wake:
                 self._asleep += 1
                 self._wake.wait_for(lambda: self._calls != seen)
