@@ -8,9 +8,11 @@ from pathlib import Path
 from unittest import mock
 
 import pytest
+import typer
 
 import pentad as pt
 from pentad import targets
+from pentad.cli import app
 
 ROOT = Path(__file__).parent.parent
 PAGES = {path.name: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
@@ -95,6 +97,16 @@ def test_links_resolve(page):
         target = page.parent / path if path else page
         assert target.exists(), link
         assert not anchor or anchor in anchors(target), link
+
+
+@pytest.mark.parametrize("name", PAGES)
+def test_the_commands_that_a_page_mentions_take_their_flags(name):
+    for line in re.findall(r"(?:^|`)pentad ([^`#\n]*)", text_of(PAGES[name]).replace("\\\n", ""), re.M):
+        command, words = typer.main.get_command(app), line.partition(" -- ")[0].split()
+        while words and hasattr(command, "commands") and words[0].islower():
+            command = command.commands[words.pop(0)]
+        flags = {"--help", *(flag for each in command.params for flag in (*each.opts, *each.secondary_opts))}
+        assert {word for word in words if word.startswith("--")} <= flags, line
 
 
 def test_the_readme_links_to_every_page():
