@@ -13,7 +13,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from pentad import lang as pl
-from pentad.ir.types import DType, Shape, accumulator
+from pentad.ir.types import Shape
 from pentad.lang.array import subarray
 from pentad.lang.scalars import unravel
 from pentad.lang.specialize import tile_template
@@ -40,8 +40,9 @@ class Blocking(NamedTuple):
     depth: int  # Of a slice.
 
     @staticmethod
-    def of(target: Target, dtype: DType, n: int) -> "Blocking":
-        rows, columns = target.register_block(dtype.itemsize)
+    def of(target: Target, types: Types, n: int) -> "Blocking":
+        dtype = types.sums
+        rows, columns = (2 * SQUARE, 2 * SQUARE) if types.in_tiles else target.register_block(dtype.itemsize)
         while columns // 2 >= max(n, target.vector_bytes // dtype.itemsize):  # Whole vectors would be padding.
             columns //= 2
         return Blocking(rows, columns, _SLICE_BYTES // dtype.itemsize)
@@ -56,9 +57,10 @@ def suits(target: Target, product: Product) -> bool:
 
 
 def schedule(target: Target, product: Product) -> list[Launch]:
-    (m, n, _), blocking = product.sizes, Blocking.of(target, accumulator(product.dtype), product.sizes[1])
+    (m, n, _), types = product.sizes, Types.of(target, product.dtype)
+    blocking = Blocking.of(target, types, n)
     a, b = Factor.of(target, product.a, -1), Factor.of(target, product.b, -2)
-    depth, types = blocking.slice_depth(a.first.shape[-1]), Types.of(target, product.dtype)
+    depth = blocking.slice_depth(a.first.shape[-1])
     fitting = target.far_bytes // 2 // (depth * types.packed.itemsize)
     most = _MOST_ROWS + blocking.rows, min(max(fitting, 2 * blocking.columns), _MOST_COLUMNS)
     height, width = best_block(target, (product.batches, m, n), blocking[:2], most, _PACKING_B)
@@ -96,7 +98,7 @@ def multiply(
 
     line = LINE // dtype.itemsize
     # Where the columns of `a` lie along memory, a few panels are packed together, to use whole cache lines.
-    group = rows * (8 if a.lies_along(-2) else 1)
+    group = rows * (8 if a.lies_along(-2) and rows < SQUARE else 1)
     # Gaps between the panels would leave some sets of the cache unused.
     panels = replace(scratch((most_panels, most_depth, columns), element), strides=(depth * columns, columns, 1))
     # A line of padding keeps the rows that the micro-kernel reads together in different sets of the cache.
@@ -106,6 +108,7 @@ def multiply(
     shifted = scratch((most_panels, 1, columns), dtype)  # What the 128 that each byte of `a` has gained add to a sum.
     for start in range(0, k_end, depth):
         length, is_last = min(depth, k_end - start, most_depth), start + depth >= k_end
+        length = padded_depth(length, TYPES)
         pack_panels(b, (*batch, start, left), length, count, panels, TYPES)
         if TYPES.shifts:
             sum_shifts(panels, length, count, shifted, TYPES)
@@ -120,16 +123,36 @@ def multiply(
                 if start > 0:
                     for offset in pl.static_range(0, rows * columns, line):
                         prefetch(partial, (number, *divmod(offset, columns)))
-                sums = pl.zeros((rows, columns), dtype)
-                for k in range(0, length, STEP):
-                    if group == rows:  # Fetches the next rows of `a`, a line at each step, while this one computes.
-                        ahead = rows + min(q, 1) * (line // STEP) + k % line // STEP
-                        prefetch(a.first, (*batch, row + ahead, start + k // line * line))
-                    x = load_window(packed, (p * rows % group, k), (rows, STEP), ragged=False)
-                    sums = TYPES.dot(x, load_window(panels, (q, k, 0), (STEP, columns), ragged=False), sums)
-                store_window(tile, (0, 0), sums, ragged=False)
+                if TYPES.in_tiles:
+                    multiply_squares(packed, 0, subarray(panels, (q,)), length, tile, TYPES)
+                else:
+                    sums = pl.zeros((rows, columns), dtype)
+                    for k in range(0, length, STEP):
+                        if group == rows:  # Fetches the next rows of `a`, a line at each step, while this one computes.
+                            ahead = rows + min(q, 1) * (line // STEP) + k % line // STEP
+                            prefetch(a.first, (*batch, row + ahead, start + k // line * line))
+                        x = load_window(packed, (p * rows % group, k), (rows, STEP), ragged=False)
+                        sums = TYPES.dot(x, load_window(panels, (q, k, 0), (STEP, columns), ragged=False), sums)
+                    store_window(tile, (0, 0), sums, ragged=False)
                 excess, earlier = subarray(shifted, (q,)) if TYPES.shifts else None, subarray(partial, (number,))
                 end_tile(tile, min(rows, m - row), excess, earlier, start == 0, is_last, epilogue, at)
+
+
+def padded_depth(length: int, types: Types) -> int:
+    return pl.cdiv(length, SQUARE) * SQUARE if types.in_tiles else length
+
+
+@pl.function
+def multiply_squares(a: pl.Array, top: int, panel: pl.Array, length: int, out: pl.Array, types: Types) -> None:
+    """The micro-kernel of a matrix unit. Its sums pass through memory after each step, so the steps are long."""
+    (rows, columns), done = out.shape, length - length
+    sums = pl.zeros((rows, columns), out.dtype)
+    for step in (8 * SQUARE, 2 * SQUARE, SQUARE):
+        for k in range(done, length - step + 1, step):
+            x = load_window(a, (top, k), (rows, step), ragged=False)
+            sums = types.dot(x, load_window(panel, (k, 0), (step, columns), ragged=False), sums)
+        done = length // step * step
+    store_window(out, (0, 0), sums, ragged=False)
 
 
 @pl.function

@@ -32,6 +32,7 @@ from pentad.runtime.view import View
 
 _GROUP_BYTES = 128 << 10  # Of the panels that are multiplied with the same rows in one go.
 _WIDEST = 512  # Of a block whose sums wait in scratch memory from one slice to the next.
+_LOWEST = 48  # Rows of a block, however small the cache.
 _READING_B = 12  # An element of `b` from memory takes as long as this many multiply-adds, if nothing hides it.
 
 
@@ -48,14 +49,15 @@ def schedule(target: Target, product: Product) -> list[Launch]:
 def multiply(target: Target, a: Factor | Unfolded, b: View, epilogue: Fused) -> list[Launch]:
     *batch, m, n = epilogue.outputs[0].shape
     types, right = Types.of(target, b.dtype), Factor.of(target, b, -2)
-    blocking, k = Blocking.of(target, sums := types.sums, n), right.first.shape[-2]
+    blocking, k = Blocking.of(target, types, n), right.first.shape[-2]
+    sums = types.sums
     rows, columns = blocking[:2]
     slices = pl.cdiv(k, depth := blocking.slice_depth(k))
     # Each panel has a row more, for the sums that int8 needs.
     panels = View.empty((*batch, slices, pl.cdiv(n, columns), depth + 1, columns), types.packed)
     packing = pack.bind(target, panels.size // (depth + 1) // columns, right, panels, columns, types)
 
-    tallest = max(target.far_bytes // 4 // (blocking.depth * sums.itemsize) // rows, 8) * rows
+    tallest = max(target.far_bytes // 4 // (blocking.depth * sums.itemsize) // rows, pl.cdiv(_LOWEST, rows)) * rows
     most = tallest, _WIDEST if slices > 1 else pl.cdiv(n, columns) * columns
     height, width = packed.best_block(target, (batches := math.prod(batch), m, n), (1, columns), most, _READING_B)
     group = max(_GROUP_BYTES // (depth * columns * sums.itemsize), 1)
@@ -99,9 +101,12 @@ def multiply_panels(
     height, count = min(height, m - top), pl.cdiv(min(width, n - left), columns)
     # The last tiles have one row fewer, so that none multiplies padding: 49 rows are 4 × 6 + 5 × 5.
     tall = pl.cdiv(height, rows)
-    whole = max(height - (rows - 1) * tall, 0)
+    whole = tall if TYPES.in_tiles else max(height - (rows - 1) * tall, 0)
 
-    line, at_once = LINE // dtype.itemsize, rows * (8 if isinstance(a, Factor) and a.lies_along(-2) else 1)
+    line, at_once = (
+        LINE // dtype.itemsize,
+        rows * (8 if isinstance(a, Factor) and a.lies_along(-2) and rows < SQUARE else 1),
+    )
     left_rows = scratch((TALLEST + at_once, most_depth + max(line, SQUARE)), b.dtype)
     tile = scratch((rows, columns), dtype)
     partial = scratch((_WIDEST // columns, TALLEST // rows, rows, columns), dtype)
@@ -125,7 +130,9 @@ def multiply_panels(
                     if is_last:
                         fetch_tile(epilogue, at, rows, columns)
                     panel = subarray(panels, (q,))
-                    if p < whole:
+                    if TYPES.in_tiles:
+                        packed.multiply_squares(left_rows, row, panel, packed.padded_depth(length, TYPES), tile, TYPES)
+                    elif p < whole:
                         _multiply_tile(left_rows, row, panel, length, fetched, tile, rows, TYPES)
                     else:
                         _multiply_tile(left_rows, row, panel, length, fetched, tile, rows - 1, TYPES)

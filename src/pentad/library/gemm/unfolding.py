@@ -52,7 +52,7 @@ def unfold_rows(a: Unfolded, top: pl.Value, height: int, start: int, length: int
             done += count
         row = end
     for row in range(height):  # The weights are zeros there, and must meet no infinity.
-        store_window(out, (row, length), pl.zeros((STEP,), out.dtype), ragged=False)
+        store_window(out, (row, length), pl.zeros((SQUARE if types.in_tiles else STEP,), out.dtype), ragged=False)
 
 
 @pl.function

@@ -23,11 +23,13 @@ class Types(NamedTuple):
     factors: DType
     per_word: int  # Elements, or 1 where there are no words.
     shifts: bool  # Whether the bytes of `a` gain 128, for an instruction that takes them without a sign.
+    in_tiles: bool = False  # Whether the core multiplies squares of words at once.
 
     @staticmethod
     def of(target: Target, dtype: DType) -> "Types":
+        shifts, in_tiles = dtype is int8 and target.has("dot_unsigned"), target.has("dot_tiles")
         if target.has(f"dot_{dtype}"):
-            return Types(dtype, 4 // dtype.itemsize, dtype is int8 and target.has("dot_unsigned"))
+            return Types(dtype, 4 // dtype.itemsize, shifts and not in_tiles, in_tiles)
         return Types(dtype, 2 if dtype is int8 and target.has("dot_int16") else 1, False)
 
     @property

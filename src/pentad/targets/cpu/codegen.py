@@ -4,6 +4,7 @@ from pentad.ir import Kernel, Pointer, Value
 from pentad.ir.expand import expand
 from pentad.ir.types import int32
 from pentad.runtime.target import Target
+from pentad.targets.cpu import amx
 from pentad.targets.cpu.helpers import ATTRIBUTES
 from pentad.targets.cpu.interrupts import leave_if_asked
 from pentad.targets.cpu.tiles import TileEmitter
@@ -29,7 +30,11 @@ def to_llvm(kernel: Kernel, target: Target) -> str:
         reg = emitter.scalars[parameter] = Reg(_type_of(parameter), f"%argument{i}")
         alone = reg.element == "ptr" and len(kernel.overlapping(parameter)) == 1
         parameters.append(f"ptr noalias {reg.name}" if alone else str(reg))
+    if has_tiles := amx.is_used(target, kernel):
+        amx.configure(emitter.w)
     emitter.block(kernel.body)
+    if has_tiles:
+        amx.release(emitter.w)
     header = f"define internal void @program({', '.join(parameters)}) alwaysinline {ATTRIBUTES}"
     # LLVM inlines in this order. The helpers must be inside `program` by then, to gain from its `noalias`.
     return "\n".join([*emitter.w.declarations.values(), emitter.w.function(header), _runner(kernel)])

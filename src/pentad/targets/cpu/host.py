@@ -7,6 +7,7 @@ from pathlib import Path
 
 from pentad.errors import DeviceError
 from pentad.runtime.target import Target
+from pentad.targets.cpu import amx
 from pentad.targets.llvm import toolchain
 
 _DOT_PRODUCTS = {"avx512bf16": ["dot_bfloat16"], "avx512vnni": ["dot_int8", "dot_unsigned"]}
@@ -50,6 +51,7 @@ def _vector_unit(triple: str, present: Collection[str]) -> tuple[str, int, int, 
     features.append("dot_int16")
     if all(f"avx512{part}" in present for part in ("f", "bw", "dq", "vl")):
         features += [name for theirs, ours in _DOT_PRODUCTS.items() if theirs in present for name in ours]
+        features += ["dot_tiles"] * all(f"amx-{part}" in present for part in ("tile", "bf16", "int8"))
         return "AVX-512", 64, 32, features
     if "avx2" in present:
         return "AVX2", 32, 16, features + _DOT_PRODUCTS["avx512vnni"] * ("avxvnni" in present)
@@ -63,6 +65,8 @@ def host_target() -> Target:
         if asked not in _GENERATIONS or not all(map(features.get, _GENERATIONS[asked])):
             raise DeviceError(f"PENTAD_X86 must be avx2 or sse4, and one that this processor has, not {asked!r}.")
         processor, features = "x86-64", dict.fromkeys(_GENERATIONS[asked], True)
+    if features.get("amx-tile"):
+        features["amx-tile"] = amx.is_permitted()
     flags = ",".join(("+" if on else "-") + name for name, on in sorted(features.items()))
     return cpu_target(triple, processor, flags, worker_count(), *_cache_sizes())
 

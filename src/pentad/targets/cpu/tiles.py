@@ -16,7 +16,7 @@ from pentad.ir.types import DType, Shape
 from pentad.runtime.cache import optimizing
 from pentad.runtime.target import Target
 from pentad.runtime.view import dense_strides
-from pentad.targets.cpu import interrupts
+from pentad.targets.cpu import amx, interrupts
 from pentad.targets.cpu.dot import DOTS, emit_dot
 from pentad.targets.cpu.memory import Region
 from pentad.targets.cpu.placement import Placement, cheapest_axis, lane_axis, repeats
@@ -55,7 +55,13 @@ class TileEmitter(Emitter):
 
     def _fill(self, buffer: Region, instruction: Instruction) -> None:
         value = instruction.result
-        if instruction.op in DOTS:
+        if amx.takes(self.target, instruction):
+            a, b, total = instruction.operands
+            factors = self._in_rows(a), self._in_rows(b)
+            if self._buffers.get(total) is not buffer:
+                self._copy(total, buffer)
+            amx.multiply(self.w, instruction, *factors, buffer)
+        elif instruction.op in DOTS:
             emit_dot(self.w, self.target, instruction, self.read, buffer)
         elif instruction.op in ("reduce", "scan"):
             lines = Lines(
@@ -216,6 +222,11 @@ class TileEmitter(Emitter):
             return self._buffers[value]
         self._copy(value, buffer := self._new_buffer(value.dtype, value.shape))
         return buffer
+
+    def _in_rows(self, value: Value) -> Region:
+        """Memory in which the tile's rows lie along it: the window that it is loaded from, or else a buffer."""
+        window = None if value in self._buffers or not value.producer else self._windows.get(value.producer)
+        return window if window and not window.edges and window.strides[1] == 1 else self._buffer_of(value)
 
     def fail(self, check: Instruction) -> None:
         super().fail(check)
