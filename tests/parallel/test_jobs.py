@@ -8,6 +8,8 @@ from pentad import parallel
 from support import processes
 from support.jobs import PROGRAMS, gpt_losses, launch, run_tests
 
+WEIGHTED = {"weight": np.float32([1, 1, 3])}
+
 
 def test_collectives_layers_and_training_on_three_ranks():
     print(run_tests(3, *(PROGRAMS / f"{name}.py" for name in ("collectives", "layers", "training"))))
@@ -31,14 +33,14 @@ def test_a_process_alone_needs_no_mpi(device):
         parallel.Mesh(2, 2)
 
 
-@pytest.mark.parametrize("options", [{"ignore_index": 2}, {"weight": np.float32([1, 1, 3])}])
-def test_micro_batches_that_count_different_labels_are_refused(device, options):
+@pytest.mark.parametrize("run, options", [(pt.jit, {"ignore_index": 2}), (pt.jit, WEIGHTED), (lambda f: f, WEIGHTED)])
+def test_micro_batches_that_count_different_labels_are_refused(device, run, options):
     def loss(scores, labels):
         return pt.nn.functional.cross_entropy(scores, labels, **options)
 
     model, x = pt.nn.Linear(2, 3), pt.ones((4, 2))
     pipeline = parallel.Pipeline(model, mesh := parallel.Mesh(), 2)
-    step = pt.jit(lambda y: pipeline.value_and_grad(loss, x, y)[0])
+    step = run(lambda y: pipeline.value_and_grad(loss, x, y)[0])
     even = np.array([0, 2, 2, 1])
     np.testing.assert_allclose(float(step(even)), float(loss(model(x), even)), rtol=1e-5)
     with pytest.raises(pt.errors.ParallelError, match="micro-batches count different numbers of labels"):

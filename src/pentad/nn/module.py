@@ -11,6 +11,7 @@ import numpy as np
 
 from pentad.errors import ArgumentError, DTypeError, ShapeError, TraceError
 from pentad.ir.types import DType, as_dtype
+from pentad.nn import tally
 from pentad.nn.shards import Placement, placement
 from pentad.targets import get_device
 from pentad.tensor.creation import DeviceLike, asarray, from_dlpack
@@ -138,6 +139,7 @@ class Module(Watched):
         return dict(found.values())
 
     def _trainable(self) -> dict[str, Tensor]:
+        tally.start_gradient()
         differentiated.pop(id(self), None)
         differentiated[id(self)] = self
         return {name: parameter for name, parameter in self.named_parameters() if parameter.requires_grad}

@@ -1,61 +1,57 @@
-"""Counts the labels that differentiated losses take their means over. Internal: `pentad.parallel` opens the tallies.
+"""Counts the labels that differentiated losses take their means over. Internal: `pentad.parallel` reads the counts.
 
 The mean of several such means is the mean of all their labels only if each had as many. With `ignore_index` or class
-weights, that depends on the data.
+weights, that depends on the data. A count is a tensor under `jit`, and otherwise a number.
 """
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from typing import Any
 
 from pentad.ir.types import float32, int64
-from pentad.tensor.creation import astype, zeros
+from pentad.tensor.creation import astype
 from pentad.tensor.functions import stop_gradient, sum, take, where
 from pentad.tensor.handle import Tensor
-from pentad.tensor.trace import active, tracing
+from pentad.tensor.trace import active
 
-
-class Tally:
-    """Its total is a tensor, so that it passes from one `jit` function to another."""
-
-    def __init__(self) -> None:
-        self._total: Tensor | None = None
-
-    def add(self, count: Tensor) -> None:
-        if self._total is None:
-            with tracing(None):
-                self._total = zeros((), device=count.device)
-        self._total += count.to_device(self._total.device)
-
-    def take(self) -> Tensor | None:
-        """The total since the last time, or None if no loss has ever been counted."""
-        if self._total is None:
-            return None
-        total = self._total.__copy__()
-        self._total[...] = 0
-        return total
-
-    @contextmanager
-    def opened(self) -> Iterator[None]:
-        token = _in_blocks.set((*_in_blocks.get(), self))
-        try:
-            yield
-        finally:
-            _in_blocks.reset(token)
-
-
-of_rank: list[Tally] = []  # One that is always open, while there are several ranks along the data axis.
-_in_blocks = ContextVar[tuple[Tally, ...]]("tallies", default=())
+has_replicas = [False]  # Whether a mesh has had several ranks along its data axis.
+_block = ContextVar[list[Any] | None]("label counts", default=None)
+_latest: list[list[Any]] = [[]]  # Those of the latest gradient of a module, if it was taken outside `jit`.
 
 
 def count_labels(target: Tensor, weight: Tensor | None, ignore_index: int) -> None:
     """For a loss that takes the mean over the class numbers `target`."""
-    trace, tallies = active.trace, (*of_rank, *_in_blocks.get())
-    # A body under `vmap` could not assign its count, which differs from slice to slice.
-    if tallies and trace and trace.differentiating and not trace.stages and target.dtype.is_integer:
+    trace, block = active.trace, _block.get()
+    if not (has_replicas[0] or block is not None) or not target.dtype.is_integer:
+        return
+    if trace and trace.differentiating and not trace.stages:  # A body's tensors cannot leave it.
         labels = astype(target, int64)
-        counts = labels != ignore_index
+        each = labels != ignore_index
         if weight is not None:
-            counts = where(counts, take(stop_gradient(weight), where(counts, labels, 0)), 0)
-        for tally in tallies:
-            tally.add(sum(astype(counts, float32)))
+            each = where(each, take(stop_gradient(weight), where(each, labels, 0)), 0)
+        count = sum(astype(each, float32))
+        for counts in (trace.label_counts, [] if block is None else block):
+            counts.append(count if trace.compiling else float(count))
+
+
+@contextmanager
+def counted(is_wanted: bool) -> Iterator[list[Any]]:
+    """Gives the counts of the losses in the block, if they are wanted."""
+    counts = list[Any]()
+    token = _block.set(counts if is_wanted else None)
+    try:
+        yield counts
+    finally:
+        _block.reset(token)
+
+
+def start_gradient() -> None:
+    _latest[0] = trace.label_counts if (trace := active.trace) and not trace.compiling else []
+
+
+def take_counts() -> list[Any]:
+    """Those since the last time: of the function that is being traced, or else of the latest gradient."""
+    counts = active.trace.label_counts if active.trace else _latest[0]
+    taken, counts[:] = list(counts), []
+    return taken

@@ -10,12 +10,11 @@ import numpy as np
 
 from pentad.errors import ArgumentError, DTypeError, ShapeError
 from pentad.ir.types import DType
-from pentad.nn import tally
 from pentad.nn.module import Module, Parameter
 from pentad.optim.gradients import float_leaves, mapped, widened
 from pentad.optim.optimizer import Optimizer
 from pentad.parallel.group import Group
-from pentad.parallel.guards import require_equal_counts, require_same_weights
+from pentad.parallel.guards import require_ranks_count_alike, require_same_weights
 from pentad.parallel.mesh import Mesh, checked_mesh
 from pentad.tensor.arguments import integer
 from pentad.tensor.creation import astype, zeros
@@ -83,9 +82,7 @@ def average_gradients(gradients: Tree, mesh: Mesh, *, bucket_bytes: int | None =
         return gradients
     if mesh.data.size > 1:
         require_same_weights(mesh.data, gradients)
-        if (count := tally.of_rank[0].take()) is not None:
-            counts = _carrier(mesh)._collective(f"{name} (count of labels)", "gather", count.to_device(mesh.device))
-            require_equal_counts(counts, "ranks")
+        require_ranks_count_alike(_carrier(mesh))
     means = iter(_averaged(name, leaves, mesh, bucket_bytes, outline(flatten(gradients, []))))
     return mapped(lambda _: next(means), gradients)
 

@@ -1,7 +1,7 @@
 """Refuses the programs that would run on several ranks, but train another model than one process does."""
 
 import weakref
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from pentad.errors import ParallelError
 from pentad.graph.function import Nested, flows
 from pentad.graph.node import Effect, Op
 from pentad.lang.scalars import check
+from pentad.nn import tally
 from pentad.nn.module import Module, Parameter, differentiated
 from pentad.nn.shards import placement
 from pentad.parallel.group import Group
@@ -18,6 +19,7 @@ from pentad.tensor import functions
 from pentad.tensor.handle import Tensor, is_traced
 from pentad.tensor.trace import active, tracing
 
+_ROUNDING = 1e-5  # Sums of class weights differ by their order.
 _SAMPLES = 16  # Elements of each tensor, by which replicas are compared.
 _compared = weakref.WeakValueDictionary[tuple[int, int], Parameter]()  # By the ids of a channel and of the parameter.
 
@@ -30,14 +32,29 @@ def _refuse_if(is_wrong: Any, message: pl.const) -> None:
     check(~is_wrong[0], message, "ParallelError")
 
 
-def require_equal_counts(counts: Tensor, parts: str) -> None:
-    """`counts` has a `Tally`'s total for each of the parts of a batch. It is checked on the device, in every step."""
-    most = functions.max(counts, keepdims=True)
-    _refuse_if[(1,)](
-        most - functions.min(counts) > 1e-5 * most,
+def require_equal_counts(counts: Tensor | Sequence[Any], parts: str) -> None:
+    """`counts` has one of `nn.tally` for each of the parts of a batch. Tensors are compared on their device."""
+    message = (
         f"The {parts} count different numbers of labels, as with ignore_index or class weights, so the mean of their "
-        'losses is not that of the batch. Use reduction="sum", and divide by the mean count of a part.',
+        'losses is not that of the batch. Use reduction="sum", and divide by the mean count of a part.'
     )
+    if isinstance(counts[0], Tensor):
+        vector = counts if isinstance(counts, Tensor) else functions.stack(counts)
+        most = functions.max(vector, keepdims=True)
+        _refuse_if[(1,)](most - functions.min(vector) > _ROUNDING * most, message)
+    elif max(counts) - min(counts) > _ROUNDING * max(counts):
+        raise ParallelError(message)
+
+
+def require_ranks_count_alike(group: Group) -> None:
+    own = tally.take_counts()
+    if active.trace and active.trace.compiling:
+        if own:  # All ranks trace the same function, so all have counts or none has.
+            total = functions.sum(functions.stack([x.to_device(group._device) for x in own]))
+            require_equal_counts(group._collective("a count of labels", "gather", total), "ranks")
+    # Here the latest gradient may be one that a single rank took for itself.
+    elif None not in (counts := group._values("a count of labels", sum(own) if own else None)):
+        require_equal_counts(counts, "ranks")
 
 
 # Replicas

@@ -11,7 +11,6 @@ that many micro-batches and one, however many there are.
 import json
 from collections import deque
 from collections.abc import Callable, Iterable
-from contextlib import nullcontext
 from typing import Any
 
 from pentad.errors import ArgumentError, DTypeError, ShapeError
@@ -19,7 +18,7 @@ from pentad.ir.types import DType, Shape, as_dtype
 from pentad.nn.containers import Sequential
 from pentad.nn.module import Module
 from pentad.nn.shards import place, placement
-from pentad.nn.tally import Tally
+from pentad.nn.tally import counted
 from pentad.optim import GradScaler
 from pentad.optim.gradients import widened
 from pentad.optim.scaling import unscaled
@@ -30,7 +29,7 @@ from pentad.parallel.mesh import Mesh, checked_mesh
 from pentad.tensor import streams
 from pentad.tensor.arguments import integer
 from pentad.tensor.creation import astype, full, zeros
-from pentad.tensor.functions import concat, stack
+from pentad.tensor.functions import concat
 from pentad.tensor.grad import vjp
 from pentad.tensor.handle import Tensor, type_name
 from pentad.tensor.mixed import autocast_dtype
@@ -105,7 +104,7 @@ class Pipeline:
         parts = self._micro_batches((inputs, targets))
         links, pullbacks = _Links(self, parts[0][0]), deque[Any]()
         losses, totals = list[Tensor](), dict[str, Tensor]()
-        tally, counts = Tally(), list[Tensor]()
+        counts = list[Any]()  # Of each micro-batch's labels.
         scale = scaler.scale_on(self._device) if scaler else None
 
         def forward(number: int, x: Tensor | None) -> Tensor | None:
@@ -113,9 +112,9 @@ class Pipeline:
                 y = stage(parts[number][0] if x is None else x)
                 return _checked_loss(loss(y, parts[number][1])) if self._is_last else y
 
-            with streams.alone(self._group.size > 1), tally.opened() if self._count > 1 else nullcontext():
+            with streams.alone(self._group.size > 1), counted(self._count > 1) as own:
                 y, pullback = vjp(run, self._stage, x)
-            counts.extend([] if (count := tally.take()) is None else [count])
+            counts.extend([sum(own)] if own else [])
             pullbacks.append(pullback)
             losses.extend([y] * self._is_last)
             return links.announced(y)
@@ -142,7 +141,7 @@ class Pipeline:
         for name in (name for name in self._tied if name in totals):
             totals[name] = totals[name] + self._group.send_recv(totals[name], other, other)
         if counts:
-            require_equal_counts(stack(counts), "micro-batches")
+            require_equal_counts(counts, "micro-batches")
         dtypes = {name: x.dtype for name, x in self._stage.named_parameters()}
         if scale is not None:
             return self._mean(losses), {name: unscaled(x, scale) for name, x in totals.items()}

@@ -123,6 +123,7 @@ class Trace:
         self.derivatives = 0  # How many are under way, with those that are in their backward pass.
         self.rules: list[Any] = []  # The calls of `custom_vjp` functions, which their nodes do not keep alive.
         self.effects: list[Node] = []  # Kernels that print or assert, which run even if nothing uses their results.
+        self.label_counts: list[Any] = []  # What its losses take their means over, for `nn.tally`.
         self.captured: dict[int, Captured] = {}
         self.watched: dict[int, Any] = {}  # Snapshots of the modules and optimizers that the function touched.
         self.made: dict[int, Any] = {}  # Those that it made.

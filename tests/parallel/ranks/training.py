@@ -125,15 +125,19 @@ def labelled_batch(mesh, rng, ignored):
     return batch_for(mesh, rng)[0], pt.asarray(labels)
 
 
-@pytest.mark.parametrize("is_one_function", [True, False])
-def test_a_mean_of_means_over_different_counts_is_refused(mesh, rng, is_one_function):
-    def averaged(x, y):
-        return parallel.average_gradients(gradients(*parallel.split_batch((x, y), mesh)), mesh)
+@pytest.mark.parametrize("run", [pt.jit, lambda f: f])
+def test_a_mean_of_means_over_different_counts_is_refused(mesh, rng, run):
+    def gradients(x, y):
+        return pt.grad(lambda m: cross_entropy(m(x), y))(model)
 
-    model = network(1)
-    gradients = pt.jit(lambda x, y: pt.grad(lambda m: cross_entropy(m(x), y))(model))
-    step, even = pt.jit(averaged) if is_one_function else averaged, labelled_batch(mesh, rng, slice(0, None, 8))
-    assert_close(step(*even), gradients(*even))
+    model, even = network(1), labelled_batch(mesh, rng, slice(0, None, 8))
+    step = run(lambda x, y: parallel.average_gradients(gradients(*parallel.split_batch((x, y), mesh)), mesh))
+    compiled = pt.jit(gradients)
+    expected = compiled(*even)
+    if mesh.rank == 0:  # A gradient that one rank takes for itself does not count.
+        gradients(*parallel.split_batch(even, mesh))
+    assert_close(parallel.average_gradients(compiled(*even), mesh), expected)
+    assert_close(step(*even), expected)
     with pytest.raises(ParallelError, match=r'ranks count different numbers of labels.*reduction="sum"'):
         step(*labelled_batch(mesh, rng, slice(5)))
         mesh.device.synchronize()
