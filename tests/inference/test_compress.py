@@ -96,6 +96,23 @@ def test_an_integer_convolution_is_exact(attributes, zeros, device, rng):
     np.testing.assert_array_equal(pt.onnx.load(model).run(None, feed)[0], reference(model, feed)[0])
 
 
+def test_a_residual_sum_rounds_and_saturates_its_branch(device, rng):
+    """Every scale is a power of two, so nothing else rounds."""
+    text = """g (uint8[40, 33] q) => (uint8[] z) {
+        x = DequantizeLinear(q, small, zero) w = DequantizeLinear <axis = 1> (steps, scales, zeros)
+        y = Gemm <beta = 2.0> (x, w, bias) whole = QuantizeLinear(y, large, low)
+        branch = DequantizeLinear(whole, large, low) total = Add(branch, x) z = QuantizeLinear(total, large, zero) }"""
+    given = {"small": np.float32(2**-5), "large": np.float32(2**-3), "zero": np.uint8(131), "low": np.int8(-70)}
+    given |= {"steps": rng.integers(-64, 64, (33, 33), np.int8), "zeros": np.zeros(33, np.int8)}
+    given |= {"scales": np.float32(2.0 ** rng.integers(-8, -4, 33)), "bias": np.float32(rng.integers(-9, 9, 33) / 8)}
+    model, q = parse(text, **given), rng.integers(0, 256, (40, 33), np.uint8)
+    x = (q - 131.0) / 32
+    branch = np.clip(np.rint(8 * (x @ (given["steps"] * given["scales"]) + 2 * given["bias"])), -58, 197)
+    expected = np.clip(np.rint(branch + 8 * x) + 131, 0, 255)
+    assert "pentad.Saturate" in ops_run(model) and (branch.min(), branch.max()) == (-58, 197)
+    np.testing.assert_array_equal(pt.onnx.load(model).run(None, {"q": q})[0], expected)
+
+
 def test_shared_integer_weights_are_laid_out_once_at_loading(device, rng):
     text = """g (uint8[3, 9] a, uint8[9] b, uint8 zero) => (int32[] y, int32[] z) {
         y = MatMulInteger(a, w, zero, zeros) z = MatMulInteger(b, w, zero, zeros) }"""

@@ -8,9 +8,12 @@ import torch
 import torch.nn.functional as T
 
 import pentad as pt
-from pentad.library.conv import choice, fourier, winograd
+from pentad.graph.convolution import IntegerConv
+from pentad.library.conv import choice, fourier, integer, winograd
+from pentad.library.conv.windows import Windows
 from pentad.nn import functional as F
 from pentad.targets.cpu.host import cpu_target
+from pentad.tensor.handle import apply
 from support.comparing import as_torch, assert_close, normal
 from support.programs import program
 
@@ -66,6 +69,19 @@ def test_depthwise(device, rng, monkeypatch, images, weights, options, dtype):
     monkeypatch.setattr(choice.portable, "slowness", lambda *_: math.inf)
     monkeypatch.setattr(choice, "_direct_cost", lambda *_: 0)
     compare(normal(rng, images, dtype), normal(rng, weights, dtype), **options)
+
+
+@pytest.mark.parametrize("channels", [37, 3640, 3700])
+def test_winograd_is_exact_for_int8(rng, monkeypatch, transforms, channels):
+    """With more than 3,640 channels, four times the largest sum would not fit."""
+    monkeypatch.setattr(integer, "_transform_pays", lambda *given: winograd.cost(*given) < math.inf)
+    x, w = (rng.integers(-128, 128, shape, np.int8) for shape in ((2, channels, 7, 6), (20, channels, 3, 3)))
+    x[0], w[0], w[1] = -128, -128, 127
+    op, columns = IntegerConv(Windows((3, 3), (1, 1), (1, 1), (1, 1)), -91), w.transpose(2, 3, 1, 0).reshape(-1, 20)
+    found = pt.jit(lambda *xs: apply(op, xs))(pt.asarray(x, device="cpu"), pt.asarray(columns, device="cpu"))
+    expected = T.conv2d(T.pad(torch.from_numpy(x).double(), [1] * 4, value=-91), torch.from_numpy(w).double())
+    np.testing.assert_array_equal(found.numpy(), expected.numpy())
+    assert transforms == [winograd] * (channels <= 3640)
 
 
 @pytest.mark.parametrize(

@@ -32,7 +32,9 @@ def exported(module, inputs, opset, open_axes=(0,)):
 
 def reference(model, inputs):
     source = model.SerializeToString() if isinstance(model, onnx.ModelProto) else model
-    return onnxruntime.InferenceSession(source, providers=["CPUExecutionProvider"]).run(None, inputs)
+    options = onnxruntime.SessionOptions()
+    options.add_session_config_entry("session.x64quantprecision", "1")  # Or without VNNI its int8 products saturate.
+    return onnxruntime.InferenceSession(source, options, providers=["CPUExecutionProvider"]).run(None, inputs)
 
 
 def assert_matches(found, expected, tolerance=1e-4):

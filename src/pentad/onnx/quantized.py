@@ -1,7 +1,7 @@
 """Prepares a quantized model for the int8 kernels.
 
 Weights are laid out for them once, at loading. A product of dequantized tensors becomes one of integers, which is what
-the QDQ form of a model asks for.
+the QDQ form of a model asks for. Its epilogue is then made as short as it can be, since int8 leaves little else to do.
 """
 
 from dataclasses import replace
@@ -19,6 +19,7 @@ _WEIGHTS = {
     "QLinearConv": (3, 5),
     "com.microsoft.QGemm": (3, 5),
 }
+_INTEGER_OPS = ("pentad.IntegerConv", "pentad.IntegerProduct")
 
 
 def _constant(f: Finder, name: str) -> HostArray:
@@ -67,10 +68,33 @@ def _of_dequantized(f: Finder, node: Node) -> list[Node]:
     return [lay_out, scales, replace(node, op=op, inputs=inputs)]
 
 
+def _in_steps(f: Finder, node: Node) -> list[Node]:
+    """A product that is only quantized gives its result in steps. Its scales and bias are divided, once, at loading."""
+    product, (y, scale, zero) = f.made(node.inputs[0], *_INTEGER_OPS), node.inputs
+    step, offset = _constant(f, scale), _constant(f, zero)
+    require(f.readers[y] == 1 and step.ndim == offset.ndim == 0 and offset.dtype in (np.int8, np.uint8))
+    require(step.dtype == np.float32 and 2**-40 < step < 2**40 and not node.get("precision"))
+    terms = [Node("Div", [x, scale], [f"{x} (over {scale})"], name=product.name) for x in product.inputs[3:] if x]
+    inputs, steps = [*product.inputs[:3], *(term.outputs[0] for term in terms)], f"{y} (in steps)"
+    rounding = Node("pentad.Saturate", [steps, zero], node.outputs, name=node.name)
+    return [*terms, replace(product, inputs=inputs, outputs=[steps]), rounding]
+
+
+def _without_bytes(f: Finder, node: Node) -> list[Node]:
+    """Steps that are dequantized at once, as before a residual sum, stay floats."""
+    rounding, whole = f.made(node.inputs[0], "pentad.Saturate"), f"{node.inputs[0]} (as floats)"
+    require(f.readers[node.inputs[0]] == 1)
+    as_floats = replace(rounding, outputs=[whole], attributes={"as_floats": True})
+    return [as_floats, replace(node, inputs=[whole, *node.inputs[1:]])]
+
+
 _BY_LAST_OP: Patterns = {op: [_of_integers] for op in _WEIGHTS} | {
     op: [_of_dequantized] for op in ("Conv", "MatMul", "Gemm")
 }
 
 
 def on_integers(graph: Graph) -> Graph:
-    return rewritten(graph, _BY_LAST_OP)
+    graph = rewritten(graph, _BY_LAST_OP)
+    if any(node.op in _INTEGER_OPS for node in graph.nodes):
+        graph = rewritten(rewritten(graph, {"QuantizeLinear": [_in_steps]}), {"DequantizeLinear": [_without_bytes]})
+    return graph

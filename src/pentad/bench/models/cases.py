@@ -45,7 +45,7 @@ _RUNTIMES, _TORCH = ("ONNX Runtime", "OpenVINO"), ("torch.compile", "PyTorch eag
 _ON_CPU = (
     Case("resnet", "onnx", "resnet50", "float32", 1, 224, _RUNTIMES),
     Case("minilm", "onnx", "minilm", "float32", 8, 128, _RUNTIMES),
-    Case("resnet-int8", "onnx", "resnet50", "int8", 1, 224, _RUNTIMES),
+    Case("resnet-int8", "onnx", "resnet50", "int8", 1, 224, (*_RUNTIMES, "ONNX Runtime unsaturated")),
     Case("decode", "decode", "gpt2", "float32", 1, 32, ("PyTorch eager",)),
     Case("train", "train", "gpt2", "float32", 4, 64, _TORCH),
 )

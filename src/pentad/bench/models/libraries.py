@@ -13,7 +13,7 @@ from pentad.runtime.device import Device
 
 Run = Callable[[], Any]  # For decoding, it gives an iterator over the tokens.
 # The modules that each peer needs.
-NEEDS = {"ONNX Runtime": ["onnxruntime"], "OpenVINO": ["openvino"]}
+NEEDS = {"ONNX Runtime": ["onnxruntime"], "ONNX Runtime unsaturated": ["onnxruntime"], "OpenVINO": ["openvino"]}
 NEEDS |= {name: ["torch", "transformers"] for name in ("torch.compile", "PyTorch eager", "PyTorch in a CUDA graph")}
 _RATE = 1e-4
 
@@ -21,9 +21,11 @@ _RATE = 1e-4
 def prepare(library: str, case: Case, folder: Path, device: Device, x: Any) -> Run:
     if library == "Pentad":
         return _pentad(case, folder, device, x)
-    if library == "ONNX Runtime":
+    if library.startswith("ONNX Runtime"):
         options = (runtime := installed("onnxruntime")).SessionOptions()
         options.intra_op_num_threads = device.units
+        if library.endswith("unsaturated"):  # Without VNNI, its default is an int8 product whose sums can saturate.
+            options.add_session_config_entry("session.x64quantprecision", "1")
         session = runtime.InferenceSession(folder / "model.onnx", options, ["CPUExecutionProvider"])
         return lambda: session.run(None, {"x": x})[0]
     if library == "OpenVINO":  # Left alone, it would run float32 as bfloat16 where the CPU has that.

@@ -8,8 +8,8 @@ import math
 from dataclasses import replace
 
 from pentad.library import scratchpads
-from pentad.library.conv import unfolded
-from pentad.library.conv.problem import Correlation, as_images
+from pentad.library.conv import unfolded, winograd
+from pentad.library.conv.problem import Correlation, as_images, cost
 from pentad.library.conv.windows import Windows, channels_last
 from pentad.library.fused import copy
 from pentad.library.gemm import gemm
@@ -19,14 +19,22 @@ from pentad.runtime.target import Target
 from pentad.runtime.view import Scalar, View
 
 
+def _transform_pays(target: Target, task: Correlation) -> bool:
+    """Only where int8 is multiplied as int16 anyway."""
+    if not target.has("dot_int16") or target.has("dot_int8") or not (task.x.size and task.multiplications):
+        return False
+    return winograd.cost(target, task) < cost(target, task.multiplications, task.x.size + math.prod(task.shape))
+
+
 def integer_conv(target: Target, x: View, weights: View, windows: Windows, fill: int, epilogue: Fused) -> list[Launch]:
     """`weights` is (taps × channels, outputs), and the padding holds `fill`."""
     filters = weights.reshape((*windows.taps, x.shape[1], weights.shape[1]))
-    if target.has("scratchpads"):
-        work = epilogue.map(lambda view: as_images(view, 1))
-        task = Correlation(as_images(x, 1), filters.reshape((1, *filters.shape)), windows, work)
-        if in_place := scratchpads.correlation(target, task, fill):
-            return in_place
+    work = epilogue.map(lambda view: as_images(view, 1))
+    task = Correlation(as_images(x, 1), filters.reshape((1, *filters.shape)), windows, work)
+    if target.has("scratchpads") and (in_place := scratchpads.correlation(target, task, fill)):
+        return in_place
+    if _transform_pays(target, task):
+        return winograd.schedule(target, task, None, fill)
     order, launches = channels_last(x.ndim), []
     images, epilogue = x.permute(order), epilogue.map(lambda view: view.permute(order))
     if not windows.is_pointwise and unfolded.suits(target, images, filters, epilogue):

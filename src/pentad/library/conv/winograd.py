@@ -2,6 +2,8 @@
 
 A patch of 4×4 inputs gives 2×2 outputs. Patches and filters are each transformed into 16 numbers, which meet one to
 one, so the sums over the channels are 16 matrix products. Larger patches would save more, but lose digits.
+
+For int8 it is exact: the transforms fit in int16, once the filters' is doubled each way to be rid of its halves.
 """
 
 import itertools
@@ -11,6 +13,7 @@ from typing import Any
 
 from pentad import lang as pl
 from pentad.ir.builder import as_value
+from pentad.ir.types import accumulator, int8, int16
 from pentad.lang.specialize import tile_template
 from pentad.library import fused
 from pentad.library.conv import problem
@@ -22,9 +25,10 @@ from pentad.library.operands import Fused, Work, kept
 from pentad.library.sizes import dividing, pixel_box
 from pentad.runtime.launch import Launch
 from pentad.runtime.target import Target
-from pentad.runtime.view import View
+from pentad.runtime.view import Scalar, View
 
 Line = Sequence[Any]
+_MOST_INT8_CHANNELS = 2**31 // (4 * 9 * 128**2)  # Four times a sum must fit in int32.
 
 
 def _of_inputs(d: Line) -> Line:
@@ -33,6 +37,10 @@ def _of_inputs(d: Line) -> Line:
 
 def _of_taps(g: Line) -> Line:
     return g[0], (g[0] + g[2] + g[1]) * 0.5, (g[0] + g[2] - g[1]) * 0.5, g[2]
+
+
+def _of_integer_taps(g: Line) -> Line:
+    return g[0] * 2, g[0] + g[2] + g[1], g[0] + g[2] - g[1], g[2] * 2
 
 
 def _of_products(m: Line) -> Line:
@@ -48,6 +56,8 @@ def _both_ways(transform: Callable[[Line], Line], square: Line) -> Line:
 
 
 def _of_filters(*taps: pl.Value) -> Line:
+    if taps[0].dtype is int8:
+        return _both_ways(_of_integer_taps, [tap.to(int16) for tap in taps])
     return _both_ways(_of_taps, taps)
 
 
@@ -59,6 +69,8 @@ def _patches(task: Correlation) -> tuple[int, ...]:
 def cost(target: Target, task: Correlation) -> float:
     windows, (groups, *_, inputs, outputs) = task.windows, task.filters.shape
     if windows.taps != (3, 3) or {*windows.stride, *map(abs, windows.dilation)} != {1} or 1 in task.shape[2:4]:
+        return math.inf
+    if task.x.dtype is int8 and inputs > _MOST_INT8_CHANNELS:
         return math.inf
     patches, (inputs, outputs) = math.prod(_patches(task)), (max(n, target.lanes) for n in (inputs, outputs))
     passes = 16 if task.filters.is_constant else 9 + 4 * 16  # Over the weights, which are transformed unless kept.
@@ -72,20 +84,27 @@ def _each(view: View) -> tuple[View, ...]:
     return tuple(view.slice((i, *[0] * len(rest)), (1, *rest)).reshape(rest) for i in range(view.shape[0]))
 
 
-def _tiling(target: Target, shape: tuple[int, ...]) -> tuple[int, tuple[int, ...]]:
-    """A program holds sixteen tiles, so they are small."""
+def _tiling(target: Target, shape: tuple[int, ...]) -> tuple[int, tuple[int, ...], int]:
+    """A program holds sixteen tiles, so they are small. A core loops over a span of channels, at the same pixels."""
     budget = 256 if target.has("threads") else target.lanes
     width = dividing(shape[-1], min(budget, 64), 4)
-    tile = (*pixel_box(shape[-4:-1], budget // width), width)
-    return math.prod(tile_grid(shape, tile)), tile
+    box, span = (
+        pixel_box(shape[-4:-1], budget // width),
+        width if target.has("threads") else dividing(shape[-1], 64, width),
+    )
+    return math.prod(tile_grid(shape, (*box, span))), (*box, width), span
 
 
-def schedule(target: Target, task: Correlation, alarm: View) -> list[Launch]:
-    """It raises `alarm` if a result is not finite: an infinity may have met itself in a difference."""
+def schedule(target: Target, task: Correlation, alarm: View | None, fill: int = 0) -> list[Launch]:
+    """It raises `alarm` if a float result is not finite: an infinity may have met itself in a difference."""
     x, filters, windows, epilogue = task.with_taps_running(1)
     (groups, *_, inputs, outputs), patches = filters.shape, _patches(task)
-    spread, products = (View.empty((16, *patches, channels), x.dtype) for channels in (inputs, outputs))
-    weights = View.empty((16, groups, inputs, outputs), x.dtype, (0, 1, 3, 2) if filters.order[-1] != 4 else None)
+    dtype = int16 if x.dtype is int8 else x.dtype
+    spread, products = (
+        View.empty((16, *patches, inputs), dtype),
+        View.empty((16, *patches, outputs), accumulator(dtype)),
+    )
+    weights = View.empty((16, groups, inputs, outputs), dtype, (0, 1, 3, 2) if filters.order[-1] != 4 else None)
     taps = tuple(tap for row in _each(filters.permute((1, 2, 0, 3, 4))) for tap in _each(row))
     sliding = Windows((4, 4), (2, 2), windows.padding, (1, 1)).argument()
     a, c = (view.reshape((16, groups, math.prod(patches[1:]), view.shape[-1])) for view in (spread, products))
@@ -97,28 +116,36 @@ def schedule(target: Target, task: Correlation, alarm: View) -> list[Launch]:
         return epilogue.map(lambda view: view.slice((0, 0, i, j, 0), shape, (1, 1, 2, 2, 1))).argument()
 
     phases = tuple(itertools.starmap(phase, itertools.product(range(2), repeat=2)))
-    (first, first_tile), (last, last_tile) = (_tiling(target, view.shape[1:]) for view in (spread, products))
+    (first, *first_tile), (last, *last_tile) = (_tiling(target, view.shape[1:]) for view in (spread, products))
     transforming = kept(filters, weights, fused.elementwise(target, Fused(_of_filters, taps, _each(weights))))
     return [
         *transforming,
-        spread_patches.bind(target, first, x, sliding, spread, first_tile),
+        spread_patches.bind(target, first, x, Scalar(x.dtype, fill), sliding, spread, *first_tile),
         *gemm(target, a, weights, Fused.store(c)),
-        gather_patches.bind(target, last, products, phases, alarm, last_tile),
+        gather_patches.bind(target, last, products, phases, alarm, *last_tile),
     ]
 
 
 @tile_template
-def spread_patches(x: pl.Array, sliding: Sliding, out: pl.Array, TILE: pl.const) -> None:
-    at = tile_corner(pl.program_id(0), out.shape[1:], TILE)
-    patch = [pl.load(*sliding.under(x, (as_value(i), as_value(j)), at), TILE) for i in range(4) for j in range(4)]
-    for i, tile in tuple(enumerate(_both_ways(_of_inputs, patch))):
-        pl.store(out, (i, *at), tile)
+def spread_patches(x: pl.Array, fill: Any, sliding: Sliding, out: pl.Array, TILE: pl.const, SPAN: pl.const) -> None:
+    *place, first = tile_corner(pl.program_id(0), out.shape[1:], (*TILE[:-1], SPAN))
+    for channel in range(0, SPAN, TILE[-1]):
+        at = (*place, first + channel)
+        windows = [sliding.under(x, (as_value(i), as_value(j)), at) for i in range(4) for j in range(4)]
+        patch = [pl.load(*window, TILE, fill).to(out.dtype) for window in windows]
+        for i, tile in tuple(enumerate(_both_ways(_of_inputs, patch))):
+            pl.store(out, (i, *at), tile)
 
 
 @tile_template
-def gather_patches(products: pl.Array, phases: tuple[Work, ...], alarm: pl.Array, TILE: pl.const) -> None:
-    at = tile_corner(pl.program_id(0), products.shape[1:], TILE)
-    results = _both_ways(_of_products, [pl.load(products, (i, *at), TILE) for i in range(16)])
-    raise_alarm(alarm, ~(pl.abs(sum(results[1:], results[0])) < math.inf))
-    for phase, tile in tuple(zip(phases, results, strict=True)):
-        phase.finish(tile, at)
+def gather_patches(
+    products: pl.Array, phases: tuple[Work, ...], alarm: pl.Array | None, TILE: pl.const, SPAN: pl.const
+) -> None:
+    *place, first = tile_corner(pl.program_id(0), products.shape[1:], (*TILE[:-1], SPAN))
+    for channel in range(0, SPAN, TILE[-1]):
+        at = (*place, first + channel)
+        results = _both_ways(_of_products, [pl.load(products, (i, *at), TILE) for i in range(16)])
+        if alarm is not None:
+            raise_alarm(alarm, ~(pl.abs(sum(results[1:], results[0])) < math.inf))
+        for phase, tile in tuple(zip(phases, results, strict=True)):
+            phase.finish(tile if tile.dtype.is_float else tile >> 2, at)

@@ -24,10 +24,19 @@ def _spread(node: Node, values: Any, shape: tuple[int, ...]) -> Any:
     return pt.repeat(values, block, axis=axis)[(slice(None),) * axis + (slice(shape[axis]),)]
 
 
+def _rounded(steps: Any, zero: Any, dtype: DType) -> Any:
+    whole = pt.round(widened(steps))
+    return pt.clip(whole if zero is None else whole + cast(zero, whole.dtype), *extremes(dtype))
+
+
 def saturated(steps: Any, zero: Any, dtype: DType) -> Any:
     """`steps` is a float. It is rounded, with ties to even, before the zero point is added."""
-    whole = pt.round(widened(steps))
-    return cast(pt.clip(whole if zero is None else whole + cast(zero, whole.dtype), *extremes(dtype)), dtype)
+    return cast(_rounded(steps, zero, dtype), dtype)
+
+
+@op("pentad.Saturate")
+def saturate(node: Node, steps: Any, zero: Any) -> Any:
+    return (_rounded if node.get("as_floats") else saturated)(steps, zero, zero.dtype)
 
 
 @op("QuantizeLinear")
@@ -40,7 +49,8 @@ def quantize(node: Node, x: Any, scale: Any, zero: Any = None) -> Any:
 
 @op("DequantizeLinear")
 def dequantize(node: Node, x: Any, scale: Any, zero: Any = None) -> Any:
-    steps = x if zero is None else cast(x, pt.int32) - cast(_spread(node, zero, x.shape), pt.int32)
+    wide = pt.float32 if is_float(x) else pt.int32
+    steps = x if zero is None else cast(x, wide) - cast(_spread(node, zero, x.shape), wide)
     dtype = dtype_of(node["output_dtype"]) if node.get("output_dtype") else scale.dtype
     return cast(cast(steps, pt.float32) * widened(_spread(node, scale, x.shape)), dtype)
 
