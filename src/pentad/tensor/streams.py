@@ -50,9 +50,11 @@ def is_among(tensors: Sequence[Tensor]) -> bool:
 
 
 def _of_this_slice(key: Tensor) -> Tensor:
-    """Under `vmap` each slice has a seed of its own, and all share the count."""
+    """Under `vmap` each slice has a seed of its own, unless the function has set one. All share the count."""
     if trace := active.trace:
-        for number in (stage.slice_number for stage in trace.stages if stage.slice_number):
+        identity = trace.identity(key)
+        since_seeded = takewhile(lambda stage: identity not in stage.before, reversed(trace.stages))
+        for number in (stage.slice_number for stage in since_seeded if stage.slice_number):
             key = apply(branched, (key, Tensor(Traced(trace, number, key.device))))
     return key
 
