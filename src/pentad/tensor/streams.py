@@ -65,11 +65,12 @@ def draw(device: Device, count: int, numbers: Callable[[Tensor, Tensor], Tensor]
     if _rank_salt and (is_own or _is_alone.get()):
         key, counter = _state(device, _OWN)
         salt = (1 + _rank_salt[0] + _layer_salt.get()) * 0x9E3779B97F4A7C15 % (1 << 64)  # Far from any nearby seed.
-        key, count = key ^ salt, _OWN_STRIDE
+        key, count = _of_this_slice(key) ^ salt, _OWN_STRIDE
     else:
         key, counter = _state(device)
+        key = _of_this_slice(key)
     with lock:
-        result = numbers(_of_this_slice(key), counter)
+        result = numbers(key, counter)
         counter += count
     return result
 
