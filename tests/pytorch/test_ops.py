@@ -63,6 +63,14 @@ def test_writes_to_parts(randn):
     check(f, randn(4, 5))
 
 
+def test_strided_writes_into_zeros(randn):
+    def f(x):
+        pooled = F.adaptive_avg_pool2d(x.contiguous(memory_format=torch.channels_last) * 2, 1)
+        return pooled, torch.as_strided_scatter(x.new_zeros(9), x[0, 0, 0].detach() * 2, (4,), (2,), 1)
+
+    check(f, randn(2, 3, 4, 4))
+
+
 def test_reductions_scans_and_sorts(randn):
     def f(x):
         plain = x.sum((0, 2)), x.mean(-1, keepdim=True), x.amin(1), x.var(0), x.logsumexp(1), x.norm(), x.prod(0)

@@ -88,6 +88,8 @@ def _undone(node: Node, view: View) -> View | None:
 
 def _tile(places: Sequence[Slice], whole: Node) -> bool:
     """Whether they lie side by side along one axis, and leave nothing out."""
+    if not all(isinstance(place, Slice) for place in places):  # PyTorch's `as_strided` writes through other views.
+        return False
     cut = {axis for place in places for axis, size in enumerate(place.shape) if size != whole.shape[axis]}
     if len(cut) != 1 or any(set(place.steps) != {1} for place in places):
         return False
