@@ -73,7 +73,8 @@ def read_source(function: Callable[..., Any]) -> None:
     """Reads it when it is defined: by the first launch, its file may have been edited."""
     if not inspect.isfunction(function):
         raise KernelError(f"A kernel or helper is a function written with def, not {function!r}.")
-    source_of(function)
+    if not (function.__module__ or "").startswith("pentad."):  # Reading all of ours would slow down the import.
+        source_of(function)
 
 
 def assigned_names(statements: Iterable[ast.AST]) -> set[str]:

@@ -8,8 +8,9 @@ import secrets
 from collections import Counter
 from collections.abc import Callable
 from functools import cache
-from importlib import metadata
 from pathlib import Path
+
+import llvmlite
 
 from pentad.errors import ArgumentError
 
@@ -41,7 +42,7 @@ def optimizing() -> bool:
 
 @cache
 def _compiler_digest() -> bytes:
-    digest = hashlib.sha256(metadata.version("llvmlite").encode())
+    digest = hashlib.sha256(llvmlite.__version__.encode())
     package = Path(__file__).parent.parent
     for part in ("ir", "runtime", "targets"):
         for path in sorted((package / part).rglob("*.py")):
