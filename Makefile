@@ -3,7 +3,7 @@ BIN := .venv/bin
 # Modules are compiled when they are first imported, and kept. Most of those installed never are.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint test-gpu fuzz
+.PHONY: demo test lint test-gpu test-install fuzz
 
 demo: .venv/pentad
 	$(BIN)/pentad demo
@@ -25,6 +25,11 @@ test-gpu:
 	$(PYTHON) -m pytest -q -m "gpu and not hub" $$($(PYTHON) -c "import xdist" 2>/dev/null && echo --numprocesses=8)
 	$(PYTHON) -m pentad bench gemm --device cuda
 	$(PYTHON) -m pentad bench kernels --device cuda
+
+# Installs the last commit into new environments, with each of these Pythons.
+PYTHONS ?= $(PYTHON)
+test-install:
+	$(PYTHON) tests/install.py $(PYTHONS)
 
 # Random graphs, kernels and inputs to parsers. It too uses the active Python.
 GRAPHS ?= 1000

@@ -1,5 +1,7 @@
 """`pentad bench`."""
 
+import importlib.util
+import sys
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -11,12 +13,19 @@ from pentad.bench import gemm as gemm_benchmark
 from pentad.cli.options import DeviceOption, JsonOption, print_json, print_table, summary
 from pentad.cli.scaling import scaling
 from pentad.errors import ArgumentError, DTypeError
+from pentad.extras import install_command
 from pentad.ir.types import as_dtype
 from pentad.runtime.device import Device
 from pentad.targets import get_device
 
 app = typer.Typer(help="Measure speed beside each peer that is installed, taking turns.", no_args_is_help=True)
 app.command()(scaling)
+
+
+@app.callback()
+def _name_missing_peers() -> None:
+    if not importlib.util.find_spec("torch"):
+        print(f"To compare with more than NumPy: {install_command('bench')}", file=sys.stderr)
 
 
 def _cell(text: str, fields: dict[str, Any]) -> str:

@@ -12,6 +12,7 @@ import typer
 
 from pentad.cli.options import DeviceOption, JsonOption, print_json, print_table, summary
 from pentad.errors import ArgumentError, ParallelError
+from pentad.extras import install_command
 from pentad.targets import get_device, list_devices
 
 
@@ -24,7 +25,7 @@ def _relaunch(ranks: int | None, device: str | None) -> None:
     if (ranks := ranks or (present if mpiexec else 1)) == 1:
         return
     if not mpiexec:
-        raise ParallelError('Several ranks need mpiexec: in a clone, pip install ".[mpi]".')
+        raise ParallelError(f"Several ranks need mpiexec: {install_command('mpi')}")
     command = [mpiexec, *["--bind-to", "core"] * is_cpu, "-n", str(ranks), sys.executable, "-m", "pentad"]
     environment = os.environ | ({"PENTAD_THREADS": "1"} if is_cpu else {})
     raise typer.Exit(subprocess.run([*command, *sys.argv[1:]], env=environment, check=False).returncode)

@@ -10,6 +10,7 @@ import typer
 
 from pentad.cli.options import DeviceOption, JsonOption, OnnxDTypeOption, print_json
 from pentad.errors import ArgumentError
+from pentad.extras import install_command
 
 
 def _named(models: list[str]) -> dict[str, Path]:
@@ -39,7 +40,7 @@ def serve(
     try:
         from pentad.serve.server import Limits, Server
     except ModuleNotFoundError as error:
-        raise ArgumentError(f'Serving needs {error.name}: pip install "pentad[serve]".') from None
+        raise ArgumentError(f"Serving needs {error.name}: {install_command('serve')}") from None
     from pentad import onnx
     from pentad.serve.model import Model, log
 

@@ -21,6 +21,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from pentad.errors import ParallelError
+from pentad.extras import install_command
 from pentad.runtime import observer
 
 _EAGER_SECONDS, _POLL_SECONDS = 3e-4, 5e-4
@@ -85,7 +86,7 @@ class Job:
         try:
             from mpi4py import MPI
         except (ImportError, RuntimeError) as error:  # The second, if it finds no MPI library.
-            raise ParallelError(f'Several ranks need MPI: in a clone, pip install ".[mpi]". ({error})') from None
+            raise ParallelError(f"Several ranks need MPI ({error}): {install_command('mpi')}") from None
         self.mpi: Any = MPI
         self.world = MPI.COMM_WORLD.Dup()  # The program's own use of MPI stays apart.
         self.rank, self.size, self.host = self.world.rank, self.world.size, socket.gethostname()

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from pentad.errors import ParallelError
+from pentad.extras import install_command
 from pentad.parallel.channel import Channel, Transfer
 from pentad.parallel.job import Job
 from pentad.runtime.array import Array
@@ -19,7 +20,7 @@ def _library() -> Any:
 
         nccl.get_version()
     except (ImportError, RuntimeError) as error:  # The second, if it finds no NCCL library.
-        raise ParallelError(f'Several GPUs need NCCL: in a clone, pip install ".[nccl]". ({error})') from None
+        raise ParallelError(f"Several GPUs need NCCL ({error}): {install_command('nccl')}") from None
     return nccl
 
 

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from pentad.errors import ArgumentError
+from pentad.extras import install_command
 from pentad.profiler.record import Hardware
 from pentad.profiler.units import scaled
 
@@ -96,7 +97,7 @@ def new_figure(width: float, height: float) -> Any:
     try:
         from matplotlib.figure import Figure
     except ImportError:
-        raise ArgumentError("A plot needs matplotlib: pip install matplotlib") from None
+        raise ArgumentError(f"A plot needs matplotlib: {install_command('plot')}") from None
     return Figure(figsize=(width, height), layout="constrained")
 
 

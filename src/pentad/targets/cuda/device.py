@@ -15,7 +15,7 @@ def _probe() -> tuple[int, str]:
         call(cu.cuInit, 0)
         return call(cu.cuDeviceGetCount), "The driver lists no GPU."
     except ImportError:
-        return 0, "The package cuda-bindings is not installed."
+        return 0, "It needs the package cuda-bindings: pip install cuda-bindings"
     except DeviceError as error:
         return 0, str(error)
     except RuntimeError:  # How the bindings say that they cannot load libcuda.

@@ -4,6 +4,7 @@ from functools import cache
 from typing import Any
 
 from pentad.errors import DeviceError
+from pentad.extras import install_command
 from pentad.runtime.device import Device
 
 
@@ -13,7 +14,7 @@ def _probe() -> tuple[list[Any], str]:
     try:
         import pyopencl as cl
     except ImportError:
-        return [], "The package pyopencl is not installed. It comes with Pentad's extra `opencl`."
+        return [], f"It needs pyopencl: {install_command('opencl')}"
     reason = "No OpenCL driver offers a device. Install your GPU's driver or, for the CPU, PoCL (pocl-opencl-icd)."
     try:
         return [device for platform in cl.get_platforms() for device in platform.get_devices()], reason
