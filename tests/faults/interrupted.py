@@ -103,7 +103,7 @@ def compiling():
         source = ["define i64 @f(i64 %v0, i64 %a) {", *links, "ret i64 %v300000", "}"]
         toolchain.to_object("\n".join(source), pt.device("cpu").target)
 
-    interrupt(long_compile, is_in("select"))
+    interrupt(long_compile, is_in("wait_while"))
 
 
 def own_handler():

@@ -5,6 +5,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from pentad import limits
 from pentad.errors import ShapeError
 from pentad.graph.node import OPERATORS, Composite, Gradients, Node, Result, Update, ViewOp, op
 from pentad.graph.promotion import resolve_axes, resolve_axis
@@ -129,6 +130,11 @@ def checked_shape(name: str, shape: Any, lowest: int = 0) -> Shape:
     if math.prod(max(1, int(size)) for size in sizes) >> 60:  # Its bytes could not be counted in 64 bits.
         raise ShapeError(f"{name}: the shape {shape} has too many elements.")
     return tuple(map(int, sizes))
+
+
+def require_few_axes(shape: Shape) -> None:
+    """Only for what users get. Within an op, a shape may have more."""
+    limits.require(ShapeError, len(shape), limits.AXES, "A tensor cannot have {} axes.")
 
 
 def reshape(x: Node, shape: Any) -> Node:

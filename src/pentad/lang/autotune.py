@@ -14,6 +14,8 @@ from pentad.lang.launcher import OPTIONS, Kernel
 from pentad.lang.trials import Trial
 from pentad.runtime import cache, observer
 
+_MOST_CHOICES = 4096
+
 
 class Config:
     """Values for some of a kernel's parameters, and the options of a tile kernel's launch. All stay attributes."""
@@ -97,8 +99,10 @@ class Tuned:
             with observer.as_one("compile", f"autotune {call.name}"):
                 return b"%d" % self._fastest(Trial(device, arrays, call.on_tensors), read)
 
-        self._chosen[key] = self._configs[int(cache.cached(entry, tune))]
-        return self._chosen[key]
+        if len(self._chosen) >= _MOST_CHOICES:  # They are still on the disk.
+            self._chosen.clear()
+        chosen = self._chosen[key] = self._configs[int(cache.cached(entry, tune))]
+        return chosen
 
     def _fastest(self, trial: Trial, read: Callable[[Config], tuple[Any, ...]]) -> int:
         """A configuration that cannot be compiled, or that fails, is passed over."""

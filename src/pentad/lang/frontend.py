@@ -13,6 +13,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, ParamSpec, TypeVar
 
+from pentad import limits
 from pentad.errors import KernelError, PentadError
 from pentad.ir.builder import Value, as_value, common_dtype, cursor, where
 from pentad.ir.program import Location
@@ -51,7 +52,8 @@ def function(helper: Callable[Parameters, Result]) -> Callable[Parameters, Resul
 
 def static_range(*bounds: int) -> Sequence[int]:
     """Like `range`, but a loop over it is unrolled, and its index is a Python integer."""
-    return tuple(range(*bounds))
+    limits.require(KernelError, len(steps := range(*bounds)), limits.UNROLLED, "A loop of {} steps cannot be unrolled.")
+    return tuple(steps)
 
 
 def run(python: Callable[..., Any], arguments: Variables) -> Any:
@@ -84,6 +86,7 @@ class _Frame:
         self.variables: Variables = {k: v for k, v in python.__globals__.items() if k not in hidden}
         self.named = self.locals | read_by(python).keys()
         self.loops = 0  # Around the statement that is being run.
+        self.steps = 0  # Of all its loops so far.
         self.variables["__builtins__"] = vars(builtins) | HELPERS
         for name, cell in zip(code.co_freevars, python.__closure__ or (), strict=True):
             with suppress(ValueError):  # It has no value yet.
@@ -211,6 +214,9 @@ class _Frame:
         self.restore(names, {name: value for name, value in merged.items() if value is not ANYTHING})
 
     def iteration(self, node: ast.For | ast.While) -> None:
+        self.steps += 1
+        if self.steps > limits.UNROLLED:
+            raise KernelError(f"Loops are unrolled into over {limits.UNROLLED:,} steps. One over `range` stays a loop.")
         self.loops += 1
         self.block(node.body)
         self.loops -= 1

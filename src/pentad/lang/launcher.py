@@ -33,6 +33,7 @@ const: TypeAlias = Annotated[Any, "const"]
 OPTIONS = {"num_warps": DEFAULT_THREADS[0] // WARP, "num_stages": 0}  # Of a tile kernel's launch.
 _ONES = {1: (1, 1), 2: (1,), 3: ()}
 _MOST_PROGRAMS, _MOST_STAGES, _MOST_GRIDS = 1 << 48, 16, 256
+_MOST_CALLS = 1024  # Past so many sets of constants, a kernel starts afresh.
 
 
 class Launchable(Protocol):
@@ -172,7 +173,7 @@ class Kernel:
         if not isinstance(stages, int) or not 0 <= stages <= _MOST_STAGES:
             raise KernelError(f"num_stages is an integer from 0 to {_MOST_STAGES}, not {stages}.")
         # If something that the function reads by name has changed, any of its compiled code may be stale.
-        if not all(call.captures.current() for call in list(self._calls.values())):
+        if len(self._calls) >= _MOST_CALLS or not all(call.captures.current() for call in list(self._calls.values())):
             self._start(Template(self._template.function, self._template.level, is_users=True))
         call = Call(self._template, block or (warps * WARP, 1, 1), stages, marks, self._plans)
         self._calls[block, warps, stages, marks] = call

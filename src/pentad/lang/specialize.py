@@ -21,6 +21,7 @@ from pentad.runtime.view import View
 
 Triple = tuple[int, int, int]
 DEFAULT_THREADS = (128, 1, 1)
+_MOST_KERNELS = 1024
 
 
 def _is_const(annotation: Any) -> bool:
@@ -92,6 +93,8 @@ class Template:
         stages = stages if has_threads else 0
         key = (described, context, cluster, stages)
         if (kernel := self.compiled.get(key)) is None:
+            if len(self.compiled) >= _MOST_KERNELS:  # The older half goes. Plans keep their own kernels.
+                self.compiled = dict(list(self.compiled.items())[_MOST_KERNELS // 2 :])
             kernel = self.compiled[key] = self._trace(described, context, cluster, stages)
         if overlaps := _overlaps(kernel, passed, may_overlap):
             kernel = self.compiled.setdefault((key, overlaps), dataclasses.replace(kernel, overlaps=overlaps))

@@ -14,6 +14,7 @@ from safetensors.numpy import load_file
 from tokenizers import Tokenizer
 
 from pentad.errors import ModelError
+from pentad.runtime import room
 
 Source = str | os.PathLike[str]
 Arrays = dict[str, np.ndarray[Any, Any]]
@@ -77,7 +78,7 @@ def read_json(path: Path | None) -> dict[str, Any]:
     data = b"{}" if path is None else read_bytes(path)
     try:
         contents = json.loads(data)
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise ModelError(f"{path} cannot be read as JSON: {error}.") from None
     if not isinstance(contents, dict):
         raise ModelError(f"{path} must hold a JSON object.")
@@ -134,6 +135,7 @@ def _mapped(path: Path) -> Arrays:
 
 def _read_safetensors(path: Path, mapped: bool) -> Arrays:
     try:
+        room.require(0 if mapped else path.stat().st_size)
         return _mapped(path) if mapped else load_file(path)
     except (SafetensorError, OSError, TypeError) as error:
         raise ModelError(f"{path} cannot be read as safetensors, and may be cut short: {error}.") from None

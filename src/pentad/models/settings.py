@@ -6,10 +6,12 @@ import math
 from collections.abc import Callable, Mapping
 from typing import Annotated, Any, ClassVar, NamedTuple, Self, get_type_hints
 
+from pentad import limits
 from pentad.errors import ModelError
 from pentad.nn import functional
 from pentad.tensor.handle import Tensor
 
+_DEPTHS = ("n_layer", "num_hidden_layers", "depths")
 _TANH_GELU = functools.partial(functional.gelu, approximate="tanh")
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "gelu_new": _TANH_GELU,
@@ -25,10 +27,17 @@ class Kind(NamedTuple):
 
     wanted: str
     fits: Callable[[Any], bool]
+    counts: bool = False  # Whether it sizes the model.
 
     def checked(self, name: str, value: Any) -> Any:
         if not self.fits(value):
             raise ModelError(f"{name} must be {self.wanted}, not {value!r}.")
+        most = limits.LAYERS if name in _DEPTHS else limits.SIZE
+        if isinstance(value, list | tuple):
+            limits.require(ModelError, len(value), limits.LAYERS, f"{name} has {{}} entries.")
+        if self.counts and value is not None:
+            counts = value if isinstance(value, list | tuple) else [value]
+            limits.require(ModelError, sum(counts), most, f"{name} comes to {{}}.")
         return tuple(value) if isinstance(value, list) else value
 
 
@@ -36,14 +45,16 @@ def one_of(*names: str) -> Kind:
     return Kind(f"one of {', '.join(names)}", lambda x: x in names)
 
 
-COUNT = Kind("a positive integer", lambda x: type(x) is int and x > 0)
+COUNT = Kind("a positive integer", lambda x: type(x) is int and x > 0, True)
 FRACTION = Kind("a number from 0 to 1", lambda x: type(x) in (int, float) and 0 <= x <= 1)
 POSITIVE = Kind("a positive number", lambda x: type(x) in (int, float) and 0 < x < math.inf)
-_COUNTS = Kind("a list of positive integers", lambda x: type(x) in (list, tuple) and all(map(COUNT.fits, x or [0])))
+_COUNTS = Kind(
+    "a list of positive integers", lambda x: type(x) in (list, tuple) and all(map(COUNT.fits, x or [0])), True
+)
 
 
 def _or_null(kind: Kind) -> Kind:
-    return Kind(kind.wanted, lambda x: x is None or kind.fits(x))
+    return kind._replace(fits=lambda x: x is None or kind.fits(x))
 
 
 Count = Annotated[int, COUNT]

@@ -11,6 +11,7 @@ from onnx import helper, numpy_helper
 from pentad.errors import DTypeError, ModelError
 from pentad.ir.types import DType, tensor_dtype
 from pentad.onnx.graph import HostArray
+from pentad.runtime import room
 
 
 def type_name(code: int) -> str:
@@ -49,6 +50,7 @@ def to_array(tensor: onnx.TensorProto, model: Path | None) -> HostArray:
         count, offset = math.prod(shape), int(entries.get("offset", 0))
         if offset + count * dtype.itemsize > path.stat().st_size:
             raise ModelError(f"The external data {path} is cut short: the tensor {tensor.name!r} ends beyond it.")
+        room.require(count * dtype.itemsize)
         return np.fromfile(path, dtype.numpy, count, offset=offset).reshape(shape)
     except ModelError:
         raise

@@ -12,6 +12,7 @@ import onnx
 from google.protobuf.message import DecodeError
 from onnx import defs, helper, inliner, shape_inference
 
+from pentad import limits
 from pentad.errors import ArgumentError, ModelError
 from pentad.ir.types import DType
 from pentad.onnx.elements import dtype_of, sparse_to_array, to_array
@@ -36,7 +37,7 @@ def open_model(model: Any) -> tuple[onnx.ModelProto, Path | None]:
     except OSError as error:
         raise ModelError(f"{path} cannot be read: {error.strerror}.") from None
     except DecodeError:
-        raise ModelError(f"{path or 'The model'} is not an ONNX file, or is cut short.") from None
+        raise ModelError(f"{path or 'The model'} is not an ONNX file, is cut short, or is nested too deeply.") from None
 
 
 def _require_text(message: Any) -> None:
@@ -75,6 +76,25 @@ def _opset(model: onnx.ModelProto) -> int:
     if (opset := max(found, default=OLDEST_OPSET)) > defs.onnx_opset_version():
         raise ModelError(f"The model has opset {opset}, and the newest that is known is {defs.onnx_opset_version()}.")
     return opset
+
+
+def _require_within_limits(model: onnx.ModelProto) -> None:
+    """Before functions are spelled out: forty that each call the last twice would become 10¹² nodes."""
+    functions = {(each.domain, each.name, each.overload): each for each in model.functions}
+    sizes: dict[tuple[str, str, str], int] = {}
+
+    def count(nodes: Iterable[onnx.NodeProto], depth: int) -> int:
+        limits.require(ModelError, depth, limits.BODIES, "The model's graphs and functions are nested {} deep.")
+        total = 0
+        for node in nodes:
+            if (key := (node.domain, node.op_type, node.overload)) in functions and key not in sizes:
+                sizes[key] = count(functions[key].node, depth + 1)
+            bodies = (body for each in node.attribute for body in (*[each.g] * each.HasField("g"), *each.graphs))
+            total += sizes.get(key, 1) + sum(count(body.node, depth + 1) for body in bodies)
+            limits.require(ModelError, total, limits.OPS, "The model has at least {} nodes.")
+        return total
+
+    count(model.graph.node, 0)
 
 
 def _without_functions(model: onnx.ModelProto, opset: int) -> onnx.ModelProto:
@@ -174,6 +194,7 @@ def _is_supported(op: str, opset: int) -> bool:
 
 
 def read(model: onnx.ModelProto, path: Path | None) -> Graph:
+    _require_within_limits(model)
     _require_text(model)
     opset = _opset(model)
     graph = _Reader(opset, path).graph(_without_functions(model, opset).graph)

@@ -10,7 +10,8 @@ from typing import Any, TypeVar
 import numpy as np
 
 import pentad as pt
-from pentad.errors import ModelError
+from pentad import limits
+from pentad.errors import ModelError, ShapeError
 from pentad.ir.types import tensor_dtype
 from pentad.onnx.graph import Node
 
@@ -57,7 +58,15 @@ def on_device(x: Any) -> Any:
 
 def ints(array: Any) -> tuple[int, ...]:
     """A host input's elements, with none for one that was left out."""
-    return () if array is None else tuple(map(int, np.ravel(array)))
+    if array is None:
+        return ()
+    limits.require(ShapeError, np.size(array), limits.OPS, "A list of sizes, axes or places has {} numbers.")
+    return tuple(map(int, np.ravel(array)))
+
+
+def require_small(size: int) -> None:
+    """Of an array that the host computes."""
+    limits.require(ShapeError, size, limits.SIZE, "A shape is worked out from an array of {} elements.")
 
 
 def wants(node: Node, position: int) -> bool:

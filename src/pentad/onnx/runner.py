@@ -15,7 +15,7 @@ from pentad.errors import DeviceError, ModelError, PentadError
 from pentad.ir.types import DType, tensor_dtype
 from pentad.onnx.graph import Graph, HostArray, Node
 from pentad.onnx.narrowing import narrowed, narrowed_weights
-from pentad.onnx.registry import OPS, on_device
+from pentad.onnx.registry import OPS, on_device, require_small
 from pentad.onnx.steps import Piece, Steps
 from pentad.runtime import origin
 from pentad.runtime.array import Constant
@@ -42,6 +42,7 @@ def _thawed(x: Any) -> Any:
 
 
 def _on_host(x: Any) -> Any:
+    require_small(getattr(x, "size", 0))
     if not isinstance(x, pt.Tensor):
         return x
     with tracing(None):

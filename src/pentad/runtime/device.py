@@ -6,6 +6,7 @@ back end whose queues can run side by side also has `Device._new_queue`, and eve
 
 from __future__ import annotations
 
+import threading
 import weakref
 from abc import ABC, abstractmethod
 from collections import Counter
@@ -252,13 +253,15 @@ class Device(ABC):
 
     def _compile_side_by_side(self, kernels: Sequence[Kernel]) -> None:
         """While one thread is in LLVM or in a driver's assembler, another can run our passes."""
-        if len(kernels) < _FEWEST_FOR_THREADS or self.is_simulated:
+        if len(kernels) < _FEWEST_FOR_THREADS or self.is_simulated or not progress.has_threads():
             return
-        pool = ThreadPoolExecutor(_COMPILING_THREADS)
+        over = threading.Event()
+        pool = ThreadPoolExecutor(_COMPILING_THREADS, initializer=progress.work_until, initargs=(over,))
         try:
             list(zip(progress.compiling(kernels), pool.map(self._function, kernels), strict=True))
-        finally:
-            pool.shutdown(cancel_futures=True)
+        finally:  # Ctrl-C does not wait for them.
+            over.set()
+            pool.shutdown(wait=False, cancel_futures=True)
 
     def _function(self, kernel: Kernel) -> Any:
         if (function := self._by_kernel.get(kernel)) is None:

@@ -38,17 +38,25 @@ def take(nbytes: int) -> np.ndarray[Any, Any]:
 
 def empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> np.ndarray[Any, Any]:
     """A new array, which the caller fills at once."""
-    nbytes = math.prod(shape) * dtype.itemsize
-    _unseen[0] += nbytes
+    require(nbytes := math.prod(shape) * dtype.itemsize)
     try:
-        if _unseen[0] > _BETWEEN_LOOKS:
-            promised = sum(block.nbytes for ref in unwritten.copy() if (block := ref()) is not None)
-            if nbytes > free_bytes() - promised - _SPARE:
-                raise MemoryError
-            _unseen[0] = 0
         return np.empty(shape, dtype)
     except MemoryError:
-        raise OutOfMemoryError(f"The host has no room for another {nbytes / 2**30:,.2f} GiB.") from None
+        raise _no_room(nbytes) from None
+
+
+def require(nbytes: int) -> None:
+    """Comes before anything that takes so much memory, and fills it at once."""
+    _unseen[0] += nbytes
+    if _unseen[0] > _BETWEEN_LOOKS:
+        promised = sum(block.nbytes for ref in unwritten.copy() if (block := ref()) is not None)
+        if nbytes > free_bytes() - promised - _SPARE:
+            raise _no_room(nbytes)
+        _unseen[0] = 0
+
+
+def _no_room(nbytes: int) -> OutOfMemoryError:
+    return OutOfMemoryError(f"The host has no room for another {nbytes / 2**30:,.2f} GiB.")
 
 
 def free_bytes(root: Path = Path("/")) -> float:

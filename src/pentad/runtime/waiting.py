@@ -1,4 +1,4 @@
-"""Waits for a device. A driver's own wait is one native call, in which Python would not notice Ctrl-C."""
+"""Waits that Ctrl-C can end. A driver's own wait is one native call, in which Python would not notice Ctrl-C."""
 
 import time
 from collections.abc import Callable

@@ -17,6 +17,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
 from pentad.errors import CheckpointError
+from pentad.runtime import room
 
 Arrays = dict[str, np.ndarray[Any, Any]]
 VERSION = "1"
@@ -84,6 +85,7 @@ def read(path: Path) -> tuple[dict[str, Any], Arrays]:
                     f"{path} has version {version} of the checkpoint format, and this Pentad reads version {VERSION}. "
                     "Upgrade Pentad."
                 )
+            room.require(path.stat().st_size)
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
     except (OSError, SafetensorError, TypeError, AttributeError) as error:  # The last two are for unknown dtypes.
         raise CheckpointError(f"{path} cannot be read as safetensors, and may be cut short: {error}.") from None

@@ -112,6 +112,7 @@ def ones(shape: ShapeLike, *, dtype: DType | None = None, device: DeviceLike = N
 def empty(shape: ShapeLike, *, dtype: DType | None = None, device: DeviceLike = None) -> Tensor:
     """A tensor whose elements are whatever its memory held, for a kernel to write."""
     sizes, chosen = views.checked_shape("empty", integers("empty", "shape", shape)), get_device(device)
+    views.require_few_axes(sizes)
     form = Form.dense(sizes, optional_dtype(dtype) or float32)
     if active.trace and active.trace.compiling:
         return apply(Unwritten(sizes, form.dtype), (), device=chosen)

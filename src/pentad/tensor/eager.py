@@ -10,6 +10,7 @@ from pentad.graph.markers import Move
 from pentad.graph.node import Effect, Node, ViewOp, ancestors
 from pentad.graph.parts import Part
 from pentad.graph.sources import Constant, Input, LateNumber, NumberInput
+from pentad.graph.views import require_few_axes
 from pentad.runtime import origin
 from pentad.runtime.array import Array
 from pentad.runtime.device import Device
@@ -51,6 +52,7 @@ def compiled(
             else:
                 nodes.append(operand and LateNumber(operand, sum(isinstance(x, LateNumber) for x in nodes)))
         result = function(*nodes, *options)
+    require_few_axes(result.shape)
     inputs, forms = [x for x in nodes if isinstance(x, Node)], [x for x in operands if isinstance(x, Form)]
     return _remember(key, compile_graph(Graph(device, inputs, forms, [result], [(0, 0)] * assigns)))
 

@@ -381,8 +381,7 @@ def apply(
             if has_numbers:
                 nodes = numbers.promoted(function, nodes, [isinstance(x, Tensor) and x._is_number for x in operands])
             node = function(*nodes, *options)
-        if trace.log is not None and not trace.stages:
-            trace.log.append(node)
+        trace.note(node)
         return Tensor(Traced(trace, node, device, has_numbers and not others))
     arrays, scalars, kinds = [], [], list[Any]()
     for x in operands:

@@ -12,6 +12,8 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from pentad import limits
+from pentad.errors import TraceError
 from pentad.graph.markers import After
 from pentad.graph.node import Node
 from pentad.graph.promotion import result_dtype
@@ -116,6 +118,7 @@ class State:
     def body(self, start: Sequence[Node] = ()) -> Iterator[dict[int, Node]]:
         """Surrounds the tracing of a body, in which the state begins as `start`. It then gives what the body left."""
         trace, left = self.trace, dict[int, Node]()
+        limits.require(TraceError, len(trace.stages) + 1, limits.BODIES, "cond, scan and the like nest {} deep.")
         outer = trace.compiling, trace.effects
         trace.compiling, trace.effects = True, []
         trace.stages.append(stage := Stage(trace.stages[-1] if trace.stages else None))

@@ -12,12 +12,14 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
+from pentad import limits
 from pentad.compiler import Graph
 from pentad.errors import DeviceError, TraceError
 from pentad.graph.function import escaped
 from pentad.graph.markers import After, Move
 from pentad.graph.node import Node
 from pentad.graph.sources import Input
+from pentad.graph.views import require_few_axes
 from pentad.lang import borrowed
 from pentad.runtime import origin
 from pentad.runtime.device import Device, chosen_devices
@@ -116,6 +118,7 @@ class Trace:
         self.device: Device | None = None  # The first that it met.
         self.choices: list[Device] = []  # Those that `jit` was given.
         self.stages: list[Stage] = []
+        self._ops = 0
         self.log: list[Node] | None = None  # For `explain`: the result of every op, needed or not.
         self._outer_blocks: int | None = None  # Under `jit`, how many `with` blocks on a device were open at its call.
         self._is_free = self._mixes = self._has_several = False
@@ -128,6 +131,18 @@ class Trace:
         self.watched: dict[int, Any] = {}  # Snapshots of the modules and optimizers that the function touched.
         self.made: dict[int, Any] = {}  # Those that it made.
         self._stand_ins: dict[int, Tensor] = {}  # By the argument's id.
+
+    def note(self, result: Node) -> None:
+        """Of an op that the function has applied."""
+        require_few_axes(result.shape)
+        if self.log is not None and not self.stages:
+            self.log.append(result)
+        self._ops += self.compiling
+        if self._ops > limits.OPS:
+            raise TraceError(
+                f"The function has over {limits.OPS:,} ops, which is the limit. A Python loop is traced step by step: "
+                f"use pentad.scan or pentad.while_loop.\n  {origin.caller()}"
+            )
 
     def use(self, device: Device) -> Device:
         self.device = self.device or device

@@ -4,16 +4,21 @@ from collections import OrderedDict
 from collections.abc import Iterator
 from typing import Any
 
+from pentad import limits
+from pentad.errors import ArgumentError
+
 Structure = Any  # None for a leaf; otherwise (type, keys or None, children), which can be hashed.
 
 
-def flatten(tree: Any, leaves: list[Any]) -> Structure:
+def flatten(tree: Any, leaves: list[Any], depth: int = 0) -> Structure:
     """Appends the leaves to `leaves`."""
+    if depth > limits.CONTAINERS:
+        raise ArgumentError(f"Lists, tuples and dictionaries are nested over {limits.CONTAINERS} deep, or in a cycle.")
     if isinstance(tree, tuple | list):
-        return type(tree), None, tuple([flatten(item, leaves) for item in tree])
+        return type(tree), None, tuple([flatten(item, leaves, depth + 1) for item in tree])
     if isinstance(tree, dict):
         kind = OrderedDict if isinstance(tree, OrderedDict) else dict
-        return kind, tuple(tree), tuple([flatten(item, leaves) for item in tree.values()])
+        return kind, tuple(tree), tuple([flatten(item, leaves, depth + 1) for item in tree.values()])
     leaves.append(tree)
     return None
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import pentad as pt
+from pentad import limits
 from pentad.errors import ArgumentError, ShapeError
 from pentad.graph.promotion import resolve_axis
 from pentad.onnx.graph import HostArray, Node
@@ -121,6 +122,7 @@ def resize(node: Node, x: Any, roi: Any = None, scales: Any = None, sizes: Any =
         if not s.new:
             y = y[(slice(None),) * s.axis + (slice(0),)]
         elif (s.new, s.scale, s.start, s.end) != (s.old, 1, 0, 1):
+            limits.require(ShapeError, s.new, limits.SIZE, "An axis cannot be resized to {} elements.")
             sources = locate(np.arange(s.new, dtype=np.float64), s)
             # A float32 scale leaves a place that should be whole, or a tie, just beside that.
             snapped = sources.astype(np.float32).astype(np.float64)

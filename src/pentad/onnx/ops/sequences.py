@@ -3,7 +3,8 @@
 from typing import Any
 
 import pentad as pt
-from pentad.errors import ArgumentError, IndexingError
+from pentad import limits
+from pentad.errors import ArgumentError, IndexingError, ShapeError
 from pentad.graph.promotion import resolve_axis
 from pentad.onnx.graph import HostArray, Node
 from pentad.onnx.ops.shapes import cut
@@ -59,6 +60,7 @@ def split(node: Node, x: Any, sizes: HostArray | None = None) -> Any:
         return cut(x, axis, ints(sizes))
     if (share := 1 if sizes is None else sizes.item()) < 1:
         raise ArgumentError(f"The size of its parts must be positive, not {share}.")
+    limits.require(ShapeError, -(-size // share), limits.OPS, "A tensor cannot be split into {} parts.")
     return cut(x, axis, tuple(min(share, size - start) for start in range(0, size, share)))
 
 

@@ -11,7 +11,7 @@ from pentad.errors import IndexingError, ShapeError
 from pentad.graph.promotion import resolve_axis
 from pentad.ir.types import tensor_dtype
 from pentad.onnx.graph import HostArray, Node
-from pentad.onnx.registry import ints, namespace, op
+from pentad.onnx.registry import ints, namespace, op, require_small
 
 
 @op("Identity", known=(0,), shapes=True)
@@ -78,6 +78,8 @@ def expand(node: Node, x: Any, shape: HostArray) -> Any:
 def tile(node: Node, x: Any, repeats: HostArray) -> Any:
     if repeats.size != x.ndim:
         raise ShapeError(f"It needs a count for each axis of {x.shape}, not {ints(repeats)}.")
+    if isinstance(x, np.ndarray):
+        require_small(x.size * math.prod(ints(repeats)))
     return namespace(x).tile(x, ints(repeats))
 
 

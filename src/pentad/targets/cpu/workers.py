@@ -74,7 +74,11 @@ class Workers:
         while self._started < self._helpers:
             self._started += 1
             name = f"pentad worker {self._started}"
-            threading.Thread(target=self._serve, args=(self._started,), name=name, daemon=True).start()
+            try:
+                threading.Thread(target=self._serve, args=(self._started,), name=name, daemon=True).start()
+            except RuntimeError:  # The system has no more, or Python is exiting. The others take its tasks.
+                self._started -= 1
+                break
         with self._wake:
             self._wake.notify_all()
 

@@ -7,11 +7,14 @@ import subprocess
 import sys
 import threading
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 import llvmlite.binding as llvm
 
 from pentad.errors import KernelError
+from pentad.runtime import progress
 from pentad.runtime.target import Target
+from pentad.runtime.waiting import wait_while
 from pentad.targets.llvm import generate
 
 _LONG_SOURCE = 400_000  # Characters, which take LLVM a second or two.
@@ -29,7 +32,7 @@ def host() -> tuple[str, str, dict[str, bool]]:
 def _compile(source: str, target: Target, level: int, as_assembly: bool) -> bytes:
     # On a CPU, unrolling is explicit.
     options = generate.Options(target.triple, target.processor, target.flags, level, target.has("threads"), as_assembly)
-    if len(source) > _LONG_SOURCE:
+    if len(source) > _LONG_SOURCE and progress.has_threads():
         return _compile_apart(source, options)
     with _lock:
         return generate.generate(source, options)
@@ -37,17 +40,27 @@ def _compile(source: str, target: Target, level: int, as_assembly: bool) -> byte
 
 def _compile_apart(source: str, options: generate.Options) -> bytes:
     """Nothing can stop LLVM within this process. Another can be ended at Ctrl-C, or run out of memory alone."""
-    done = subprocess.run(
-        [sys.executable, "-P", generate.__file__],
-        input=json.dumps([source, *options]).encode(),
-        capture_output=True,
-        env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
-        process_group=0,  # What Ctrl-C does is for this process to decide.
-    )
-    if done.returncode:
-        complaint = done.stderr.decode(errors="replace")[-1000:]
-        raise KernelError(f"LLVM ended with the status {done.returncode} on a very long kernel.\n{complaint}".strip())
-    return done.stdout
+    with (
+        ThreadPoolExecutor(1) as pipes,
+        subprocess.Popen(
+            [sys.executable, "-P", generate.__file__],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
+            process_group=0,  # What Ctrl-C does is for this process to decide.
+        ) as child,
+    ):
+        talk = pipes.submit(child.communicate, json.dumps([source, *options]).encode())
+        try:
+            wait_while(lambda: not talk.done() and progress.is_wanted(), 0)
+        finally:
+            child.kill()
+            code, complaint = talk.result()
+    if child.returncode:
+        reason = complaint.decode(errors="replace")[-1000:]
+        raise KernelError(f"LLVM ended with the status {child.returncode} on a very long kernel.\n{reason}".strip())
+    return code
 
 
 def to_assembly(source: str, target: Target) -> str:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from pentad import limits
 from pentad.errors import ArgumentError, ShapeError
 from pentad.graph import arranging, indexing, promotion, views
 from pentad.graph.node import Node
@@ -110,7 +111,9 @@ def stack(arrays: Sequence[Tensor], /, *, axis: int = 0) -> Tensor:
 def unstack(x: Tensor, /, *, axis: int = 0) -> tuple[Tensor, ...]:
     """The slices along an axis, each without it."""
     (x,) = tensors("unstack", x)
-    return tuple(moveaxis(x, promotion.resolve_axis("unstack", integer("unstack", "axis", axis), x.shape), 0))
+    axis = promotion.resolve_axis("unstack", integer("unstack", "axis", axis), x.shape)
+    limits.require(ShapeError, x.shape[axis], limits.OPS, "unstack cannot make {} tensors.")
+    return tuple(moveaxis(x, axis, 0))
 
 
 def flip(x: Tensor, /, *, axis: Axes = None) -> Tensor:
