@@ -139,6 +139,16 @@ def test_newer_instructions_can_be_switched_off(name, rng, monkeypatch):
         host_target()
 
 
+@pytest.mark.parametrize(("listed", "found"), [("fp asimd asimddp", True), ("fp asimd", False)])
+def test_arms_dot_product_is_found_where_linux_lists_it(listed, found, monkeypatch):
+    monkeypatch.delenv("PENTAD_X86", raising=False)
+    monkeypatch.setattr(toolchain, "host", lambda: (TARGETS["NEON"].triple, "generic", {"neon": True}))
+    monkeypatch.setattr(
+        "pentad.targets.cpu.host._read", lambda path: f"Features\t: {listed}" * (path.name == "cpuinfo")
+    )
+    assert host_target().has("dot_int8") == found
+
+
 def test_tiles_that_outgrow_a_workers_memory_are_refused():
     @pl.kernel
     def hoard(x):

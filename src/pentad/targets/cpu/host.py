@@ -61,6 +61,8 @@ def _vector_unit(triple: str, present: Collection[str]) -> tuple[str, int, int, 
 def host_target() -> Target:
     """PENTAD_X86 leaves out the newer instructions, so that an older processor's code can be tried on this one."""
     triple, processor, features = toolchain.host()
+    if triple.startswith("aarch64") and "asimddp" in _read(Path("/proc/cpuinfo")).split():
+        features["dotprod"] = True  # LLVM does not report it.
     if asked := os.environ.get("PENTAD_X86"):
         if asked not in _GENERATIONS or not all(map(features.get, _GENERATIONS[asked])):
             raise DeviceError(f"PENTAD_X86 must be avx2 or sse4, and one that this processor has, not {asked!r}.")
