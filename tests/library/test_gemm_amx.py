@@ -71,3 +71,9 @@ def test_the_instructions_are_there(dtype, sums, name):
     (launch,) = gemm(target, x, x, Fused.store(View.empty((256, 256), sums)))
     assembly = toolchain.to_assembly(to_llvm(launch.kernel, target), target)
     assert all(word in assembly for word in ("ldtilecfg", name, "tilerelease"))
+
+
+def test_what_the_unit_cannot_multiply_keeps_the_blocks_of_vectors():
+    target = cpu_target("x86_64-unknown-linux-gnu", "sapphirerapids", AMX, 2)
+    dtypes = pt.int8, pt.int16, pt.float16, pt.bfloat16, pt.float32
+    assert [dtype for dtype in dtypes if words.Types.of(target, dtype).in_tiles] == [pt.int8, pt.bfloat16]

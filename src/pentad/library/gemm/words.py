@@ -27,7 +27,8 @@ class Types(NamedTuple):
 
     @staticmethod
     def of(target: Target, dtype: DType) -> "Types":
-        shifts, in_tiles = dtype is int8 and target.has("dot_unsigned"), target.has("dot_tiles")
+        shifts = dtype is int8 and target.has("dot_unsigned")
+        in_tiles = dtype is not int16 and target.has("dot_tiles")
         if target.has(f"dot_{dtype}"):
             return Types(dtype, 4 // dtype.itemsize, shifts and not in_tiles, in_tiles)
         return Types(dtype, 2 if dtype is int8 and target.has("dot_int16") else 1, False)
