@@ -12,6 +12,7 @@ import pentad as pt
 from pentad.errors import IndexingError
 from support.comparing import assert_close, normal, wide
 from support.onnx_models import parse
+from support.processes import output_of
 
 THREADS = 4
 
@@ -94,3 +95,21 @@ def test_a_forked_child_finds_a_function_free_that_another_thread_was_in():
         os._exit(0 if function._lock.acquire(blocking=False) else 1)
     may_leave.set()
     assert os.waitpid(child, 0)[1] == 0
+
+
+OUTLIVES = """
+import threading
+import pentad as pt
+
+def work():
+    threading.main_thread().join()
+    names = "abs ceil floor negative sign square sqrt trunc".split()
+    results = pt.jit(lambda x: [getattr(pt, name)(x) for name in names])(pt.asarray([2.25]))
+    print(*(float(x[0]) for x in results))
+
+threading.Thread(target=work).start()
+"""
+
+
+def test_a_thread_compiles_after_the_main_one_has_ended():
+    assert output_of(OUTLIVES, PENTAD_DEVICE="cpu") == "2.25 3.0 2.0 -2.25 1.0 5.0625 1.5 2.0\n"
