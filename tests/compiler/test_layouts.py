@@ -39,6 +39,14 @@ def test_a_concatenation_copies_only_the_pieces_that_others_use():
     assert copies(lambda x, w: pt.concat([x @ w, pt.exp(x), x], axis=1), (64, 64), (64, 64)) == 1
 
 
+def test_long_ragged_rows_are_updated_in_place():
+    def function(x):
+        (y := x * 2)[pt.argmax(x[:2], axis=1) % 4] = x[2:]
+        return pt.sum(y, axis=0)
+
+    assert copies(function, (4, 9001)) == 0
+
+
 def test_changing_a_concatenation_leaves_its_pieces(device, rng):
     def function(x, xp=pt):
         whole = xp.concat([piece := x * 2, (x @ x).T, x + 1], axis=1)

@@ -10,7 +10,7 @@ from collections.abc import Collection, Sequence
 from pentad.graph.complex import Complex
 from pentad.graph.elementwise import RowMajorCopy
 from pentad.graph.function import is_constant
-from pentad.graph.node import Node, ViewOp
+from pentad.graph.node import Node, Update, ViewOp
 from pentad.graph.views import Permute, Reshape, SetSlice, Slice
 from pentad.library.conv import channels_last
 from pentad.runtime.view import ALIGNMENT, View
@@ -48,7 +48,8 @@ class Layouts:
         if isinstance(op, SetSlice) and node not in self.joins:
             self._find_join(node)
         if not (isinstance(op, ViewOp) and node.inputs):
-            self._dense.update(node.inputs[:1] if isinstance(op, SetSlice) else ())
+            if isinstance(op, Update):  # It works in place only where there are no gaps.
+                self._dense.update(node.inputs[i] for i in op.updated())
             return
         x = node.inputs[0]
         if node in self._dense or (isinstance(op, Reshape) and node.shape[-1:] != x.shape[-1:]):
