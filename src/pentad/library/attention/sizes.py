@@ -32,9 +32,10 @@ def sizes(target: Target, x: Operands, kernel: str) -> Sizes:
     if target.has("vectors"):
         is_decoding = count < x.keys and count <= 24
         if count > 1 and not is_decoding:
-            # One size for short and long texts, so no new length compiles. 66 rows are whole tiles of the
-            # micro-kernel, but would meet the diagonal in two steps.
-            return Sizes(64 if x.causal else 66, 64, depth, width, 128, 0)
+            # One size for short and long texts, so no new length compiles. An encoder's are often very short.
+            is_encoding = kernel == "forward" and not x.causal
+            own, step = (36, max(4 * target.lanes, 32)) if is_encoding else (64, 64)
+            return Sizes(own, step, depth, width, 128, 0)
         return Sizes(covering(count, 96, 1), 128, depth, width, 128, 0)
     on_tensor_cores = mma_depth(x.q.dtype, target.features) > 0
     stages = 2 if on_tensor_cores and target.has("copy_async") else 1
