@@ -194,8 +194,14 @@ def _unbroadcast(g, shape):
     return reshape(total(g, axes) if axes else g, shape)
 
 
+def _affordable(shape):
+    if math.prod(shape) > 1 << 22:
+        raise ValueError
+    return shape
+
+
 def alike(*operands):
-    shape = np.broadcast_shapes(*(x.shape for x in operands))
+    shape = _affordable(np.broadcast_shapes(*(x.shape for x in operands)))
     return [x if x.shape == shape else broadcast_to(x, shape) for x in operands]
 
 
@@ -309,6 +315,7 @@ def matmul(a, b):
         raise ValueError
     if a.ndim == 1 or b.ndim == 1:
         return matmul(a[None], b)[..., 0, :] if b.ndim > 1 else matmul(a, b[:, None])[..., 0]
+    _affordable((*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1]))
     if not is_float(a.dtype):
         return Ball(a.certain() @ b.certain(), 0, a.dtype)
     value, spread, grid = a.value @ b.value, _product_spread(a, b, operator.matmul), _grid(a) * _grid(b)

@@ -284,7 +284,8 @@ class Body:
         for axis in {self.axis(x) for _ in range(self.pick([0, 0, 0, 0, 1, 1, 2]) if x.size else 0)}:
             size, count = x.shape[axis], self.graph.sizes[-1]
             places = [str([self.pick(range(-size, size)) for _ in range(min(count, 7))])]
-            places += [f"pt.arange({self.size()}) * {self.pick([1, 3, 7])} % {size}"]
+            length = min(self.size(), _MOST_ELEMENTS * size // x.size + 1)
+            places += [f"pt.arange({length}) * {self.pick([1, 3, 7])} % {size}"]
             places += [f"pt.astype({y}, pt.int64) % {size}" for y in self.names if y.ndim < 2 and y.size < 99][-1:]
             parts[axis] = self.pick(places)
         if self.chance(0.1):
