@@ -6,9 +6,10 @@ import torch
 import torch.nn.functional as T
 
 import pentad as pt
+from pentad.compiler import lower
 from pentad.nn import functional as F
 from pentad.targets.cuda.architectures import cuda_target
-from support.comparing import assert_close, check, check_gradients, normal, wide
+from support.comparing import as_torch, assert_close, check, check_gradients, normal, wide
 from support.programs import program
 
 
@@ -67,12 +68,14 @@ def test_overlapping_slices_add_their_gradients(device, rng):
     check_gradients(function, theirs, normal(rng, (9, 2), pt.float64))
 
 
-def test_the_rows_of_an_odd_vocabulary_need_no_copy():
+@pytest.mark.parametrize(("least_reused", "count"), [(1 << 30, 2), (0, 1)])
+def test_the_rows_of_an_odd_vocabulary_need_no_copy(monkeypatch, least_reused, count):
+    monkeypatch.setattr(lower, "_LEAST_REUSED", least_reused)
     labels = pt.zeros(256, dtype=pt.int64, device="cpu")
     gradients = pt.grad(lambda hidden, table: F.cross_entropy(hidden @ table.T, labels), (0, 1))
     x, table = (pt.zeros(shape, dtype=pt.bfloat16, device="cpu") for shape in [(256, 64), (9001, 64)])
     launches = program(cuda_target("sm_90a"), gradients, x, table).schedule.launches
-    assert len({memory for launch in launches for memory in launch.memories() if memory.nbytes > 256 * 9001}) == 2
+    assert len({memory for launch in launches for memory in launch.memories() if memory.nbytes > 256 * 9001}) == count
 
 
 @pytest.mark.parametrize("device", ["cpu", "emulator", pytest.param("cuda", marks=pytest.mark.gpu)], indirect=True)
@@ -82,3 +85,18 @@ def test_padded_rows_give_the_right_values(device, rng):
     assert_close(found, (wide(x) @ wide(table).T).max(1))
     last = pt.jit(lambda x, table: (x @ table.T)[:, -70:] * 2)(pt.asarray(x), pt.asarray(table))
     assert_close(last, 2 * (wide(x) @ wide(table).T)[:, -70:])
+
+
+@pytest.mark.parametrize("device", ["cpu", "emulator", pytest.param("cuda", marks=pytest.mark.gpu)], indirect=True)
+def test_logits_become_their_gradient_in_place(device, rng, monkeypatch):
+    monkeypatch.setattr(lower, "_LEAST_REUSED", 0)
+    x, table, labels = (
+        normal(rng, (140, 4), pt.float32),
+        normal(rng, (8201, 4), pt.float32),
+        rng.integers(8201, size=140),
+    )
+    rows = 140 if device == "cuda" else 3  # A GPU walks along rows only if it has enough.
+    x, labels = x[:rows], labels[:rows]
+    gradient = pt.grad(lambda x: F.cross_entropy(x @ pt.asarray(table).T, pt.asarray(labels)))
+    T.cross_entropy((exact := as_torch(x).requires_grad_()) @ as_torch(table).T, torch.from_numpy(labels)).backward()
+    assert_close(pt.jit(gradient)(pt.asarray(x)), exact.grad.numpy())

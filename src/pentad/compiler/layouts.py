@@ -43,6 +43,9 @@ class Layouts:
             return _with_aligned_rows(node, order)
         return View.empty(node.shape, node.dtype, order)
 
+    def is_piece(self, node: Node) -> bool:
+        return node in self._homes
+
     def _pass_back(self, node: Node) -> None:
         op, order = node.op, self._orders.get(node)
         if isinstance(op, SetSlice) and node not in self.joins:

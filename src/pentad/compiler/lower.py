@@ -20,6 +20,8 @@ from pentad.runtime.origin import Origin
 from pentad.runtime.target import Target
 from pentad.runtime.view import Memory, Scalar, View
 
+_LEAST_REUSED = 1 << 26  # Bytes. For less, a second version of a kernel, which writes in place, is not worth compiling.
+
 
 class Lowering:
     """`inputs` gives the views of the graph's inputs. `replaces` maps each output that is the new value of
@@ -46,6 +48,7 @@ class Lowering:
         self._read_only -= {inputs[old].source for _, old in replaces}
         self._read_only |= {view.source for view in inputs.values() if view.is_constant}
         self._layouts = Layouts(nodes, outputs, self._old_state)
+        self._temporaries: set[Node] = set()  # The results of steps that have a memory to themselves.
         self._picked = {(node.inputs[0], node.op.position): node for node in nodes if isinstance(node.op, Part)}
 
         # A view reads the memory of its base. That memory's value is dead after the last step that reads it.
@@ -138,7 +141,10 @@ class Lowering:
         takes_strides = step.reduction is None and (head is None or isinstance(head, MatMul))
         for node in step.outputs:
             old = self._old_memory(step, node, inputs)
-            self._views[node] = old or self._layouts.new(node, order, takes_strides)
+            self._views[node] = view = old or self._layouts.new(node, order, takes_strides)
+            if not (old or self._layouts.is_piece(node)):
+                self._views[node] = self._dying_like(view, step, nodes) or view
+                self._temporaries.add(node)
         outputs = tuple(part for node in step.outputs for part in self._views[node].parts)
         work = Fused(Recipe.of(step, nodes), tuple(inputs), outputs)
         if step.head and isinstance(head, LibraryOp):
@@ -151,6 +157,19 @@ class Lowering:
         else:
             launches = fused.elementwise(self._target, work)
         self._add(launches, origin(step))
+
+    def _dying_like(self, new: View, step: Step, inputs: Sequence[Node]) -> View | None:
+        """A large temporary that lies as `new` would, and that the step reads last. So logits become their gradient."""
+        if step.head or step.reduction or new.shape != step.shape or new.size * new.dtype.itemsize < _LEAST_REUSED:
+            return None
+        for x in inputs:
+            view, base = self.view(x), self._base.get(x, x)
+            alike = base in self._temporaries and replace(view, source=new.source) == new
+            alone = all(self.view(y) == view for y in inputs if self.view(y).source is view.source)
+            if alike and alone and self._last_read[base] <= step.position:
+                self._temporaries.remove(base)
+                return view
+        return None
 
     def _old_memory(self, step: Step, node: Node, inputs: Sequence[View]) -> View | None:
         """Where the old value of the state lies, if each element can be overwritten right after it is read."""

@@ -39,7 +39,7 @@ class Corner(NamedTuple):
 
     batch: list[pl.Value]
     row: pl.Value
-    column: pl.Value
+    column: Any
 
 
 class Tiles(NamedTuple):
