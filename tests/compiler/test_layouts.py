@@ -72,7 +72,7 @@ def test_overlapping_slices_add_their_gradients(device, rng):
 def test_the_rows_of_an_odd_vocabulary_need_no_copy(monkeypatch, least_reused, count):
     monkeypatch.setattr(lower, "_LEAST_REUSED", least_reused)
     labels = pt.zeros(256, dtype=pt.int64, device="cpu")
-    gradients = pt.grad(lambda hidden, table: F.cross_entropy(hidden @ table.T, labels), (0, 1))
+    gradients = pt.value_and_grad(lambda hidden, table: F.cross_entropy(hidden @ table.T, labels), (0, 1))
     x, table = (pt.zeros(shape, dtype=pt.bfloat16, device="cpu") for shape in [(256, 64), (9001, 64)])
     launches = program(cuda_target("sm_90a"), gradients, x, table).schedule.launches
     assert len({memory for launch in launches for memory in launch.memories() if memory.nbytes > 256 * 9001}) == count
@@ -97,6 +97,6 @@ def test_logits_become_their_gradient_in_place(device, rng, monkeypatch):
     )
     rows = 140 if device == "cuda" else 3  # A GPU walks along rows only if it has enough.
     x, labels = x[:rows], labels[:rows]
-    gradient = pt.grad(lambda x: F.cross_entropy(x @ pt.asarray(table).T, pt.asarray(labels)))
+    both = pt.value_and_grad(lambda x: F.cross_entropy(x @ pt.asarray(table).T, pt.asarray(labels)))
     T.cross_entropy((exact := as_torch(x).requires_grad_()) @ as_torch(table).T, torch.from_numpy(labels)).backward()
-    assert_close(pt.jit(gradient)(pt.asarray(x)), exact.grad.numpy())
+    assert_close(pt.jit(both)(pt.asarray(x))[1], exact.grad.numpy())

@@ -55,12 +55,12 @@ class Layouts:
                 self._dense.update(node.inputs[i] for i in op.updated())
             return
         x = node.inputs[0]
-        if node in self._dense or (isinstance(op, Reshape) and node.shape[-1:] != x.shape[-1:]):
+        if node in self._dense or (isinstance(op, Reshape) and _long_axes(node)[-1:] != _long_axes(x)[-1:]):
             self._dense.add(x)
         wish = _undone(node, View.empty(node.shape, node.dtype, order)) if order and x not in self._returned else None
         if wish and wish.order[-1:] == (x.ndim - 1,):  # The last axis stays, so that no kernel is made to transpose.
             self._orders.setdefault(x, wish.order)
-        elif isinstance(op, Reshape) and _long_axes(node) < _long_axes(x):
+        elif isinstance(op, Reshape) and len(_long_axes(node)) < len(_long_axes(x)):
             self._orders[x] = range(x.ndim)
         if (home := self._homes.get(node)) and self._uses[x] == 1 and (earlier := _undone(node, home)):
             self._homes[x] = earlier
@@ -79,8 +79,8 @@ class Layouts:
                 self._homes[link.inputs[1]] = place.view(whole)
 
 
-def _long_axes(node: Node) -> int:
-    return sum(size > 1 for size in node.shape)
+def _long_axes(node: Node) -> list[int]:
+    return [size for size in node.shape if size > 1]
 
 
 def _undone(node: Node, view: View) -> View | None:
