@@ -254,11 +254,11 @@ def _reach(function, x):
     return value, np.maximum(abs(low - value), abs(high - value))
 
 
-def smooth(function, slope, x, ulps=4):
+def smooth(function, slope, x, ulps=4, slack=0):
     """A monotonic function, sin or cos. `slope` takes the argument and the result."""
     x = copy.copy(x)
     value, spread = (function(x.value), x.radius) if function in (np.sin, np.cos) else _reach(function, x)
-    result = Ball(value, _rounded(value, spread, x.dtype, ulps), x.dtype, (x, lambda g: g * slope(x, result)))
+    result = Ball(value, _rounded(value, spread + slack, x.dtype, ulps), x.dtype, (x, lambda g: g * slope(x, result)))
     return copy.copy(result)
 
 

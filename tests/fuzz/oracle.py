@@ -69,7 +69,12 @@ cos = _smooth(np.cos, lambda x, y: -sin(x))
 tanh = _smooth(np.tanh, lambda x, y: 1 - y * y)
 atan = _smooth(np.atan, lambda x, y: 1 / (1 + x * x))
 erf = _smooth(np.vectorize(math.erf, [float]), lambda x, y: exp(-x * x) * (2 / math.sqrt(math.pi)))
-sigmoid = _smooth(lambda x: 1 / (1 + np.exp(-x)), lambda x, y: y * (1 - y))
+
+
+def sigmoid(x):
+    """As in PyTorch, it is 0 once exp(-x) overflows, where the true value is subnormal."""
+    lost = float(np.finfo(FLOAT64 if x.dtype == FLOAT64 else np.float32).smallest_normal)
+    return smooth(lambda x: 1 / (1 + np.exp(-x)), lambda x, y: y * (1 - y), x, slack=lost)
 
 
 def _stepped(function):

@@ -29,8 +29,8 @@ KINDS = [
     (3, 3, (3, 8, 9, 16, 24, 32, 40), "convolve differentiate"),
     (2, 3, (5, 16, 32, 40, 64), "attend differentiate"),
     # Rows that take several tiles or launches, and products that are packed or take Tensor Cores.
-    (6, 1, (513, 1025, 2048, 4097, 8200, 20_000, 33_001), "reduce normalize order"),
-    (7, 3, (64, 96, 128, 128, 129, 200, 256, 264, 392), "product"),
+    (6, 1, (513, 1025, 2048, 4097, 8200, 20_000, 33_001), "reduce normalize order assign"),
+    (7, 3, (64, 96, 128, 128, 129, 200, 256, 264, 392), "product assign"),
 ]
 # The methods that write statements, and how likely each is.
 SIMPLE = {"unary": 8, "binary": 16, "choose": 4, "convert": 4, "integral": 2, "constant": 1, "view": 14, "join": 4}
@@ -383,6 +383,9 @@ class Body:
         x = self.operand(lambda x: x in self.writable)
         if self.chance(0.1):
             return f"{x}[{x} > 0] = {self.pick([0, 1])}"
+        if x.ndim and self.chance(0.15):  # Source and destination overlap.
+            new, old = self.pick([("1:", ":-1"), (":-1", "1:"), ("1:", ":0:-1")])
+            return "{0}[{1}{2}] = {0}[{1}{3}]".format(x, ":, " * self.axis(x), new, old)
         key = self.pick(["...", self.key(x), self.key(x), self.key(x)])
         target = x if key == "..." and x in self.locals and self.chance(0.7) else f"{x}[{key}]"
         part, y = self.value(target), self.operand()
