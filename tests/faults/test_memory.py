@@ -1,5 +1,6 @@
 """Running out of memory raises before the system would kill the process, and loses nothing."""
 
+import dataclasses
 import gc
 
 import numpy as np
@@ -8,6 +9,9 @@ import pytest
 import pentad as pt
 from pentad.errors import OutOfMemoryError
 from pentad.runtime import room
+from pentad.targets.cpu.host import host_target
+from support.kernels import launch, new_cpu
+from support.samples import double
 
 MB = 1 << 20
 MEMINFO = {"proc/meminfo": "MemTotal: 9999 kB\nMemAvailable:    700 kB\nSwapFree:   100 kB\n"}
@@ -50,6 +54,7 @@ def test_results_that_fit_only_one_by_one_are_refused_before_any_is_written(monk
         return x + 1, x + 2, x + 3
 
     x.device.release_memory()
+    monkeypatch.setattr(room, "unwritten", [])
     monkeypatch.setattr(room, "free_bytes", lambda: 300 * MB)  # Linux counts no page before it is written.
     with pytest.raises(OutOfMemoryError, match=r"cpu has no room for another 0\.10 GiB"):
         three(x)
@@ -65,6 +70,14 @@ def test_a_result_larger_than_any_memory_raises_and_the_device_goes_on(device):
         with pytest.raises(OutOfMemoryError, match="no room"):
             work()
     assert x.numpy().tolist() == [1, 2]
+
+
+def test_many_workers_start_in_a_small_container(monkeypatch):
+    monkeypatch.setattr(room, "free_bytes", lambda: 80 * MB)
+    monkeypatch.setattr(room, "unwritten", [])
+    x = np.arange(5, dtype=np.float32)
+    crowded = new_cpu(dataclasses.replace(host_target(), units=8))
+    np.testing.assert_array_equal(launch(double[64], crowded, x, x)[1], 2 * x)
 
 
 def test_tensors_in_dead_cycles_make_way(monkeypatch):

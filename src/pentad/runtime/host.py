@@ -3,6 +3,8 @@
 import ctypes
 import os
 
+import numpy as np
+
 from pentad.runtime import room
 from pentad.runtime.memory import Pool
 from pentad.runtime.queue import HostArray, Queue
@@ -13,9 +15,12 @@ def memory_bytes() -> int:
     return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
 
 
-def reserve(nbytes: int, alignment: int = 64) -> tuple[int, HostArray]:
-    """Host memory, by default from the start of a cache line, and the array that owns it."""
-    owner = room.take(nbytes + alignment)
+def reserve(nbytes: int, alignment: int = 64, is_sparse: bool = False) -> tuple[int, HostArray]:
+    """Host memory, by default from the start of a cache line, and the array that owns it.
+
+    Little of sparse memory is ever written, so it need not fit in what is free.
+    """
+    owner = np.empty(nbytes + alignment, np.uint8) if is_sparse else room.take(nbytes + alignment)
     return owner.ctypes.data + -owner.ctypes.data % alignment, owner
 
 

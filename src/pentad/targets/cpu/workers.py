@@ -46,7 +46,7 @@ class Workers:
         self._execute = ctypes.CFUNCTYPE(pointer, pointer, pointer, ctypes.c_char_p, pointer)(address["execute"])
         self._listener = Listener(address, report)
         self._helpers = target.units - 1
-        self._scratch, self._scratch_owner = reserve(SCRATCH_BYTES)
+        self._scratch, self._scratch_owner = reserve(SCRATCH_BYTES, is_sparse=True)
         self._reset()
         os.register_at_fork(after_in_child=self._reset)  # A child has none of its parent's threads.
         atexit.register(self._wait_until_asleep)
@@ -83,7 +83,7 @@ class Workers:
             self._wake.notify_all()
 
     def _serve(self, number: int) -> None:
-        scratch, _owner = reserve(SCRATCH_BYTES)
+        scratch, _owner = reserve(SCRATCH_BYTES, is_sparse=True)
         while True:
             seen = self._calls
             self._work(self._pool, number, scratch)
