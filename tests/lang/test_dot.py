@@ -8,7 +8,7 @@ from pentad.lang.specialize import tile_template
 from pentad.targets.cuda.architectures import ARCHITECTURES, cuda_target
 from pentad.targets.cuda.codegen import to_ptx
 from support.comparing import normal, wide
-from support.kernels import traced
+from support.kernels import launch, traced
 from support.ptxas import assemble
 from support.tensor_cores import bench_for, with_tensor_cores
 
@@ -97,3 +97,17 @@ def test_each_architecture_gets_its_instruction(architecture, dtype, instruction
     ptx = to_ptx(traced(pl.kernel(multiply), target, x, x.copy(), out, (64, 64, 32)), target)
     assert instruction in ptx if instruction else "mma" not in ptx
     assert "Used" in assemble(ptx, architecture)
+
+
+@pl.kernel
+def less_the_inner_product(a, b, out):
+    total = pl.max(pl.dot(pl.load(a, (0, 0), (1, 32)), pl.load(b, (0, 0), (32, 1))))
+    pl.store(out, 0, pl.arange(0, 128) - total.to(pl.int32))
+
+
+@pytest.mark.every_device(but="opencl")
+@pytest.mark.parametrize("dtype", [np.float16, np.int8])
+def test_a_product_of_one_element_becomes_every_threads_scalar(device, rng, dtype):
+    a, b = rng.integers(-3, 4, (1, 32)).astype(dtype), rng.integers(-3, 4, (32, 1)).astype(dtype)
+    *_, out = launch(less_the_inner_product[1], device, a, b, np.zeros(128, np.int32))
+    np.testing.assert_array_equal(out, np.arange(128) - (a.astype(int) @ b.astype(int)).item())

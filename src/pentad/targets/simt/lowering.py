@@ -131,7 +131,9 @@ class _Lowering:
             total = self.spread(operands[2], layout := self.layout(result))
             return Spread(layout, dot.multiply(self.threads, self.spread(operands[0]), self.spread(operands[1]), total))
         if op == "reshape" and not result.shape:
-            return self.spread(operands[0])
+            # In a Tensor Core's layout the one element lies among padding, and only one thread has it.
+            padded = any(self.layout(operands[0]).digits)
+            return self.spread(operands[0], self.blocked(operands[0].shape) if padded else None)
         if op == "reshape" and source_axes(instruction) is None:
             layout = self.layout(result)
             return Spread(layout, self.threads.exchange(self.spread(operands[0]), layout))
