@@ -49,3 +49,9 @@ def test_products_follow_autocast(device):
     with pt.autocast():
         x = pt.ones((2, 2))
         assert pt.einsum("ij,jk", x, x).dtype == pt.tensordot(x, x).dtype == pt.bfloat16
+
+
+def test_a_sum_of_no_terms_is_zero_whatever_the_other_factor(device):
+    x, empty = np.float32([[np.nan, np.inf, 1]]), np.zeros((1, 3, 0), np.float32)
+    found = pt.einsum("ij,ijn->ji", pt.asarray(x), pt.asarray(empty)).numpy()
+    np.testing.assert_array_equal(found, np.einsum("ij,ijn->ji", x, empty), strict=True)

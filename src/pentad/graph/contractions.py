@@ -13,7 +13,7 @@ from pentad.graph.node import Node
 from pentad.graph.products import matmul
 from pentad.graph.promotion import resolve_axes, resolve_axis, result_dtype
 from pentad.graph.reductions import sum_
-from pentad.graph.views import along, permute_dims, reshape
+from pentad.graph.views import along, full, permute_dims, reshape
 from pentad.ir.types import DType, Shape, accumulator, bool_, int64
 
 
@@ -155,6 +155,8 @@ def einsum(operands: Sequence[Node], subscripts: str) -> Node:
         labels = {*terms[pair[0]].labels, *terms[pair[1]].labels}
         return math.prod(sizes[x] for x in labels & needed_beyond(pair)), math.prod(sizes[x] for x in labels)
 
+    if 0 in sizes.values():  # A sum of no terms is 0, even where another factor is NaN.
+        return full(tuple(sizes.get(label, 1) for label in output), 0, dtype)
     while len(terms) > 1:
         pair = min(itertools.combinations(range(len(terms)), 2), key=cost)
         product = _contract(terms[pair[0]], terms[pair[1]], needed_beyond(pair))
