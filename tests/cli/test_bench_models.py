@@ -16,9 +16,10 @@ TINY = "--tiny", "--batch", 2, "--length", 8, "--rounds", 1, "--device", "cpu"
 
 
 def test_each_library_gets_a_row_from_processes_of_its_own():
-    output = succeed_here("bench", "models", "--case", "resnet-int8", "--peer", "ONNX Runtime", *TINY, "--json")
+    peer = "ONNX Runtime unsaturated"  # Without VNNI, its default sums are not exact.
+    output = succeed_here("bench", "models", "--case", "resnet-int8", "--peer", peer, *TINY, "--json")
     ours, theirs = json.loads(output)["rows"]
-    assert (ours["library"], ours["ratio"], ours["shape"], theirs["library"]) == ("Pentad", 1, "2×8", "ONNX Runtime")
+    assert (ours["library"], ours["ratio"], ours["shape"], theirs["library"]) == ("Pentad", 1, "2×8", peer)
     assert theirs["ratio"] == pytest.approx(theirs["milliseconds"] / ours["milliseconds"])
     assert (
         theirs["difference"] < 0.02 and min(ours[key] for key in ("cold_seconds", "warm_seconds", "peak_megabytes")) > 0
