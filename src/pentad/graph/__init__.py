@@ -11,8 +11,9 @@ sources, views, arranging, indexing              making, rearranging and picking
 elementwise, smooth, piecewise, complex, random  functions of each element
 reductions, ordering, searching, norms           functions along axes
 products, contractions, template, matrices       matrix products, and what is made of them
-convolution, attention, fourier, kernels         the other ops with kernels of their own
-neural, activations, losses                      the named ops of neural networks
+convolution, pooling, windows                    windows that slide over images
+attention, fourier, kernels                      the other ops with kernels of their own
+activations, normalization, neural, losses       the named ops of neural networks
 """
 
 # They give nodes their operators.

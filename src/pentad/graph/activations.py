@@ -4,21 +4,54 @@ Where one is chosen from two formulas, the other is given a harmless input. Othe
 gradient of 0, would be NaN.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any
 
 from pentad import lang as pl
 from pentad.errors import ShapeError
-from pentad.graph.elementwise import apply, astype, equal, tanh, where
+from pentad.graph.elementwise import apply, astype, equal, erf, tanh, where
 from pentad.graph.indexing import get_item
-from pentad.graph.neural import Sigmoid, require_float
 from pentad.graph.node import Composite, Elementwise, Gradients, Node, op
-from pentad.graph.promotion import resolve_axis
+from pentad.graph.promotion import require_float, resolve_axis
 from pentad.graph.reductions import widened
 from pentad.graph.sources import Iota, Operand
 from pentad.graph.views import expand_dims, move_axis, reshape
-from pentad.ir.builder import Value
+from pentad.ir.builder import Value, emit
 from pentad.ir.types import int32
+
+
+@op
+class Relu(Elementwise):
+    def emit(self, x: Value) -> Value:
+        return pl.maximum(0, x)
+
+    def backward(self, node: Node, gradient: Node) -> Gradients:
+        return [where(node <= 0, 0, gradient)]  # By the result, so that the input need not be kept.
+
+
+@op
+class Sigmoid(Elementwise):
+    rough: bool = False  # For a result that will be rounded to 16 bits, a GPU's own approximations are exact enough.
+
+    def emit(self, x: Value) -> Value:
+        return emit("rough_reciprocal", 1 + emit("rough_exp2", x * -math.log2(math.e))) if self.rough else pl.sigmoid(x)
+
+    def derivative(self, x: Node, result: Node) -> Any:
+        return result * (1 - result)
+
+
+@op
+class Gelu(Composite):
+    approximate: bool
+
+    def define(self, x: Node) -> Node:
+        y = widened(require_float("gelu", x))
+        if not self.approximate:
+            return astype(0.5 * y * (1 + erf(y * math.sqrt(0.5))), x.dtype)
+        # (1 + tanh u) / 2 is the sigmoid of 2u, in which nothing cancels.
+        doubled = math.sqrt(8 / math.pi) * (y + 0.044715 * y**3)
+        return astype(y * Sigmoid(rough=x.dtype.is_half)(doubled), x.dtype)
 
 
 @op
@@ -65,9 +98,12 @@ _FORMULAS: dict[str, Callable[..., Node]] = {
 
 
 def activation(x: Node, name: str, *settings: float) -> Node:
-    if name == "silu":
-        return astype((wide := widened(require_float(name, x))) * Sigmoid(x.dtype.is_half)(wide), x.dtype)
     return astype(_FORMULAS[name](widened(require_float(name, x)), *settings), x.dtype)
+
+
+def silu(x: Node) -> Node:
+    wide = widened(require_float("silu", x))
+    return astype(wide * Sigmoid(rough=x.dtype.is_half)(wide), x.dtype)
 
 
 def prelu(x: Node, slopes: Node) -> Node:

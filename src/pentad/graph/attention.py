@@ -9,11 +9,11 @@ from typing import Any, ClassVar
 from pentad.errors import DTypeError, ShapeError
 from pentad.graph.autodiff import gradients
 from pentad.graph.elementwise import astype, where
-from pentad.graph.neural import Softmax, along, require_float
+from pentad.graph.neural import Softmax, along_axis
 from pentad.graph.node import Composite, Gradients, Node, Result, Update, op
 from pentad.graph.parts import Part, created_by
 from pentad.graph.products import MatMul, matmul
-from pentad.graph.promotion import broadcast_shapes
+from pentad.graph.promotion import broadcast_shapes, require_float
 from pentad.graph.reductions import sum_, widened
 from pentad.graph.sources import Iota
 from pentad.graph.views import Alias, broadcast_to, matrix_transpose, move_axis, reshape, stop_gradient
@@ -33,7 +33,7 @@ def attention_weights(q: Node, k: Node, mask: Node | None, scale: float, causal:
         scores = where(Iota((q.shape[-2], 1), int32)() >= Iota((k.shape[-2],), int32)(), scores, -math.inf)
     if mask is not None:
         scores = where(mask, scores, -math.inf) if mask.dtype is bool_ else scores + astype(mask, scores.dtype)
-    return along(scores, NAME, Softmax(zero_if_masked=mask is not None), -1)
+    return along_axis(scores, NAME, Softmax(zero_if_masked=mask is not None), -1)
 
 
 @op

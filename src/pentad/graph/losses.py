@@ -9,9 +9,9 @@ from pentad.graph.activations import Softplus
 from pentad.graph.elementwise import apply, astype, equal, exp, log, maximum, not_equal, where
 from pentad.graph.indexing import take, take_along_axis
 from pentad.graph.markers import After
-from pentad.graph.neural import LogSoftmax, as_indices, require_float
+from pentad.graph.neural import LogSoftmax, as_indices
 from pentad.graph.node import Composite, Elementwise, Gradients, Node, op
-from pentad.graph.promotion import broadcast_shapes, promote
+from pentad.graph.promotion import broadcast_shapes, promote, require_float
 from pentad.graph.reductions import max_, sum_, widened
 from pentad.graph.sources import Iota
 from pentad.graph.views import broadcast_to, expand_dims, move_axis, reshape, stop_gradient

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from pentad.errors import AxisError, ShapeError
+from pentad.errors import AxisError, DTypeError, ShapeError
 from pentad.graph.node import Node
 from pentad.graph.sources import LateNumber, Operand
 from pentad.ir.types import DType, Shape, bfloat16, bool_, complex_of, float16, float32, int64, tensor_dtype
@@ -75,3 +75,15 @@ def resolve_axes(name: str, axes: Any, shape: Shape, extra: int = 0) -> tuple[in
     if len(set(found)) < len(found):
         raise AxisError(f"{name}: the axes {axes} name one axis twice.")
     return found
+
+
+def require_float(name: str, x: Node) -> Node:
+    if not x.dtype.is_float:
+        raise DTypeError(f"{name} is not defined for {x.dtype}. Convert with astype first.")
+    return x
+
+
+def require_one_dtype(name: str, x: Node, weight: Node, bias: Node | None) -> None:
+    for what, y in (("weights", weight), ("a bias", bias)):
+        if y is not None and y.dtype is not x.dtype:
+            raise DTypeError(f"{name} got an input of {x.dtype} and {what} of {y.dtype}. Convert one with astype.")

@@ -25,7 +25,7 @@ def _named(name: str, input: Tensor, inplace: bool = False, **settings: float) -
 
 def relu(input: Tensor, inplace: bool = False) -> Tensor:
     """max(input, 0)."""
-    return stored(input, apply(neural.Relu(), tensors("relu", input)), inplace)
+    return stored(input, apply(activations.Relu(), tensors("relu", input)), inplace)
 
 
 def relu6(input: Tensor, inplace: bool = False) -> Tensor:
@@ -57,7 +57,7 @@ def gelu(input: Tensor, approximate: str = "none") -> Tensor:
     """The Gaussian error linear unit: exact, or by its "tanh" approximation."""
     if approximate not in ("none", "tanh"):
         raise ArgumentError(f"gelu: approximate is 'none' or 'tanh', not {approximate!r}.")
-    return apply(neural.Gelu(approximate == "tanh"), tensors("gelu", input))
+    return apply(activations.Gelu(approximate == "tanh"), tensors("gelu", input))
 
 
 def sigmoid(input: Tensor) -> Tensor:
@@ -77,7 +77,7 @@ def tanh(input: Tensor) -> Tensor:
 
 def silu(input: Tensor, inplace: bool = False) -> Tensor:
     """input × sigmoid(input)."""
-    return _named("silu", input, inplace)
+    return stored(input, apply(activations.silu, tensors("silu", input)), inplace)
 
 
 def mish(input: Tensor, inplace: bool = False) -> Tensor:
@@ -119,7 +119,7 @@ def chunks(x: Tensor, count: int) -> list[Tensor]:
 
 
 def _along(name: str, of_rows: Callable[[Node], Node], input: Tensor, dim: int) -> Tensor:
-    return apply(widening(neural.along), tensors(name, input), name, of_rows, integer(name, "dim", dim))
+    return apply(widening(neural.along_axis), tensors(name, input), name, of_rows, integer(name, "dim", dim))
 
 
 def softmax(input: Tensor, dim: int) -> Tensor:

@@ -1,7 +1,7 @@
 """The functions behind the layers, with PyTorch's names and arguments."""
 
 from pentad.errors import ArgumentError
-from pentad.graph import attention, elementwise, losses, neural
+from pentad.graph import attention, elementwise, losses, neural, normalization
 from pentad.graph.node import Node
 from pentad.graph.promotion import broadcast_shapes
 from pentad.ir.types import int64
@@ -141,7 +141,7 @@ def layer_norm(
     """Gives the last axes, of `normalized_shape`, mean 0 and variance 1, then scales and shifts them."""
     name = "layer_norm"
     options = integers(name, "normalized_shape", normalized_shape), number(name, "eps", eps)
-    return apply(widening(neural.layer_norm), tensors(name, input, optional=[weight, bias]), *options)
+    return apply(widening(normalization.layer_norm), tensors(name, input, optional=[weight, bias]), *options)
 
 
 def rms_norm(input: Tensor, normalized_shape: Sizes, weight: Tensor | None = None, eps: float | None = None) -> Tensor:
@@ -151,7 +151,7 @@ def rms_norm(input: Tensor, normalized_shape: Sizes, weight: Tensor | None = Non
     """
     name = "rms_norm"
     options = integers(name, "normalized_shape", normalized_shape), None if eps is None else number(name, "eps", eps)
-    return apply(widening(neural.rms_norm), tensors(name, input, optional=[weight]), *options)
+    return apply(widening(normalization.rms_norm), tensors(name, input, optional=[weight]), *options)
 
 
 def group_norm(
@@ -160,7 +160,7 @@ def group_norm(
     """Normalises each group of channels in each sample, then scales and shifts each channel."""
     name = "group_norm"
     options = integer(name, "num_groups", num_groups), number(name, "eps", eps)
-    return apply(widening(neural.group_norm), tensors(name, input, optional=[weight, bias]), *options)
+    return apply(widening(normalization.group_norm), tensors(name, input, optional=[weight, bias]), *options)
 
 
 def normalize(input: Tensor, p: float = 2.0, dim: Sizes = 1, eps: float = 1e-12) -> Tensor:
@@ -168,14 +168,14 @@ def normalize(input: Tensor, p: float = 2.0, dim: Sizes = 1, eps: float = 1e-12)
     if not (p := number("normalize", "p", p)) > 0:
         raise ArgumentError(f"normalize: p is a positive number, not {p}.")
     options = p, integers("normalize", "dim", dim), number("normalize", "eps", eps)
-    return apply(widening(neural.normalize), tensors("normalize", input), *options)
+    return apply(widening(normalization.normalize), tensors("normalize", input), *options)
 
 
 def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -> Tensor:
     """The cosine of the angle between the vectors along `dim`."""
     name = "cosine_similarity"
     options = integer(name, "dim", dim), number(name, "eps", eps)
-    return apply(widening(neural.cosine_similarity), tensors(name, x1, x2), *options)
+    return apply(widening(normalization.cosine_similarity), tensors(name, x1, x2), *options)
 
 
 def batch_norm(
@@ -193,11 +193,11 @@ def batch_norm(
     if not training and (running_mean is None or running_var is None):
         raise ArgumentError("Outside training, batch_norm needs running_mean and running_var.")
     operands = tensors(name, input, optional=[running_mean, running_var, weight, bias])
-    result = apply(neural.batch_norm, operands, bool(training), number(name, "eps", eps))
+    result = apply(normalization.batch_norm, operands, bool(training), number(name, "eps", eps))
     x, share = operands[0], momentum if isinstance(momentum, Tensor) else number(name, "momentum", momentum)
     for running, variance in ((running_mean, False), (running_var, True)):
         if training and running is not None and x.size:  # An empty batch has no statistics, and would leave NaN.
-            running[...] = apply(neural.running_statistic, (running, x, 1 - share, share), variance)
+            running[...] = apply(normalization.running_statistic, (running, x, 1 - share, share), variance)
     return result
 
 

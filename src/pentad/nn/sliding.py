@@ -4,7 +4,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from pentad.errors import ArgumentError
-from pentad.graph import convolution
+from pentad.graph import convolution, pooling
+from pentad.graph.windows import for_each_axis
 from pentad.library.precision import method_named
 from pentad.tensor.arguments import integer, integers, named, tensors
 from pentad.tensor.handle import Tensor, apply
@@ -20,7 +21,7 @@ def _sizes(name: str, **options: Sizes) -> list[Sizes]:
 def named_padding(name: str, padding: str, rank: int, taps: Sizes, stride: Sizes, dilation: Sizes) -> list[int]:
     """The zeros that "same" or "valid" adds along each axis, at both ends together."""
     given = {"kernel_size": taps, "stride": stride, "dilation": dilation}
-    sizes, strides, gaps = (convolution.for_each_axis(name, what, value, rank, 1) for what, value in given.items())
+    sizes, strides, gaps = (for_each_axis(name, what, value, rank, 1) for what, value in given.items())
     if padding not in ("same", "valid"):
         raise ArgumentError(f"{name}: padding is 'same', 'valid' or integers, not {padding!r}.")
     if padding == "same" and max(strides) > 1:
@@ -81,7 +82,7 @@ def _pool(
 ) -> Tensor:
     name, stride = f"{kind}_pool{rank}d", taps if stride is None else stride
     options = _sizes(name, kernel_size=taps, stride=stride, padding=padding, dilation=dilation)
-    return apply(convolution.pool, tensors(name, x), kind, rank, *options, *choices)
+    return apply(pooling.pool, tensors(name, x), kind, rank, *options, *choices)
 
 
 def _max_pool(rank: int) -> Callable[..., Tensor]:
@@ -125,7 +126,7 @@ def _adaptive_pool(kind: str, rank: int) -> Callable[..., Tensor]:
         sizes: Any = output_size
         if isinstance(sizes, Sequence) and len(sizes) == rank <= x.ndim:
             sizes = [own if size is None else size for size, own in zip(sizes, x.shape[-rank:], strict=True)]
-        return apply(convolution.adaptive_pool, (x,), kind, rank, *_sizes(name, output_size=sizes))
+        return apply(pooling.adaptive_pool, (x,), kind, rank, *_sizes(name, output_size=sizes))
 
     return named(adaptive_pool, name := f"adaptive_{kind}_pool{rank}d")
 

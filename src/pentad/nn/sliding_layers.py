@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import ClassVar
 
 from pentad.errors import ArgumentError
-from pentad.graph.convolution import for_each_axis
+from pentad.graph.windows import for_each_axis
 from pentad.ir.types import DType
 from pentad.nn import defaults, functional
 from pentad.nn.functional import Sizes

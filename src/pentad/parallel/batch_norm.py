@@ -4,7 +4,7 @@ import functools
 from typing import TypeVar
 
 from pentad.errors import ArgumentError, ShapeError
-from pentad.graph.neural import require_float
+from pentad.graph.promotion import require_float
 from pentad.nn.module import Module
 from pentad.nn.norm_layers import BatchNorm
 from pentad.optim.gradients import widened

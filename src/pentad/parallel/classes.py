@@ -10,6 +10,7 @@ from pentad.graph.elementwise import astype, equal, exp, log, maximum, not_equal
 from pentad.graph.indexing import take
 from pentad.graph.markers import After
 from pentad.graph.node import Composite, Gradients, Node, op
+from pentad.graph.promotion import require_float
 from pentad.graph.reductions import max_, sum_, widened
 from pentad.graph.sources import Iota
 from pentad.graph.views import along, expand_dims, reshape, stop_gradient
@@ -86,7 +87,7 @@ class _SumOfExp(Composite):
 def _summary(logits: Node, target: Node, start: int, count: int, ignore_index: int, smooths: bool) -> Node:
     """For each row, all that the loss needs of this rank's classes."""
     name = "vocab_parallel_cross_entropy"
-    wide = widened(neural.require_float(name, logits))
+    wide = widened(require_float(name, logits))
     is_ignored = equal(astype(target, int64), ignore_index)
     labels = _checked(name, where(is_ignored, 0, neural.as_indices(name, target, count)), count)
     is_label = equal(expand_dims(labels - start, -1), Iota(logits.shape[-1:], int64)())

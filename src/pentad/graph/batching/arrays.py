@@ -5,12 +5,13 @@ from typing import Any
 
 from pentad.graph.attention import AttentionByKeys, AttentionByQueries, FusedAttention
 from pentad.graph.batching.walk import Lanes, in_turn, rule
-from pentad.graph.convolution import Conv, ConvInputGradient, ConvWeightGradient, MaxPool, SpreadPool, SumPool
+from pentad.graph.convolution import Conv, ConvInputGradient, ConvWeightGradient
 from pentad.graph.fourier import Fourier
 from pentad.graph.indexing import Gather, Scatter
 from pentad.graph.node import Node
 from pentad.graph.ordering import ArgSort, Scan
 from pentad.graph.parts import Part
+from pentad.graph.pooling import MaxPool, SpreadPool, SumPool
 from pentad.graph.products import MatMul
 from pentad.graph.reductions import Reduce
 from pentad.graph.searching import Search

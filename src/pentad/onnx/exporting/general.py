@@ -5,10 +5,11 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from pentad.graph.convolution import Conv, MaxPool, SumPool
+from pentad.graph.convolution import Conv
 from pentad.graph.function import Function, Nested
 from pentad.graph.node import Node, Op, ancestors
 from pentad.graph.ordering import Product
+from pentad.graph.pooling import MaxPool, SumPool
 from pentad.graph.reductions import Reduce
 from pentad.graph.sources import Constant, Iota
 from pentad.graph.views import Broadcast, Concat, Reshape, SetSlice, Slice

@@ -7,10 +7,12 @@ import math
 from typing import Any
 
 from pentad.graph.attention import Attention
-from pentad.graph.convolution import Conv, ConvInputGradient, MaxPool, SumPool
+from pentad.graph.convolution import Conv, ConvInputGradient
 from pentad.graph.elementwise import Add, Divide, Multiply, Negative
-from pentad.graph.neural import LogSoftmax, Softmax, Standardize
+from pentad.graph.neural import LogSoftmax, Softmax
 from pentad.graph.node import Node
+from pentad.graph.normalization import Standardize
+from pentad.graph.pooling import MaxPool, SumPool
 from pentad.graph.products import MatMul
 from pentad.graph.reductions import Reduce
 from pentad.graph.smooth import Smooth

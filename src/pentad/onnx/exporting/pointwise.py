@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from pentad.graph import activations, elementwise, neural, piecewise, smooth
+from pentad.graph import activations, elementwise, piecewise, smooth
 from pentad.graph.node import Node
 from pentad.ir.types import DType, bool_, int32, int64
 from pentad.onnx.exporting.builder import Builder, rule
@@ -122,8 +122,8 @@ def _cast(b: Builder, node: Node, op: elementwise.Cast) -> str:
     return b.cast(operands(b, node)[0], node.inputs[0].dtype, op.dtype)
 
 
-@rule(neural.Gelu)
-def _gelu(b: Builder, node: Node, op: neural.Gelu) -> str:
+@rule(activations.Gelu)
+def _gelu(b: Builder, node: Node, op: activations.Gelu) -> str:
     return b.op("Gelu", *operands(b, node), approximate="tanh" if op.approximate else "none")
 
 
@@ -142,7 +142,7 @@ def _function(spelling: _Spelling, op: Any, dtype: DType) -> Callable[..., str] 
 @rule(elementwise.Add, elementwise.Subtract, elementwise.Multiply, elementwise.Divide, elementwise.FloorDivide)
 @rule(elementwise.Remainder, elementwise.Power, elementwise.WholePower, elementwise.Negative, elementwise.Abs)
 @rule(elementwise.Maximum, elementwise.Minimum, elementwise.Where, elementwise.Discrete)
-@rule(smooth.Smooth, smooth.Hypot, smooth.Atan2, smooth.Logaddexp, neural.Relu, neural.Sigmoid)
+@rule(smooth.Smooth, smooth.Hypot, smooth.Atan2, smooth.Logaddexp, activations.Relu, activations.Sigmoid)
 @rule(activations.Softplus, piecewise.Rounded, piecewise.Sign, piecewise.Signbit, piecewise.Copysign)
 def _elementwise(b: Builder, node: Node, op: Any) -> str | None:
     own = node.inputs[-1].dtype

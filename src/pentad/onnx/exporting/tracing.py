@@ -6,12 +6,14 @@ from typing import Any
 
 from pentad.compiler.prune import prune
 from pentad.errors import ArgumentError, TraceError
+from pentad.graph.activations import Gelu
 from pentad.graph.attention import Attention, FusedAttention
 from pentad.graph.elementwise import RowMajorCopy, Where
 from pentad.graph.function import Function, Nested, Parameter, substitute
 from pentad.graph.markers import After, Move
-from pentad.graph.neural import Gelu, LogSoftmax, Softmax, Standardize
+from pentad.graph.neural import LogSoftmax, Softmax
 from pentad.graph.node import Composite, Node, Op, Result, ancestors, op
+from pentad.graph.normalization import Standardize
 from pentad.graph.ordering import Product, RunningProduct
 from pentad.graph.parts import Part
 from pentad.graph.random import Threefry

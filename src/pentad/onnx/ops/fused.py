@@ -4,7 +4,7 @@ from typing import Any
 
 import pentad as pt
 from pentad.graph.elementwise import astype
-from pentad.graph.neural import Standardize
+from pentad.graph.normalization import Standardize
 from pentad.graph.promotion import resolve_axes
 from pentad.graph.reductions import widened
 from pentad.nn import functional

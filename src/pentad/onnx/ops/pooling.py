@@ -9,7 +9,7 @@ import numpy as np
 
 import pentad as pt
 from pentad.errors import ModelError, ShapeError
-from pentad.graph.convolution import MaxPool, SumPool
+from pentad.graph.pooling import MaxPool, SumPool
 from pentad.onnx.graph import HostArray, Node
 from pentad.onnx.ops.arithmetic import cast, is_float, widened
 from pentad.onnx.ops.indexing import scattered

@@ -8,7 +8,7 @@ from torch import fx
 
 from pentad.graph.elementwise import astype, equal, exp, not_equal, sqrt, where
 from pentad.graph.indexing import take, take_along_axis
-from pentad.graph.neural import LogSoftmax, Softmax, along, as_indices
+from pentad.graph.neural import LogSoftmax, Softmax, along_axis, as_indices
 from pentad.graph.node import Node
 from pentad.graph.reductions import centred_and_variance, mean, sum_, widened
 from pentad.graph.views import counting, expand_dims, full, move_axis, reshape
@@ -24,7 +24,7 @@ _MEAN, _SUM = 1, 2  # ATen's numbers for a loss's reduction.
 def _enter_softmax(name: str, of_rows: Any) -> None:
     @lowers(name)
     def softmax(x: Node, dim: int, *_: Any, dtype: DType) -> Node:
-        return reshape(along(at_least_1d(astype(x, dtype)), name, of_rows, dim), x.shape)
+        return reshape(along_axis(at_least_1d(astype(x, dtype)), name, of_rows, dim), x.shape)
 
 
 _enter_softmax("_softmax", Softmax())

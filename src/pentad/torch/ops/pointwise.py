@@ -6,8 +6,8 @@ from typing import Any
 
 import torch
 
+from pentad.graph.activations import Gelu, Relu, Sigmoid
 from pentad.graph.elementwise import Cast, apply, astype, maximum, not_equal, sqrt, where
-from pentad.graph.neural import Gelu, Relu, Sigmoid
 from pentad.graph.node import Node
 from pentad.graph.piecewise import isinf, isnan
 from pentad.graph.promotion import broadcast_shapes

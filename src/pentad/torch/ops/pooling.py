@@ -8,9 +8,9 @@ from typing import Any
 import torch
 
 from pentad.graph.autodiff import gradients
-from pentad.graph.convolution import MaxPool, RoundedUp, SpreadPool, adaptive_pool, window_means
 from pentad.graph.elementwise import astype
 from pentad.graph.node import Node
+from pentad.graph.pooling import MaxPool, RoundedUp, SpreadPool, adaptive_pool, window_means
 from pentad.graph.views import Alias, counting, reshape, zeros_like
 from pentad.ir.types import int32, int64
 from pentad.library.conv import Windows

@@ -8,8 +8,8 @@ import torch
 from pentad.graph import convolution
 from pentad.graph.autodiff import gradients
 from pentad.graph.elementwise import astype
-from pentad.graph.neural import vector_norm
 from pentad.graph.node import Node, ViewOp
+from pentad.graph.normalization import plain_norm
 from pentad.graph.products import matmul
 from pentad.graph.reductions import sum_
 from pentad.graph.views import Alias, Reshape, expand_dims, reshape
@@ -57,7 +57,7 @@ def product_and_sum(c: Node, a: Node, b: Node, *, beta: float, alpha: float, met
 def distances(a: Node, b: Node, order: float, mode: Any) -> Node:
     if order == 0:
         raise Unsupported
-    return vector_norm(expand_dims(a, -2) - expand_dims(b, -3), order, -1)
+    return plain_norm(expand_dims(a, -2) - expand_dims(b, -3), order, -1)
 
 
 def for_each_axis(values: Sequence[int], rank: int) -> tuple[int, ...]:
