@@ -69,7 +69,7 @@ class Launches(Plan):
     def __init__(self, kernels):
         self._kernels = kernels
 
-    def _run(self, queue, bindings):
+    def enqueue(self, queue, bindings):
         given = self.schedule.arguments(queue.arena(self.schedule.arena_bytes), bindings)
         for launch, kernel, words in zip(self.schedule.launches, self._kernels, given, strict=True):
             with np.errstate(all="ignore"):  # Integers wrap, and floats overflow, without a word.

@@ -13,6 +13,7 @@ from pentad.lang import borrowed
 from pentad.lang.launcher import OPTIONS, Kernel
 from pentad.lang.trials import Trial
 from pentad.runtime import cache, observer
+from pentad.targets import host_device
 
 _MOST_CHOICES = 4096
 
@@ -63,7 +64,7 @@ class Tuned:
         given = dict(zip(self._names, args, strict=False), **kwargs)
         if not self._tuned.isdisjoint(given):
             raise KernelError(f"autotune chooses `{min(self._tuned & given.keys())}`, so the launch cannot give it.")
-        key = (borrowed.host_device().name, *[(name, self._describe(name, x)) for name, x in given.items()])
+        key = (host_device().name, *[(name, self._describe(name, x)) for name, x in given.items()])
         config = self.best_config = self._chosen.get(key) or self._choose(key, grid, block, args, kwargs)
         self._kernel._launch(grid, block, *args, **kwargs, **config._arguments)
 

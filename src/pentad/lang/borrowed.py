@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ctypes
 import math
-import os
 import sys
 from collections.abc import Sequence
 from contextvars import ContextVar
@@ -18,15 +17,17 @@ from pentad.ir.types import DTYPES
 from pentad.lang.call import Call, Prepared
 from pentad.lang.specialize import Triple
 from pentad.runtime import dlpack
-from pentad.runtime.device import Device, chosen_devices
+from pentad.runtime.device import Device, Queue
 from pentad.runtime.view import ALIGNMENT, Form
-from pentad.targets import borrow, get_device
+from pentad.targets import borrow, get_device, host_device
 
 # Whether `jit` is tracing. A launch here would run then, and never again.
 refused: ContextVar[bool] = ContextVar("refused", default=False)
 
 
 class Loan(NamedTuple):
+    """Where another library's array lies."""
+
     device: Device
     address: int
     form: Form
@@ -43,11 +44,12 @@ def reach(form: Form) -> tuple[int, int]:
     return (0, 0) if 0 in form.shape else (low * form.dtype.itemsize, (high + 1) * form.dtype.itemsize)
 
 
-def host_device() -> Device:
-    """Where arrays in the host's memory run: on the emulator if that is the default device, and else on the CPU."""
-    chosen = chosen_devices.get()
-    name = chosen[-1].name if chosen else os.environ.get("PENTAD_DEVICE")
-    return get_device("emulator" if name in ("emulator", "emulator:0") else "cpu")
+def torch_queue(device: Device, gpu: int) -> Queue:
+    """PyTorch's current stream on that GPU: the only one on which its allocator knows its tensors to be in use."""
+    queue = device.foreign_queue(sys.modules["torch"]._C._cuda_getCurrentRawStream(gpu))
+    if queue.has_failed():  # PyTorch's waits are not ours, so this may be the only chance to raise it.
+        queue.synchronize()
+    return queue
 
 
 _libraries: dict[type, str] = {}
@@ -119,7 +121,9 @@ def run(call: Call, grid: Triple, arrays: Sequence[Any], numbers: Sequence[float
     """It reads of each array only what tells whether an earlier launch's checks and plan still hold."""
     if refused.get():
         raise under_jit(call)
-    key, addresses, loans = [call, grid], [], {}  # type: ignore[var-annotated]
+    key: list[Any] = [call, grid]
+    addresses: list[int] = []
+    loans: dict[int, Loan] = {}
     for x in arrays:
         kind = type(x)
         library = _libraries.get(kind) or _library(kind)
@@ -174,7 +178,9 @@ class _Known:
     def _overlapping(self) -> Prepared:
         return Prepared(*self._launch, True)
 
-    def run(self, arrays: Sequence[Any], addresses: list[int], numbers: Sequence[float], loans: Any) -> None:
+    def run(
+        self, arrays: Sequence[Any], addresses: list[int], numbers: Sequence[float], loans: dict[int, Loan]
+    ) -> None:
         prepared, torch = self._apart, self._torch
         for i, j, low, high in self._pairs:
             if low < addresses[j] - addresses[i] < high:
@@ -190,11 +196,8 @@ class _Known:
         if torch._cuda_getDevice() != self._gpu:
             with sys.modules["torch"].cuda.device(self._gpu):  # It undoes our change of the thread's GPU.
                 return self.run(arrays, addresses, numbers, loans)
-        # PyTorch's own stream is the only one on which its allocator knows its tensors to be in use.
         device = self.device
-        queue = device.foreign_queue(torch._cuda_getCurrentRawStream(self._gpu))
-        if queue.has_failed():  # PyTorch's waits are not ours, so this may be the only chance to raise it.
-            queue.synchronize()
+        queue = torch_queue(device, self._gpu)
         if not (loans or device.chosen_queues.get()):
             return prepared.plan.run(bindings, (), (), queue)
         ours = device.current_queue()

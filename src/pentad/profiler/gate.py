@@ -42,7 +42,7 @@ class Gate:
         """The caller holds the queue's lock."""
         self._tickets += 1
         try:
-            self._plan._run(self._queue, [self._address, self._tickets])
+            self._plan.enqueue(self._queue, [self._address, self._tickets])
             yield
         finally:
             self._opened[0] = self._tickets

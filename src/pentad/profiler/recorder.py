@@ -63,8 +63,8 @@ class _Piece:
 
     def run(self, whole: Plan, queue: Queue, bindings: Sequence[int]) -> None:
         if self._alone:
-            return self._alone._run(queue, [bindings[i] for i in self._bindings])
-        return whole._run(queue, bindings)
+            return self._alone.enqueue(queue, [bindings[i] for i in self._bindings])
+        return whole.enqueue(queue, bindings)
 
     def label(self, track: _Track, caller: Location | None, bindings: Sequence[int]) -> str:
         work, launch = self.work, self.work.launch
@@ -188,7 +188,7 @@ class Recorder:
 
     def run(self, plan: Plan, queue: Queue, bindings: Sequence[int]) -> None:
         if self._is_idle() or not plan.schedule.launches:
-            return plan._run(queue, bindings)
+            return plan.enqueue(queue, bindings)
         track, caller = self._track(plan.device, queue), origin.current.location or origin.caller()
         if (pieces := self._pieces.get(plan)) is None:
             works = describe(plan.schedule.launches)

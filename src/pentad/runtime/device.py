@@ -1,6 +1,6 @@
 """What a back end implements: a device, its queue, and plans that run on a queue.
 
-The least is `Device._compile`, `_load` and `_plan`, `Plan._run`, and a `Queue` with its three abstract methods. A
+The least is `Device._compile`, `_load` and `_plan`, `Plan.enqueue`, and a `Queue` with its three abstract methods. A
 back end whose queues can run side by side also has `Device._new_queue`, and events of its own.
 """
 
@@ -56,16 +56,17 @@ class Plan(ABC):
         """
         device = self.device
         queue = queue or device.current_queue()
+        watcher = observer.active
         with queue.lock:
             if device.order is None or not buffers:
-                return observer.active.run(self, queue, bindings) if observer.active else self._run(queue, bindings)
+                return watcher.run(self, queue, bindings) if watcher else self.enqueue(queue, bindings)
             queue.arena(self.schedule.arena_bytes)
             with device.using(queue, buffers, [queue.arena_buffer, *(buffers[i] for i in written)]):
-                return observer.active.run(self, queue, bindings) if observer.active else self._run(queue, bindings)
+                return watcher.run(self, queue, bindings) if watcher else self.enqueue(queue, bindings)
 
     @abstractmethod
-    def _run(self, queue: Any, bindings: Sequence[int]) -> None:
-        """Queues the launches. The caller holds the queue's lock."""
+    def enqueue(self, queue: Any, bindings: Sequence[int]) -> None:
+        """The back end's part of `run`, which an observer calls in its turn. The caller holds the queue's lock."""
 
 
 class Device(ABC):

@@ -51,6 +51,13 @@ def get_device(name: str | Device | None = None) -> Device:
         return _opened.setdefault(name, _opened[full_name])
 
 
+def host_device() -> Device:
+    """Where arrays in the host's memory run: on the emulator if that is the default device, and else on the CPU."""
+    chosen = chosen_devices.get()
+    name = chosen[-1].name if chosen else os.environ.get("PENTAD_DEVICE")
+    return get_device("emulator" if name in ("emulator", "emulator:0") else "cpu")
+
+
 def if_open(kind: str) -> Device | None:
     """The first device of that kind, unless nothing has used it yet."""
     return _opened.get(f"{kind}:0")

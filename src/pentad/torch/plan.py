@@ -20,13 +20,13 @@ from pentad.graph.elementwise import conj
 from pentad.graph.node import Node
 from pentad.graph.sources import Input, LateNumber, encode, scalar
 from pentad.ir.types import Shape
-from pentad.lang.borrowed import host_device
+from pentad.lang.borrowed import torch_queue
 from pentad.library import fused
 from pentad.library.precision import Method
 from pentad.runtime.launch import Launch, Schedule
 from pentad.runtime.origin import Origin
 from pentad.runtime.view import ALIGNMENT, Form, Memory, View, dense_strides
-from pentad.targets import get_device
+from pentad.targets import get_device, host_device
 from pentad.torch import ops
 from pentad.torch.values import OUR_DTYPES, TORCH_DTYPES, fake, memory_order, owner, tensors_in, viewed, writes
 
@@ -153,9 +153,7 @@ class PiecePlan:
     def _stream(self) -> Any:
         """PyTorch's current one. Its allocator then knows when the tensors are free, and the host need not wait."""
         assert self._plan is not None
-        queue = self._device.foreign_queue(torch._C._cuda_getCurrentRawStream(self._gpu))
-        if queue.has_failed():  # PyTorch's waits are not ours, so this may be the only chance to raise it.
-            queue.synchronize()
+        queue = torch_queue(self._device, self._gpu)
         if queue.arena_buffer.nbytes < self._plan.schedule.arena_bytes:
             self._device.synchronize()  # The pool is about to trade blocks that other streams may still be using.
         return queue

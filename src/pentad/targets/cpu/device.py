@@ -64,7 +64,7 @@ class CpuPlan(Plan):
         self._commands = np.array([*commands, 0], np.uint64)
         self._first = self._commands.ctypes.data if commands else None
 
-    def _run(self, queue: CpuQueue, bindings: Sequence[int]) -> None:
+    def enqueue(self, queue: CpuQueue, bindings: Sequence[int]) -> None:
         arena = self._arena_bytes and queue.lend_arena(self._arena_bytes)
         table = self._pack(0, arena and arena.address, queue.report.address, *bindings)
         try:

@@ -102,7 +102,7 @@ class CudaPlan(Plan):
         # Each queue has its own: launches of one graph wait for each other, and a queue's lock guards the table.
         self._instances: dict[CudaQueue, _Instance] = {}
 
-    def _run(self, queue: CudaQueue, bindings: Sequence[int]) -> None:
+    def enqueue(self, queue: CudaQueue, bindings: Sequence[int]) -> None:
         if (instance := self._instances.get(queue)) is None:
             instance = self._instances[queue] = _Instance(queue, self.schedule, self._functions)
         queue.callers.unchecked[current.caller] = object()

@@ -131,7 +131,7 @@ class _Plan(Plan):
     def __init__(self, device: Processor, functions: list[_Function]) -> None:
         self._processor, self._key, self._functions = device, device.key, functions
 
-    def _run(self, queue: "_Queue", bindings: Sequence[int]) -> None:
+    def enqueue(self, queue: "_Queue", bindings: Sequence[int]) -> None:
         device = self._processor
         if device.key != self._key:
             raise DeviceError("This work was compiled for another chip. Make it anew inside pentad.dlp.simulate.")

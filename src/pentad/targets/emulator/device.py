@@ -60,7 +60,7 @@ class _Plan(Plan):
     def __init__(self, programs: list[Program]) -> None:
         self._programs = programs
 
-    def _run(self, queue: host.HostQueue, bindings: Sequence[int]) -> None:
+    def enqueue(self, queue: host.HostQueue, bindings: Sequence[int]) -> None:
         given = self.schedule.arguments(queue.arena(self.schedule.arena_bytes), bindings)
         for launch, program, words in zip(self.schedule.launches, self._programs, given, strict=True):
             try:

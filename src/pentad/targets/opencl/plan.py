@@ -45,7 +45,7 @@ class OpenCLPlan(Plan):
     def __init__(self, schedule: Schedule, functions: list[Function]) -> None:
         self._steps = [_Step(launch, f, schedule) for launch, f in zip(schedule.launches, functions, strict=True)]
 
-    def _run(self, queue: OpenCLQueue, bindings: Sequence[int]) -> None:
+    def enqueue(self, queue: OpenCLQueue, bindings: Sequence[int]) -> None:
         table = (0, queue.arena(self.schedule.arena_bytes), 0, *bindings)
         queue.may_have_reported, queue.callers.unchecked[current.caller] = True, object()
         with translated():
