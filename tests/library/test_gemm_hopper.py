@@ -1,6 +1,7 @@
 """The Hopper product: its values on the emulator and on a GPU, and what NVIDIA's assembler makes of it."""
 
 import itertools
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -141,6 +142,15 @@ def test_bias_residual_and_two_outputs(bench, rng, teams, n):
 def masked(product, position, scale, by_row, by_columns):
     keep = position % 3 == 0
     return pl.where(keep, product * scale + by_row, by_columns), keep, position
+
+
+def test_an_input_whose_rows_overlap(bench, rng):
+    """Sliding windows have two strides of 1, so every other row starts misaligned."""
+    (a, left), (b, right) = put_random(bench, rng, (72, 64)), put_random(bench, rng, (64, 64))
+    line, values = put_random(bench, rng, (136,))
+    windows, out = replace(line, shape=(72, 64), strides=(1, 1)), bench.poisoned((72, 64), pl.float16)
+    bench.run(gemm(bench.target, a, b, Fused(lambda total, x: [total + x], (windows,), (out,))))
+    assert_close(bench.get(out), left @ right + np.lib.stride_tricks.sliding_window_view(values, 64)[:72], 64)
 
 
 def test_ramp_scalar_and_strided_operands(bench, rng):

@@ -11,7 +11,7 @@ from typing import Any
 from pentad.errors import KernelError
 from pentad.ir.builder import Number, Value, as_value, emit, emit_all, where
 from pentad.ir.types import DType, accumulator, as_dtype, bool_, int8
-from pentad.lang.array import Array, allocate, as_index
+from pentad.lang.array import Array, allocate, as_index, space_of
 from pentad.lang.context import context
 from pentad.lang.scalars import check
 
@@ -124,7 +124,7 @@ def _scalar(name: str, role: str, x: Value) -> Value:
 def _on_chip(name: str, role: str, x: Any, spaces: Sequence[str], dense: bool = True) -> Value:
     """The address of an array that must lie in one of `spaces`."""
     _require_chip(name)
-    if (space := getattr(_array(name, role, x)._pointer.type, "space", "")) not in spaces:
+    if (space := space_of(_array(name, role, x))) not in spaces:
         allowed = " or ".join(_MEMORIES[each] for each in spaces)
         raise KernelError(f"`{role}` of accelerator.{name} must lie in {allowed}, and lies in {_MEMORIES[space]}.")
     for size, stride, wanted in zip(x.shape, x.strides, _dense_strides(x.shape), strict=True):

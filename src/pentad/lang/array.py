@@ -20,7 +20,7 @@ from pentad.ir.builder import (
     emit,
     emit_all,
 )
-from pentad.ir.types import DType, bool_, int64, unsigned
+from pentad.ir.types import DType, Pointer, bool_, int64, unsigned
 from pentad.lang.context import context
 from pentad.runtime.view import dense_strides
 
@@ -141,20 +141,36 @@ def restride(x: Array, starts: Sequence[Number], shape: Sequence[Any], steps: Se
     return Array(subarray(x, starts)._pointer, tuple(shape), strides, x._exists)
 
 
+def row_from(x: Array, indices: Sequence[Number]) -> Array:
+    """The view along the last axis that starts at the element `indices`. Its length stays that of a whole row."""
+    return Array(subarray(x, indices)._pointer, x.shape[-1:], x.strides[-1:])
+
+
+def was_taken_inside(x: Array) -> Any:
+    """Whether a view from `subarray`, with its `check`, lies inside the array that it was taken from."""
+    return x._exists
+
+
 def as_array(name: str, x: Any) -> Array:
     if not isinstance(x, Array):
         raise KernelError(f"{name} takes an array as its first argument, not {x!r}.")
     return x
 
 
+def space_of(x: Array) -> str:
+    """The memory that it lies in, such as "global" or "shared"."""
+    assert isinstance(x._pointer.type, Pointer)
+    return x._pointer.type.space
+
+
 def refuse_constant(x: Array) -> None:
-    if getattr(x._pointer.type, "space", None) == "constant":
+    if space_of(x) == "constant":
         raise KernelError("An array from pl.constant cannot be written.")
 
 
 def _is_checked(x: Array) -> bool:
     kernel = context()
-    return "bounds" in kernel.features or (kernel.is_users and getattr(x._pointer.type, "space", None) == "global")
+    return "bounds" in kernel.features or (kernel.is_users and space_of(x) == "global")
 
 
 def locate(x: Array, indices: Any, mask: Any) -> Sequence[Value]:

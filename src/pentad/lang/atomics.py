@@ -10,7 +10,7 @@ from typing import Any
 from pentad.errors import KernelError
 from pentad.ir.builder import Number, Value, as_value, broadcast_all, emit
 from pentad.ir.instructions.common import ATOMICS
-from pentad.lang.array import Array, as_array, locate, refuse_constant
+from pentad.lang.array import Array, as_array, locate, refuse_constant, space_of
 
 
 def _update(name: str, combine: str, x: Array, indices: Any, numbers: Sequence[Number], mask: Number) -> Value:
@@ -18,7 +18,7 @@ def _update(name: str, combine: str, x: Array, indices: Any, numbers: Sequence[N
     if x.dtype.itemsize < 4 or x.dtype.kind not in ATOMICS[combine]:
         kinds = "integers or floats" if "float" in ATOMICS[combine] else "integers"
         raise KernelError(f"{name} takes an array of 32- or 64-bit {kinds}, not of {x.dtype}.")
-    if getattr(x._pointer.type, "space", None) == "local":
+    if space_of(x) == "local":
         raise KernelError(f"{name} has no use on a local array, which no other thread can reach.")
     offset, exists, *values = broadcast_all(*locate(x, indices, mask), *(as_value(n, x.dtype) for n in numbers))
     if offset.shape:

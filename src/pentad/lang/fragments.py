@@ -25,9 +25,9 @@ from pentad.ir.builder import Number, Value, as_value, emit, emit_all
 from pentad.ir.instructions.matrix import MMA_COLUMNS, MMA_DEPTHS, MMA_ROWS, mma_feature
 from pentad.ir.instructions.thread import WARP
 from pentad.ir.types import DType, accumulator, as_dtype, float32, int32
-from pentad.lang.array import Array, as_array, as_index, locate, read, static_shape, write
+from pentad.lang.array import Array, as_array, as_index, locate, read, space_of, static_shape, write
 from pentad.lang.context import context
-from pentad.lang.runs import exists, has_runs, if_aligned, space_of
+from pentad.lang.runs import exists, has_runs, if_aligned
 from pentad.lang.threads import load_vector, store_vector
 from pentad.lang.warps import lane_id
 

@@ -9,9 +9,9 @@ from typing import Any
 from pentad.errors import KernelError
 from pentad.ir.builder import Number, Value, as_value, emit, emit_all
 from pentad.ir.types import bool_
-from pentad.lang.array import Array, as_index, locate, read, write
+from pentad.lang.array import Array, as_index, locate, read, space_of, write
 from pentad.lang.context import context
-from pentad.lang.runs import exists, has_runs, if_aligned, space_of
+from pentad.lang.runs import exists, has_runs, if_aligned
 from pentad.lang.threads import load_vector, store_vector
 
 

@@ -1,17 +1,11 @@
-"""When a run of neighbours in an array may move in one access. Internal, for fragments and asynchronous copies."""
+"""When a run of neighbours in an array may move in one access. Internal, for fragments, copies and epilogues."""
 
 from collections.abc import Callable, Sequence
 
 from pentad.ir.analysis import known_factor
 from pentad.ir.builder import Value, as_value, emit
 from pentad.ir.control import branch
-from pentad.ir.types import Pointer
-from pentad.lang.array import Array, as_index, inside
-
-
-def space_of(x: Array) -> str:
-    assert isinstance(x._pointer.type, Pointer)
-    return x._pointer.type.space
+from pentad.lang.array import Array, as_index, inside, space_of
 
 
 def exists(x: Array, place: Sequence[Value]) -> Value:

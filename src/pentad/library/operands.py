@@ -108,8 +108,13 @@ def positions(shape: Shape, axis: int, start: Number) -> Value:
     return start + emit("iota", shape=line, axis=axis, dtype=as_value(start).dtype)
 
 
+def has_stride(x: Array, axis: int, stride: int) -> bool:
+    """Whether that is known at compile time, as it is for strides of 0 and 1."""
+    return isinstance(x.strides[axis], int) and x.strides[axis] == stride
+
+
 def repeats(x: Array, axis: int) -> bool:
-    return isinstance(x.strides[axis], int) and x.strides[axis] == 0
+    return has_stride(x, axis, 0)
 
 
 def read_tile(operand: Any, at: Sequence[Number], shape: Shape, ragged: Any) -> Value:

@@ -8,7 +8,7 @@ from typing import Any
 
 from pentad import lang as pl
 from pentad.lang.tiles import load_window, prefetch, store_window
-from pentad.library.operands import Work, repeats
+from pentad.library.operands import Work, has_stride, repeats
 
 LINE = 64  # Bytes.
 
@@ -17,7 +17,7 @@ def fetch_tile(epilogue: Work, at: tuple[Any, ...], rows: int, columns: int) -> 
     """Starts to bring in what the epilogue will read and write there, while the micro-kernel runs."""
     *batch, top, left = at
     for x in (*epilogue.inputs, *epilogue.outputs):
-        if isinstance(x, pl.Array) and not repeats(x, -2) and isinstance(x.strides[-1], int) and x.strides[-1] == 1:
+        if isinstance(x, pl.Array) and not repeats(x, -2) and has_stride(x, -1, 1):
             for i in range(rows):
                 for j in range(0, columns, LINE // x.dtype.itemsize):
                     prefetch(x, (*batch, top + i, left + j))

@@ -9,14 +9,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from pentad import lang as pl
-from pentad.ir.analysis import known_factor
 from pentad.ir.instructions.matrix import MMA_ROWS
 from pentad.ir.instructions.thread import WARP
-from pentad.lang.array import subarray
+from pentad.lang.array import row_from
 from pentad.lang.fragments import Fragment
+from pentad.lang.runs import has_runs
 from pentad.lang.threads import load_aligned
 from pentad.library.gemm.tiles import Corner
-from pentad.library.operands import Ramp, Work
+from pentad.library.operands import Ramp, Work, repeats
 
 Pairs = list[tuple[int, int]]  # The row and column of some of a lane's pairs, counted from its first.
 
@@ -44,11 +44,6 @@ def finish(total: Fragment, work: Work, corner: Corner) -> None:
             Fragment(strip, tuple(values)).store(output, (*batch, row, column))
 
 
-def has_stride(x: pl.Array, axis: int, stride: int) -> bool:
-    """Whether that is known at compile time."""
-    return isinstance(x.strides[axis], int) and x.strides[axis] == stride
-
-
 def read(x: Any, corner: Corner, pairs: Pairs) -> list[pl.Value]:
     """An input's elements for each of the pairs. Those outside an array are 0."""
     lane = pl.lane_id()
@@ -58,7 +53,7 @@ def read(x: Any, corner: Corner, pairs: Pairs) -> list[pl.Value]:
     if not isinstance(x, pl.Array):
         return [x] * (2 * len(pairs))
     # An input that repeats along an axis, as a bias does, is read once for it.
-    by_row, by_column = (not has_stride(x, axis, 0) for axis in (-2, -1))
+    by_row, by_column = (not repeats(x, axis) for axis in (-2, -1))
     places = [(row * by_row, column * by_column) for row, column in pairs]
     loaded = {place: _read_pair(x, first, *place) for place in dict.fromkeys(places)}
     return [value for place in places for value in loaded[place]]
@@ -67,10 +62,10 @@ def read(x: Any, corner: Corner, pairs: Pairs) -> list[pl.Value]:
 def _read_pair(x: pl.Array, first: Corner, row: int, column: int) -> list[pl.Value]:
     batch, top, left = first
     # With the lane's own part of the address in the pointer, the column is a constant in the instruction.
-    line = pl.Array(subarray(x, (*batch, top + row, left))._pointer, x.shape[-1:], x.strides[-1:])
+    line = row_from(x, (*batch, top + row, left))
     remaining = pl.where(top + row < x.shape[-2], x.shape[-1] - left, 0)
-    if has_stride(x, -1, 0):
+    if repeats(x, -1):
         return load_aligned(line, [0], 1, remaining > 0) * 2
-    if has_stride(x, -1, 1) and known_factor(x._pointer) > 1:  # Every row has whole, aligned pairs.
+    if has_runs(x, 2):
         return load_aligned(line, [column], 2, column < remaining)
     return [load_aligned(line, [i], 1, i < remaining)[0] for i in (column, column + 1)]

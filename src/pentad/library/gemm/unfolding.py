@@ -7,7 +7,7 @@ and the padding is a run's ragged edge.
 from typing import Any, NamedTuple
 
 from pentad import lang as pl
-from pentad.lang.array import subarray
+from pentad.lang.array import subarray, was_taken_inside
 from pentad.lang.scalars import unravel
 from pentad.lang.tiles import load_window, store_window
 from pentad.library.gemm.packed import SQUARE, STEP
@@ -42,7 +42,7 @@ def unfold_rows(a: Unfolded, top: pl.Value, height: int, start: int, length: int
                 at + i * apart for at, i, apart in zip(corner, unravel(run, a.runs), a.spacing, strict=True)
             ]
             line = subarray(a.x, (image, *outer), check=True)
-            room = pl.where(line._exists, line.shape[0] - pl.cdiv(count, SQUARE) * SQUARE, -1)
+            room = pl.where(was_taken_inside(line), line.shape[0] - pl.cdiv(count, SQUARE) * SQUARE, -1)
             for i in range(row, end):
                 at, destination = first + skipped + (i - row) * a.stride[-1], subarray(out, (i,))
                 if (at >= 0) & (at <= room):

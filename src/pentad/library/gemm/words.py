@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from pentad import lang as pl
 from pentad.ir.builder import emit
 from pentad.ir.types import DType, Shape, accumulator, int8, int16, int32, unsigned
+from pentad.library.operands import has_stride
 from pentad.runtime.target import Target
 from pentad.runtime.view import View
 
@@ -87,7 +88,7 @@ class Factor(NamedTuple):
         return self.parts[0]
 
     def lies_along(self, axis: int) -> bool:
-        return isinstance(self.first.strides[axis], int) and self.first.strides[axis] == 1
+        return has_stride(self.first, axis, 1)
 
     def load(self, at: tuple[Any, ...], shape: Shape) -> pl.Value:
         words, *others = (pl.load(part, at, shape) for part in self.parts)

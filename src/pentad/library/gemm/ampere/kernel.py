@@ -17,7 +17,7 @@ from pentad.lang.specialize import thread_template
 from pentad.library.gemm import sums
 from pentad.library.gemm.ampere.config import RUN, SLICE, Config
 from pentad.library.gemm.tiles import Corner, Tiles
-from pentad.library.operands import Work
+from pentad.library.operands import Work, has_stride
 
 
 @dataclass(frozen=True)
@@ -32,12 +32,12 @@ class Factor:
 
     @staticmethod
     def allocate(source: pl.Array, top: pl.Value, rows: int, config: Config) -> "Factor":
-        lines, length = (rows, config.depth) if sums.has_stride(source, -1, 1) else (config.depth, rows)
+        lines, length = (rows, config.depth) if has_stride(source, -1, 1) else (config.depth, rows)
         return Factor(source, top, rows, pl.shared((config.stages, lines, length + RUN), source.dtype), config)
 
     @property
     def k_major(self) -> bool:
-        return sums.has_stride(self.source, -1, 1)
+        return has_stride(self.source, -1, 1)
 
     def stage(self, number: Number) -> pl.Array:
         return self.ring[number] if self.k_major else self.ring[number].mT

@@ -19,9 +19,9 @@ from pentad.lang.threads import store_aligned
 from pentad.lang.tiles import prefetch
 from pentad.library.gemm.hopper.config import BOX, SLAB_BYTES, SLAB_ROWS, Config
 from pentad.library.gemm.hopper.factors import addressable
-from pentad.library.gemm.sums import apply, has_stride, pairs_in
+from pentad.library.gemm.sums import apply, pairs_in
 from pentad.library.gemm.tiles import Corner
-from pentad.library.operands import Work
+from pentad.library.operands import Work, has_stride
 from pentad.runtime.view import ALIGNMENT, View
 
 Sums = Sequence[Sequence[pl.Value]]  # A thread's, for each of its strips.
