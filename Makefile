@@ -22,7 +22,7 @@ lint: .venv/tests
 test-gpu: export PYTHONPATH := src$(if $(PYTHONPATH),:$(PYTHONPATH))
 test-gpu:
 	$(PYTHON) -m pentad demo --device cuda
-	$(PYTHON) -m pytest -q -m "gpu and not hub" $$($(PYTHON) -c "import xdist" 2>/dev/null && echo --numprocesses=auto)
+	OMP_NUM_THREADS=1 $(PYTHON) -m pytest -q -m "gpu and not hub" $$($(PYTHON) -c "import xdist" 2>/dev/null && echo --numprocesses=auto --dist=worksteal)
 	$(PYTHON) -m pentad bench gemm --device cuda
 	$(PYTHON) -m pentad bench kernels --device cuda
 

@@ -110,6 +110,17 @@ def test_an_index_out_of_range_is_an_error(randn, device):
         pt.device(device).synchronize()
 
 
+def test_a_caught_error_does_not_return_in_a_later_backward_pass(randn, device):
+    sine, x = compiled(torch.sin), randn(8).requires_grad_()
+    sine(x).sum().backward()
+    with pytest.raises(IndexingError):
+        compiled(F.embedding)(torch.tensor([1, -1], device=device), randn(4, 8))
+        pt.device(device).synchronize()
+    x.register_hook(lambda _: pt.device(device).synchronize())  # Hooks run in autograd's thread.
+    sine(x).sum().backward()
+    assert_same(x.grad, 2 * x.detach().double().cos())
+
+
 @pytest.mark.gpu
 def test_it_runs_on_the_current_stream_and_the_host_does_not_wait():
     f = compiled(lambda x, w: F.dropout((x @ w).softmax(-1) @ w, 1e-30).sum(0))

@@ -9,6 +9,7 @@ from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 
 from pentad.errors import ArgumentError
+from pentad.runtime import callers
 from pentad.torch.decompositions import decompositions
 from pentad.torch.ops.random import share_one_seed
 from pentad.torch.split import compile_pieces, left_to_pytorch
@@ -23,7 +24,7 @@ def compile_graph(module: fx.GraphModule, examples: Sequence[Any], **settings: A
         inference_compiler=directions.whole,
         partition_fn=directions.partition,
         fw_compiler=directions.forward,
-        bw_compiler=directions.whole,
+        bw_compiler=directions.backward,
         decompositions=decompositions(),
         keep_inference_input_mutations=True,
     )
@@ -35,6 +36,7 @@ def compile_graph(module: fx.GraphModule, examples: Sequence[Any], **settings: A
 class _Directions:
     def __init__(self) -> None:
         self._seen: int | None = None
+        self._caller = callers.current.caller  # Of the latest forward pass.
 
     def partition(self, joint: fx.GraphModule, inputs: Any, **options: Any) -> tuple[fx.GraphModule, fx.GraphModule]:
         forward, backward = min_cut_rematerialization_partition(share_one_seed(joint), inputs, **options)
@@ -44,7 +46,26 @@ class _Directions:
         return forward, backward
 
     def forward(self, module: fx.GraphModule, examples: Sequence[Any]) -> Callable[..., Any]:
-        return _boxed(compile_pieces(module, self._seen))
+        pieces = compile_pieces(module, self._seen)
+
+        def run(*arguments: Any) -> Any:
+            self._caller = callers.current.caller
+            return pieces(*arguments)
+
+        return _boxed(run)
+
+    def backward(self, module: fx.GraphModule, examples: Sequence[Any]) -> Callable[..., Any]:
+        """Autograd has a thread for each GPU. As a caller of its own, it would raise errors that the user has caught."""
+        pieces = compile_pieces(module)
+
+        def run(*arguments: Any) -> Any:
+            own, callers.current.caller = callers.current.caller, self._caller
+            try:
+                return pieces(*arguments)
+            finally:
+                callers.current.caller = own
+
+        return _boxed(run)
 
     def whole(self, module: fx.GraphModule, examples: Sequence[Any]) -> Callable[..., Any]:
         return _boxed(compile_pieces(module))
