@@ -55,7 +55,7 @@ class _Directions:
         return _boxed(run)
 
     def backward(self, module: fx.GraphModule, examples: Sequence[Any]) -> Callable[..., Any]:
-        """Autograd has a thread for each GPU. As a caller of its own, it would raise errors that the user has caught."""
+        """Autograd has a thread for each GPU. As a caller itself, it would raise errors that the user has caught."""
         pieces = compile_pieces(module)
 
         def run(*arguments: Any) -> Any:
