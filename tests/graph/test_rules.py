@@ -34,6 +34,10 @@ def positive(x):
     return x * x + 0.3
 
 
+def in_some_slices(rows, w, b):
+    return pt.vmap(lambda x: pt.cond(x[0] > 0, lambda: pt.sin(x @ w + b), lambda: b * x[1]))(rows)
+
+
 sine = pt.custom_vjp(lambda x: pt.sin(x))
 sine.defvjp(lambda x: (sine(x), x), lambda x, g: (g * pt.cos(x),))
 
@@ -89,6 +93,7 @@ CASES = {
     "custom": (sine, V),
     "checkpoint": (pt.checkpoint(lambda x, y: sine(x * y)), V, V),
     "cond": (lambda x, y: pt.cond(x[0] > 0, pt.multiply, pt.hypot, x, y), V, V),
+    "idle slices": (in_some_slices, (4, 2), (2, 2), (2,)),
     "scan": (lambda x, y: pt.scan(lambda c, row: (c * row, c), y, x)[1], M, V),
     "while": (lambda x: pt.while_loop(lambda y: y < 3, lambda y: y * y + 1, x), ()),
 }

@@ -197,6 +197,39 @@ def test_an_idle_slice_adds_nothing_to_an_infinite_slope(device, root):
     assert_array_equal(slopes.numpy(), [np.inf, 0.25, 1])
 
 
+def one_step(f):
+    return lambda w, x: pt.while_loop(lambda s: s[0], lambda s: (False, f(w, s[1])), (x[0] >= 0, x))[1]
+
+
+def one_branch(f):
+    return lambda w, x: pt.cond(x[0] >= 0, f, lambda w, x: x, w, x)
+
+
+def carried(w, x):
+    return pt.scan(lambda c, _: (pt.sqrt(c * x), None), w[0], length=2)[0]
+
+
+# The first slice's x has a 0, where a root's slope is infinite.
+STEEP = {
+    "elementwise": (one_branch, lambda w, x: pt.sqrt(w[0] * (x + 1) - w[1])),
+    "in a loop": (one_step, lambda w, x: pt.sqrt(w[0] * (x + 1) - w[1])),
+    "a product": (one_branch, lambda w, x: pt.sqrt((x + 1) @ w - 3)),
+    "a product of an infinity": (one_branch, lambda w, x: (1 / x) @ w),
+    "a gather": (one_branch, lambda w, x: pt.sqrt(w[0][pt.astype(x, pt.int64)] - 1)),
+    "nested": (one_branch, pt.checkpoint(lambda w, x: pt.cond(x[1] > 0, lambda: pt.sqrt(w[1] + x - 1), lambda: x))),
+    "a carry": (one_branch, lambda w, x: carried(w - 1, x + 1)),
+}
+
+
+@pytest.mark.parametrize("case", STEEP)
+def test_idle_slices_leave_a_shared_infinite_gradient_infinite(device, case):
+    (only_some, f), w, xs = STEEP[case], pt.ones((2, 2)), pt.asarray([[0.0, 1], [-1, 1], [1, 1]])
+    expected = sum(pt.grad(lambda w: pt.sum(f(w, xs[i])))(w).numpy() for i in (0, 2))
+    assert np.isinf(expected).any() and not np.isnan(expected).any()
+    found = pt.jit(pt.grad(lambda w: pt.sum(pt.vmap(only_some(f), (None, 0))(w, xs))))(w)
+    assert_allclose(found.numpy(), expected, rtol=1e-6)
+
+
 def test_each_slice_draws_its_own_random_numbers(device):
     def draws(x):
         return pt.vmap(pt.vmap(lambda y: y + pt.random.uniform((500,), dtype=pt.float64)))(x)

@@ -3,6 +3,7 @@
     walk     goes through the function, and has the rules that any op can use
     arrays   the rules of views, reductions and the library's ops
     control  the rules of the ops that hold functions
+    idle     keeps the lanes that such a function does not need out of its gradients
 
 A node is batched if it has one axis more than the node that it replaces. So there are no flags to keep.
 """

@@ -29,7 +29,7 @@ from pentad.graph.views import (
 )
 
 
-def _widened(x: Node, rank: int) -> Node:
+def _aligned(x: Node, rank: int) -> Node:
     """With axes of size 1 after the lanes', where broadcasting would have put them for one lane."""
     return reshape(x, (x.shape[0], *[1] * (rank + 1 - x.ndim), *x.shape[1:]))
 
@@ -56,7 +56,7 @@ def _(self: Reshape, lanes: Lanes) -> Node:
 
 @rule.register
 def _(self: Broadcast, lanes: Lanes) -> Node:
-    return broadcast_to(_widened(lanes.inputs[0], len(self.shape)), (lanes.size, *self.shape))
+    return broadcast_to(_aligned(lanes.inputs[0], len(self.shape)), (lanes.size, *self.shape))
 
 
 @rule.register
@@ -105,7 +105,7 @@ def _(self: Gather | Search, lanes: Lanes) -> Node:
 
 @rule.register
 def _(self: MatMul, lanes: Lanes) -> Node:
-    a, b = (_widened(x, lanes.node.ndim) if flag else x for x, flag in zip(lanes.inputs, lanes.flags, strict=True))
+    a, b = (_aligned(x, lanes.node.ndim) if flag else x for x, flag in zip(lanes.inputs, lanes.flags, strict=True))
     if a.ndim == 2 and b.shape[-1] == 1:  # One matrix by many vectors is one product, if they are its rows.
         return matrix_transpose(self(matrix_transpose(b), matrix_transpose(a)))
     return self(a, b)
@@ -142,6 +142,7 @@ def _(self: FusedAttention | AttentionByQueries | AttentionByKeys, lanes: Lanes)
         return in_turn(self, lanes)
     inputs = lanes.all_batched
     for i in range(3, len(self.sort(inputs)[0])):  # The masks broadcast.
-        inputs[i] = _widened(inputs[i], inputs[0].ndim - 1) if lanes.flags[i] else lanes.inputs[i]
+        needs_lanes = lanes.flags[i] or lanes.busy is not None
+        inputs[i] = _aligned(inputs[i], inputs[0].ndim - 1) if needs_lanes else lanes.inputs[i]
     node = self(*inputs)
     return {i: Part(i)(node) for i in lanes.parts}

@@ -2,22 +2,26 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import singledispatch
 from typing import Any
 
+from pentad.graph.batching.idle import DifferentiatedAs, choose, may_vary, shielded
 from pentad.graph.complex import ComplexPart
 from pentad.graph.control import scan
 from pentad.graph.function import Function, Parameter, staged
 from pentad.graph.markers import After, Move
-from pentad.graph.node import Composite, Elementwise, Gradients, Node, Op, op
+from pentad.graph.node import Composite, Elementwise, Gradients, LibraryOp, Node, Op, op
 from pentad.graph.parts import Part
 from pentad.graph.views import Alias, broadcast_to, zeros_like
 
 
-def lead(x: Node, like: Node, size: int) -> Node:
+def lead(x: Node, like: Node, size: int, busy: Node | None = None) -> Node:
     """`x`, which replaces `like`, with the batch axis even if its lanes are all the same."""
-    return x if x.ndim > like.ndim else broadcast_to(x, (size, *x.shape))
+    if x.ndim > like.ndim:
+        return x
+    spread = broadcast_to(x, (size, *x.shape))
+    return spread if busy is None else shielded(busy, spread)
 
 
 def one_lane(x: Node) -> Node:
@@ -32,6 +36,7 @@ class Lanes:
     inputs: list[Node]
     size: int
     parts: list[int]  # Of an op with several results, those that are used. Its rule gives a dictionary of them.
+    busy: Node | None = None  # Within a body that only some lanes need, which those are.
 
     @property
     def flags(self) -> list[bool]:
@@ -39,10 +44,10 @@ class Lanes:
 
     @property
     def all_batched(self) -> list[Node]:
-        return [lead(new, old, self.size) for new, old in zip(self.inputs, self.node.inputs, strict=True)]
+        return [lead(new, old, self.size, self.busy) for new, old in zip(self.inputs, self.node.inputs, strict=True)]
 
 
-def batched(function: Function, arguments: Sequence[Node], size: int) -> list[Node]:
+def batched(function: Function, arguments: Sequence[Node], size: int, busy: Node | None = None) -> list[Node]:
     """`function` on arguments of which some have a further first axis. A result has it too, if it depends on them."""
     new: dict[Node, Any] = dict(zip(function.parameters, arguments, strict=True))
     parts = defaultdict(set)
@@ -53,20 +58,33 @@ def batched(function: Function, arguments: Sequence[Node], size: int) -> list[No
         inputs = [new[x] for x in node.inputs]
         if isinstance(node.op, Part) and isinstance(inputs[0], dict):
             new[node] = inputs[0][node.op.position]
-        elif any((lanes := Lanes(node, inputs, size, sorted(parts.get(node, ())))).flags):
+        elif any((lanes := Lanes(node, inputs, size, sorted(parts.get(node, ())), busy)).flags):
             with node.context():
-                new[node] = rule(node.op, lanes)
+                new[node] = _replacement(lanes)
         else:
             new[node] = node.with_inputs(inputs)
     return [new[node] for node in function.results]
 
 
-def mapped(build: Callable[..., Sequence[Node]], arguments: Sequence[Node], flags: Sequence[bool]) -> list[Node]:
+def _replacement(lanes: Lanes) -> Any:
+    """A product or a gather gives no lanes to an operand that they share: its gradient sums over them in one op."""
+    op, busy, pairs = lanes.node.op, lanes.busy, list(zip(lanes.inputs, lanes.flags, strict=True))
+    result = rule(op, lanes)
+    if busy is None or not isinstance(op, LibraryOp) or not any(may_vary(x) and not flag for x, flag in pairs):
+        return result
+    # So an idle lane must be 0 in both factors of that sum.
+    zeroed = [choose(busy, x, 0) if flag and may_vary(x) else x for x, flag in pairs]
+    return DifferentiatedAs()(result, choose(busy, rule(op, replace(lanes, inputs=zeroed)), 0))
+
+
+def mapped(
+    build: Callable[..., Sequence[Node]], arguments: Sequence[Node], flags: Sequence[bool], busy: Node | None = None
+) -> list[Node]:
     """What `build` makes of one lane of the flagged arguments, for every lane."""
     function, captured = staged(build, [one_lane(x) if flag else x for x, flag in zip(arguments, flags, strict=True)])
     size = arguments[list(flags).index(True)].shape[0]
-    results = batched(function, [*arguments, *captured], size)
-    return [lead(x, like, size) for x, like in zip(results, function.results, strict=True)]
+    results = batched(function, [*arguments, *captured], size, busy)
+    return [lead(x, like, size, busy) for x, like in zip(results, function.results, strict=True)]
 
 
 @singledispatch
@@ -87,7 +105,7 @@ in_turn = rule.dispatch(object)
 
 
 @rule.register
-def _(self: Elementwise, lanes: Lanes) -> Node:
+def _(self: Elementwise | DifferentiatedAs, lanes: Lanes) -> Node:
     return self(*lanes.all_batched)
 
 
@@ -119,5 +137,5 @@ class Mapped(Composite):
 @rule.register
 def _(self: Composite, lanes: Lanes) -> Node:
     if type(self).backward is Composite.backward:
-        return mapped(lambda *lane: [self.define(*lane)], lanes.inputs, lanes.flags)[0]
+        return mapped(lambda *lane: [self.define(*lane)], lanes.inputs, lanes.flags, lanes.busy)[0]
     return Mapped(self)(*lanes.all_batched)
