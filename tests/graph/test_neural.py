@@ -61,6 +61,14 @@ def test_softmax_of_masked_and_huge_values(device, length):
         compare(ROW_FUNCTIONS[name], x, gradients=False)
 
 
+@pytest.mark.parametrize("dtype", [pt.bfloat16, pt.float32], ids=str)
+@pytest.mark.parametrize("approximate", ["none", "tanh"])
+def test_the_slope_of_gelu_is_0_and_1_far_out(device, dtype, approximate):
+    slope = pt.grad(lambda x: pt.sum(functional.gelu(x, approximate)))
+    x = pt.asarray([-3e38, -1e30, -1e15, 1e15, 1e30, 3e38], dtype=dtype)
+    assert slope(x).numpy().tolist() == pt.jit(slope)(x).numpy().tolist() == [0, 0, 0, 1, 1, 1]
+
+
 def test_layer_norm_does_not_cancel(device):
     expected = np.array([-1.5, -0.5, 0.5, 1.5]) / np.sqrt(1.25 + 1e-5)
     check(lambda x: functional.layer_norm(x, 4), expected, 50000 + np.arange(4, dtype=np.float32))

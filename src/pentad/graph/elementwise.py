@@ -209,6 +209,11 @@ class WholePower(Elementwise):
     def derivative(self, x: Node, result: Node) -> Any:
         return self.exponent * x ** (self.exponent - 1) if self.exponent else None
 
+    def backward(self, node: Node, gradient: Node) -> Gradients:
+        (x,) = node.inputs
+        # The gradient is the first factor, since a square may overflow where that is 0, as in the tails of a GELU.
+        return [gradient * x * x * 3] if self.exponent == 3 else super().backward(node, gradient)
+
     def of_complex(self, z: Node) -> Node:
         if self.exponent < 2:
             return z if self.exponent else broadcast_to(scalar(1, z.dtype), z.shape)
