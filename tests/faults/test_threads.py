@@ -67,6 +67,27 @@ def test_no_two_threads_draw_the_same_numbers(device):
     assert len({number for numbers in together(work) for number in numbers}) == 50 * THREADS
 
 
+@pytest.mark.parametrize("wrap", [lambda f: f, pt.checkpoint], ids=["plain", "in a body"])
+def test_no_two_threads_draw_the_same_numbers_under_grad(device, wrap):
+    def draw():
+        return pt.random.uniform((4,), dtype=pt.float64)
+
+    def loss(x):
+        first = wrap(draw)()
+        all_have_drawn.wait(60)
+        return pt.sum(x * pt.concat([first, draw()]))
+
+    def work(number, _):
+        if number:
+            return [*pt.grad(loss)(pt.ones(8, dtype=pt.float64)).numpy(), *draw().numpy()]
+        first = draw()
+        all_have_drawn.wait(60)
+        return pt.concat([first, pt.jit(draw)(), draw()]).numpy()
+
+    all_have_drawn = threading.Barrier(THREADS)
+    assert len({number for numbers in together(work) for number in numbers}) == 12 * THREADS
+
+
 @pytest.mark.parametrize("device", [pytest.param("cuda", marks=pytest.mark.gpu), "opencl"], indirect=True)
 def test_another_threads_wait_does_not_hide_a_failure(device):
     x = pt.asarray([10.0, 20, 30])

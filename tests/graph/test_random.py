@@ -54,6 +54,19 @@ def test_a_seed_gives_the_same_numbers_eagerly_under_jit_and_on_every_device(dev
     assert not np.isin(draw().numpy(), runs[0]).any()
 
 
+def test_draws_under_grad_are_those_of_a_plain_call_and_a_failed_one_draws_nothing(device):
+    def loss(x):
+        return pt.sum(x * pt.random.uniform((3,)))
+
+    pt.random.seed(5)
+    expected = [pt.random.uniform((3,)).numpy() for _ in range(3)]
+    pt.random.seed(5)
+    with pytest.raises(ZeroDivisionError):
+        pt.grad(lambda x: loss(x) + 1 / 0)(pt.ones(3))
+    found = [pt.grad(loss)(pt.ones(3)), pt.grad(loss)(pt.ones(3)), pt.random.uniform((3,))]
+    np.testing.assert_array_equal([x.numpy() for x in found], expected)
+
+
 def test_seeding_under_jit_happens_at_every_call_even_before_the_first_draw(device, monkeypatch):
     def draw():
         pt.random.seed(3)

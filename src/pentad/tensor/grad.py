@@ -12,6 +12,7 @@ from pentad.graph.markers import After
 from pentad.graph.node import Node
 from pentad.graph.views import full
 from pentad.runtime.device import Device
+from pentad.tensor import streams
 from pentad.tensor.arguments import require_functions
 from pentad.tensor.handle import Tensor, type_name
 from pentad.tensor.marks import call_marked
@@ -214,6 +215,8 @@ def vjp(fun: Callable[..., Any], *primals: Any, has_aux: bool = False) -> Any:
 
         def pullback(gradient: Any) -> Any:
             def call(trace: Trace) -> Any:
+                for tensor in assigned:  # A rule may draw random numbers.
+                    streams.reserve(trace, tensor)
                 with op_at_caller(trace, device):
                     seeds = _fitted(trace, outputs, gradient, "vjp: the gradient", "the results")
                     found = function(*seeds, *map(trace.read, [*assigned, *saved]))

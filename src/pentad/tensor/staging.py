@@ -35,17 +35,26 @@ def in_trace(build: Callable[[Trace], Result]) -> Result:
     """Runs `build` in the current trace. Without one, in a lazy trace, whose results it then computes."""
     if active.trace:
         return build(active.trace)
-    with tracing(trace := Trace(compiling=False)):
-        result = build(trace)
-    pending = [
-        (x, x._data.reachable()) for x in leaves_of(result) if isinstance(x, Tensor) and isinstance(x._data, Traced)
-    ]
+    trace = Trace(compiling=False)
+    try:
+        with tracing(trace):
+            result = build(trace)
+        _compute(trace, result)
+        return result
+    finally:
+        while trace.at_end:
+            trace.at_end.pop()()
+
+
+def _compute(trace: Trace, result: Any) -> None:
+    """Gives arrays to the tensors in `result`, and to those that the trace has assigned."""
+    traced = [(x, x._data) for x in leaves_of(result) if isinstance(x, Tensor)]
+    pending = [(x, data.reachable()) for x, data in traced if isinstance(data, Traced)]
     pending += [(entry.handle, entry.latest) for entry in trace.assigned()]
     trace.captured.clear()
     arrays = eager.evaluate([node for _, node in pending], [x.device for x, _ in pending], keep=False)
     for (tensor, _), array in zip(pending, arrays, strict=True):
         tensor._data = eager.owned(array)
-    return result
 
 
 def device_among(trace: Trace, *trees: Any) -> Device:

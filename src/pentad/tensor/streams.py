@@ -16,13 +16,14 @@ from pentad.ir.types import uint64
 from pentad.runtime.device import Device
 from pentad.runtime.locks import new_lock
 from pentad.tensor.creation import asarray
-from pentad.tensor.handle import Tensor, apply
-from pentad.tensor.trace import Traced, active, tracing
+from pentad.tensor.handle import Tensor, apply, rebind
+from pentad.tensor.trace import Trace, Traced, active, tracing
 
 _OWN = "/dropout"  # After a device's name, that of its second stream. Checkpoints hold it.
 # Ranks that must drop the same values may have drawn masks of different sizes before, so every draw counts the same.
 # The multiples of this golden section of 2**64 stay far apart, however often they wrap around.
 _OWN_STRIDE = 0x61C8864680B583EB
+_RESERVED = 0x6A09E667F3BCC909  # So do those of this one, which comes from the root of 2.
 
 lock = new_lock()  # Held from reading a count to advancing it, or two threads could draw the same numbers.
 _first_seed = [secrets.randbits(64)]
@@ -42,12 +43,35 @@ def _state(device: Device, stream: str = "") -> tuple[Tensor, Tensor]:
         with tracing(None):
             key, counter = (asarray(start, dtype=uint64, device=device) for start in _start(name))
         _states.setdefault(name, (key, counter))
+    if active.trace:
+        reserve(active.trace, _states[name][1])
     return _states[name]
 
 
 def is_among(tensors: Sequence[Tensor]) -> bool:
     """Whether one of them is a count of numbers drawn."""
     return not {id(counter) for _, counter in _states.copy().values()}.isdisjoint(map(id, tensors))
+
+
+def reserve(trace: Trace, counter: Tensor) -> None:
+    """Before a lazy trace reads a count, which it would write back only at its end.
+
+    Until then the count stands far ahead, so other threads draw other numbers without waiting. If none has drawn, it
+    then goes back to where the trace has left off, and the numbers are those that `jit` gives.
+    """
+    if not trace.is_lazy or id(counter) in trace.captured or not is_among([counter]):
+        return
+    with lock, tracing(None):
+        own = trace.divert(counter)
+        counter += _RESERVED
+        ahead = counter._settled()
+
+    def release() -> None:
+        with lock:
+            if counter._settled() is ahead:
+                rebind(counter, own)
+
+    trace.at_end.append(release)
 
 
 def _of_this_slice(key: Tensor) -> Tensor:

@@ -7,7 +7,7 @@ node that it has been assigned, and its owner writes assignments back afterwards
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
@@ -130,6 +130,7 @@ class Trace:
         self.captured: dict[int, Captured] = {}
         self.watched: dict[int, Any] = {}  # Snapshots of the modules and optimizers that the function touched.
         self.made: dict[int, Any] = {}  # Those that it made.
+        self.at_end: list[Callable[[], None]] = []  # Of a lazy trace: called after its assignments, or its failure.
         self._stand_ins: dict[int, Tensor] = {}  # By the argument's id.
 
     def note(self, result: Node) -> None:
@@ -191,6 +192,12 @@ class Trace:
         """A new handle for an argument. It and the argument are one tensor to this trace."""
         handle = self._stand_ins[id(argument)] = argument._twin()
         self.read(handle)
+        return handle
+
+    def divert(self, tensor: Tensor) -> Tensor:
+        """Reads an outer tensor now, and gives a new handle that is written back in its place."""
+        self.read(tensor)
+        handle = self.captured[id(tensor)].handle = tensor._twin()
         return handle
 
     def identity(self, tensor: Tensor) -> int:
