@@ -177,7 +177,7 @@ def _members(cls: type) -> Iterator[Row]:
             continue
         is_optional = name in ("forward", "__call__", "__array_namespace__")  # Shown if it has something to say.
         is_shown = member.__doc__ if is_optional else not name.startswith("_")
-        if is_shown and not (member.__doc__ or "").startswith("Internal"):
+        if is_shown and not (inspect.getdoc(member) or "").startswith("Internal"):
             yield Row(label := f"{cls.__name__}.{name}", _parameters(member), _docstring(label, member))
 
 

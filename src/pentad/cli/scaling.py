@@ -13,21 +13,21 @@ import typer
 from pentad.cli.options import DeviceOption, JsonOption, print_json, print_table, summary
 from pentad.errors import ArgumentError, ParallelError
 from pentad.extras import install_command
-from pentad.targets import get_device, list_devices
+from pentad.targets import back_end, get_device
 
 
 def _relaunch(ranks: int | None, device: str | None) -> None:
     """Hands the same command to mpiexec, with a rank for each GPU or core. It returns if that would be one."""
     chosen = get_device(device)
     mpiexec = shutil.which("mpiexec", path=os.pathsep.join([sysconfig.get_path("scripts"), *os.get_exec_path()]))
-    kind, is_cpu = chosen.name.partition(":")[0], chosen == "cpu"
-    present = min(chosen.units, 8) if is_cpu else sum(each.name.startswith(kind) for each in list_devices())
+    by_core = chosen.shares_host_memory and not chosen.is_simulated  # Otherwise each rank needs a device of its own.
+    present = min(chosen.units, 8) if by_core else back_end(chosen.name.partition(":")[0]).count()
     if (ranks := ranks or (present if mpiexec else 1)) == 1:
         return
     if not mpiexec:
         raise ParallelError(f"Several ranks need mpiexec: {install_command('mpi')}")
-    command = [mpiexec, *["--bind-to", "core"] * is_cpu, "-n", str(ranks), sys.executable, "-m", "pentad"]
-    environment = os.environ | ({"PENTAD_THREADS": "1"} if is_cpu else {})
+    command = [mpiexec, *["--bind-to", "core"] * by_core, "-n", str(ranks), sys.executable, "-m", "pentad"]
+    environment = os.environ | ({"PENTAD_THREADS": "1"} if by_core else {})
     raise typer.Exit(subprocess.run([*command, *sys.argv[1:]], env=environment, check=False).returncode)
 
 

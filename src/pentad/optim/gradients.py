@@ -3,12 +3,13 @@
 import functools
 import math
 import operator
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from pentad.errors import ArgumentError, DTypeError, ShapeError
 from pentad.ir.types import accumulator, float64
-from pentad.nn.module import Module, converted, require_names
+from pentad.nn.module import Module, Parameter, converted, require_names
+from pentad.nn.shards import mesh_of
 from pentad.optim.state import (
     ByParameter,
     Kept,
@@ -125,8 +126,22 @@ class GradientAccumulator(Stateful):
         sums = {f"sum.{name}": asarray(x) for name, p in parameters for x in self._sums.of(p).values()}
         return saved_numbers({"weight": weight}) | sums
 
-    def _loader(self, state: Mapping[str, Any]) -> Callable[[], None]:
-        parameters = {f"sum.{name}": parameter for name, parameter in self._model.named_parameters()}
+    def is_empty(self) -> bool:
+        """Internal: whether nothing has been added since the last `take`."""
+        return not self._weight.number
+
+    def is_spread(self) -> bool:
+        return mesh_of(self._model.parameters()) is not None
+
+    def _by_key(self) -> dict[str, Parameter]:
+        return {f"sum.{name}": parameter for name, parameter in self._model.named_parameters()}
+
+    def held(self, keys: Iterable[str]) -> dict[str, Parameter | None]:
+        parameters = self._by_key()
+        return {key: parameters.get(key) for key in keys if key in parameters or not key.startswith("sum.")}
+
+    def loader(self, state: Mapping[str, Any]) -> Callable[[], None]:
+        parameters = self._by_key()
         unknown = [str(key) for key in state if key != "weight" and key not in parameters]
         require_names("GradientAccumulator", ["weight"] * ("weight" not in state), unknown)
         weight = within("weight", loaded_numbers(state, "weight"))

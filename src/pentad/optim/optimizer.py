@@ -1,6 +1,6 @@
 """`Optimizer`: all of a step but its formula. It finds each parameter's settings and state, and stores the results."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, ClassVar
 
 from pentad.errors import ArgumentError
@@ -69,6 +69,16 @@ class Optimizer(Stateful):
     def _group_of(self, parameter: Parameter) -> Group:
         return self._chosen.get(parameter, self.param_groups[-1])
 
+    @property
+    def model(self) -> Module:
+        """Internal: the one that it trains."""
+        return self._model
+
+    @property
+    def is_sharded(self) -> bool:
+        """Internal: whether `share_out` has been called."""
+        return self._exchange is not None
+
     def share_out(self, elsewhere: frozenset[Parameter], exchange: Callable[[list[Parameter]], None]) -> None:
         """Internal: leaves those parameters to other ranks, and calls `exchange` after each step."""
         self._elsewhere, self._exchange = elsewhere, exchange
@@ -79,10 +89,10 @@ class Optimizer(Stateful):
 
     def update(self, gradients: Mapping[str, Tensor]) -> None:
         """Takes one step, for the parameters that `gradients` names and that are not frozen. It checks all first."""
-        self._step(by_parameter("update", self._model, gradients), None)
+        self.step_if(None, by_parameter("update", self._model, gradients))
 
-    def _step(self, gradients: Mapping[Parameter, Tensor], allowed: Tensor | None) -> None:
-        """If `allowed` turns out false, everything stays as it is."""
+    def step_if(self, allowed: Tensor | None, gradients: Mapping[Parameter, Tensor]) -> None:
+        """Internal: takes a step, unless `allowed` turns out false. Then everything stays as it is."""
         # A frozen stage of a pipeline counts its steps too, since a checkpoint may take the count from it.
         if not (gradients or mesh_of(self._model.parameters())):
             return
@@ -150,7 +160,21 @@ class Optimizer(Stateful):
                 moments |= {f"state.{name}.{kind}": asarray(x) for kind, x in self._moments.of(parameter).items()}
         return saved_numbers(numbers) | moments
 
-    def _loader(self, state: Mapping[str, Any]) -> Callable[[], None]:
+    def is_spread(self) -> bool:
+        return self.is_sharded or mesh_of(self._model.parameters()) is not None
+
+    def held(self, keys: Iterable[str]) -> dict[str, Parameter | None]:
+        own = {f"state.{name}": x for name, x in self._model.named_parameters() if x not in self._elsewhere}
+        found: dict[str, Parameter | None] = {}
+        for key in keys:
+            subject, _, kind = key.rpartition(".")
+            if subject in own:
+                found[key] = None if kind == "step" else own[subject]
+            elif not key.startswith("state."):
+                found[key] = None
+        return found
+
+    def loader(self, state: Mapping[str, Any]) -> Callable[[], None]:
         settings, parameters = self._settings(), dict(self._model.named_parameters())
         kinds = (*self._always_kept, *self._maybe_kept)
         missing, known = [key for key in ("steps", *settings) if key not in state], {"steps", *settings}

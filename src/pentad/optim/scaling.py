@@ -100,12 +100,12 @@ class GradScaler(Stateful):
         """`optimizer.update(gradients)` if all are finite, and then a new scale. It returns whether they were."""
         if not isinstance(optimizer, Optimizer):
             raise ArgumentError(f"update takes the optimizer and then the gradients, not {type(optimizer).__name__}.")
-        found = by_parameter("update", optimizer._model, gradients)
-        scale = self._scale.on(next(optimizer._model.parameters()).device, float32)
+        found = by_parameter("update", optimizer.model, gradients)
+        scale = self._scale.on(next(optimizer.model.parameters()).device, float32)
         streak = self._streak.on(device := scale.device)
-        mesh = mesh_of(optimizer._model.parameters())
+        mesh = mesh_of(optimizer.model.parameters())
         if not (self._enabled and (found or mesh)):
-            optimizer._step(found, None)
+            optimizer.step_if(None, found)
             return asarray(True, device=device)
         # Zero times anything finite is 0, so this sum cannot overflow, and is NaN if any element is not finite.
         parts = [sum(0 * widened(x)).to_device(device) for x in found.values()]
@@ -113,7 +113,7 @@ class GradScaler(Stateful):
         if mesh:  # All parts of a model skip together, even a frozen one.
             total = mesh.pipeline.all_reduce(mesh.tensor.all_reduce(astype(total, float32)))
         finite = total == 0
-        optimizer._step(found, finite)
+        optimizer.step_if(finite, found)
         grows = finite & (streak + 1 >= self._interval)
         new = where(grows, scale * self._growth, where(finite, scale, scale * self._backoff))
         scale[...] = where((new >= _SMALLEST) & (new <= _LARGEST), new, scale)
@@ -124,7 +124,7 @@ class GradScaler(Stateful):
         """The scale, and the number of steps since it changed."""
         return saved_numbers({"scale": self._scale.number, "growth_tracker": self._streak.number})
 
-    def _loader(self, state: Mapping[str, Any]) -> Callable[[], None]:
+    def loader(self, state: Mapping[str, Any]) -> Callable[[], None]:
         own = ("scale", "growth_tracker")
         require_names("GradScaler", [key for key in own if key not in state], [str(k) for k in state if k not in own])
         scale = _checked_scale(loaded_numbers(state, "scale"))

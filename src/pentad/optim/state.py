@@ -6,7 +6,7 @@ their handles never change, because compiled steps hold them.
 
 import math
 import numbers
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from pentad.errors import ArgumentError, DTypeError, ShapeError, TraceError
@@ -87,7 +87,10 @@ class ByParameter:
 
 
 class Stateful(Watched):
-    """Its state loads in two phases, so that a checkpoint can check every part before it changes any."""
+    """All that checkpoints need of an optimizer, a scaler or an accumulator.
+
+    Its state loads in two phases, so that a checkpoint can check every part before it changes any.
+    """
 
     def state_dict(self) -> dict[str, Tensor]:
         """Its state as it is now, by name. Later steps do not change it."""
@@ -97,11 +100,19 @@ class Stateful(Watched):
         """Copies in tensors or NumPy arrays. On an error nothing changes."""
         if not isinstance(state_dict, Mapping):
             raise ArgumentError(f"load_state_dict takes a dictionary of tensors, not {type(state_dict).__name__}.")
-        self._loader(state_dict)()
+        self.loader(state_dict)()
 
-    def _loader(self, state: Mapping[str, Any]) -> Callable[[], None]:
-        """Checks the state, and returns what loads it."""
+    def loader(self, state: Mapping[str, Any]) -> Callable[[], None]:
+        """Internal: checks the state, and returns what loads it."""
         raise NotImplementedError
+
+    def is_spread(self) -> bool:
+        """Internal: whether other ranks hold a part of the state."""
+        return False
+
+    def held(self, keys: Iterable[str]) -> dict[str, Parameter | None]:
+        """Internal: those of a whole state's keys that this rank holds, with the parameter that each is split like."""
+        return dict.fromkeys(keys)
 
 
 def saved_numbers(values: Mapping[str, Any]) -> dict[str, Tensor]:

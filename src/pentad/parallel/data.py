@@ -1,14 +1,11 @@
 """Data parallelism: every rank along the data axis has the same weights, and its own part of each batch."""
 
-import functools
 import itertools
 import zlib
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeVar
+from typing import TypeVar
 
-import numpy as np
-
-from pentad.errors import ArgumentError, DTypeError, ShapeError
+from pentad.errors import ArgumentError
 from pentad.ir.types import DType
 from pentad.nn.module import Module, Parameter
 from pentad.optim.gradients import float_leaves, mapped, widened
@@ -21,7 +18,7 @@ from pentad.tensor.creation import astype, zeros
 from pentad.tensor.functions import concat, reshape
 from pentad.tensor.handle import Tensor, type_name
 from pentad.tensor.trace import active
-from pentad.tensor.tree import flatten, outline, unflatten
+from pentad.tensor.tree import flatten, outline
 
 Tree = TypeVar("Tree")
 
@@ -103,12 +100,12 @@ def shard_optimizer(optimizer: Optimizer, mesh: Mesh) -> None:
     """From now on, one rank along the data axis keeps a parameter's state, moves it, and sends it to the others."""
     if not isinstance(optimizer, Optimizer):
         raise ArgumentError(f"shard_optimizer takes an optimizer, not {type_name(optimizer)}.")
-    if optimizer._exchange:
+    if optimizer.is_sharded:
         raise ArgumentError("This optimizer is sharded already.")
     if (group := checked_mesh("shard_optimizer", mesh).data).size == 1:
         return
     owners, loads = dict[Parameter, int](), [0] * group.size
-    for parameter in sorted(optimizer._model.parameters(), key=lambda x: (not x.requires_grad, -x.size)):
+    for parameter in sorted(optimizer.model.parameters(), key=lambda x: (not x.requires_grad, -x.size)):
         owners[parameter] = lightest = loads.index(min(loads))
         loads[lightest] += parameter.size
 
@@ -125,56 +122,3 @@ def shard_optimizer(optimizer: Optimizer, mesh: Mesh) -> None:
                     parameter[...] = new
 
     optimizer.share_out(frozenset(x for x, owner in owners.items() if owner != group.rank), exchange)
-
-
-# Batches
-
-
-def batch_size(name: str, batch: Any) -> int:
-    """The length of the first axis, which all of a batch's arrays share."""
-    flatten(batch, leaves := list[Any]())
-    for x in leaves:
-        if not isinstance(x, Tensor | np.ndarray | None):
-            raise DTypeError(
-                f"{name} takes tensors or NumPy arrays, in any tuples and dictionaries, not {type_name(x)}."
-            )
-    shapes = [x.shape for x in leaves if x is not None]
-    if len({shape[:1] for shape in shapes}) != 1 or not shapes[0]:
-        raise ShapeError(f"{name} needs arrays whose first axes have one length, not the shapes {shapes}.")
-    return shapes[0][0]
-
-
-def rows(batch: Tree, key: Any) -> Tree:
-    structure = flatten(batch, leaves := list[Any]())
-    return unflatten(structure, (None if x is None else x[key] for x in leaves))
-
-
-def split_batch(batch: Tree, mesh: Mesh) -> Tree:
-    """This rank's rows of each tensor or NumPy array. They must share out evenly, or the means would be wrong."""
-    group, size = checked_mesh("split_batch", mesh).data, batch_size("split_batch", batch)
-    if size % group.size:
-        raise ShapeError(f"split_batch cannot share a batch of {size} evenly among {group.size} ranks.")
-    return rows(batch, slice(size // group.size * group.rank, size // group.size * (group.rank + 1)))
-
-
-def map_batch(function: Callable[..., Any], mesh: Mesh) -> Callable[..., Any]:
-    """For inference: each rank applies `function` to its rows of the arguments, and all get the whole result."""
-    group = checked_mesh("map_batch", mesh).data
-    if not callable(function):
-        raise ArgumentError(f"map_batch takes a function, not {type_name(function)}.")
-
-    @functools.wraps(function, updated=())
-    def shared_out(*args: Any, **kwargs: Any) -> Any:
-        size = batch_size("map_batch", (args, kwargs))
-        share = -(-size // group.size)
-        own = np.arange(share * group.rank, share * (group.rank + 1))
-        # Past the end, the last row stands in, so that every rank has the same shapes.
-        key = np.minimum(own, size - 1) if size % group.size else slice(share * group.rank, share * (group.rank + 1))
-        args, kwargs = rows((args, kwargs), key)
-        structure = flatten(function(*args, **kwargs), results := list[Any]())
-        if strays := [x for x in results if x is not None and not (isinstance(x, Tensor) and x.shape[:1] == (share,))]:
-            what = f"the shape {strays[0].shape}" if isinstance(strays[0], Tensor) else type_name(strays[0])
-            raise ShapeError(f"map_batch needs results with a row for each of the {share} rows given, not {what}.")
-        return unflatten(structure, (None if x is None else group.all_gather(x)[:size] for x in results))
-
-    return shared_out

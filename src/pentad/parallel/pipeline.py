@@ -23,7 +23,7 @@ from pentad.optim import GradScaler
 from pentad.optim.gradients import widened
 from pentad.optim.scaling import unscaled
 from pentad.optim.state import checked_model
-from pentad.parallel.data import batch_size, rows
+from pentad.parallel.batches import batch_size, rows
 from pentad.parallel.guards import require_equal_counts
 from pentad.parallel.mesh import Mesh, checked_mesh
 from pentad.tensor import streams

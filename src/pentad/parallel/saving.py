@@ -3,7 +3,7 @@
 import os
 import secrets
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 from pentad.errors import ArgumentError, CheckpointError, PentadError
@@ -32,24 +32,12 @@ def _together(mesh: Mesh, text: str, work: Callable[[], Result]) -> Result:
     return result
 
 
-def _subject(key: str) -> str | None:
-    """The name of the parameter that an entry of an optimizer's or an accumulator's state is about."""
-    kind, _, rest = key.partition(".")
-    return rest.rpartition(".")[0] if kind == "state" else rest if kind == "sum" else None
-
-
-def _likes(part: Any, keys: list[str]) -> dict[str, Tensor | None]:
+def _likes(part: Module | Stateful, keys: list[str]) -> Mapping[str, Tensor | None]:
     """Those of a part's `keys` that concern this rank, each with the tensor that it is split like, if any."""
-    if isinstance(part, Module):
-        own = checkpoint.own_tensors(part)
-        return {key: own[key] for key in keys if key in own}
-    parameters: dict[str, Parameter] = dict(part._model.named_parameters()) if hasattr(part, "_model") else {}
-    held = {name: x for name, x in parameters.items() if x not in getattr(part, "_elsewhere", ())}
-    found: dict[str, Tensor | None] = {}
-    for key in keys:
-        if (name := _subject(key)) is None or name in held:
-            found[key] = None if name is None or key == f"state.{name}.step" else held[name]
-    return found
+    if isinstance(part, Stateful):
+        return part.held(keys)
+    own = checkpoint.own_tensors(part)
+    return {key: own[key] for key in keys if key in own}
 
 
 def save_checkpoint(path: str | os.PathLike[str], mesh: Mesh, /, **parts: Any) -> None:
@@ -95,7 +83,7 @@ def save_checkpoint(path: str | os.PathLike[str], mesh: Mesh, /, **parts: Any) -
 
 def _contents(mesh: Mesh, parts: dict[str, Any]) -> tuple[dict[str, Any], file.Arrays, dict[str, dict[str, Tensor]]]:
     for name, part in parts.items():
-        if isinstance(part, GradientAccumulator) and mesh.data.size > 1 and part._weight.number:
+        if isinstance(part, GradientAccumulator) and mesh.data.size > 1 and not part.is_empty():
             raise ArgumentError(f"`{name}` holds gradients that differ from rank to rank. Save after its `take`.")
     return checkpoint.contents_of(parts)
 

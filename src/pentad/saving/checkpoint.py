@@ -61,9 +61,8 @@ def save_checkpoint(path: str | os.PathLike[str], /, **parts: Any) -> None:
 
 def _require_whole(function: str, parts: Mapping[str, Any]) -> None:
     for name, part in parts.items():
-        model = getattr(part, "_model", None) if isinstance(part, Stateful) else part
-        is_sharded = isinstance(part, Stateful) and getattr(part, "_exchange", None)
-        if is_sharded or (isinstance(model, Module) and mesh_of(model.parameters())):
+        is_split_model = isinstance(part, Module) and mesh_of(part.parameters())
+        if is_split_model or (isinstance(part, Stateful) and part.is_spread()):
             raise CheckpointError(f"`{name}` is spread over several ranks. Use parallel.{function}.")
 
 
@@ -138,7 +137,7 @@ def loaders(path: Path, arrays: file.Arrays, parts: Mapping[str, Any]) -> list[C
     for name, part in ((name, part) for name, part in parts.items() if part is not None):
         state = {key.partition(".")[2]: array for key, array in arrays.items() if key.startswith(f"{name}.")}
         try:
-            found.append(_module_loader(part, state) if isinstance(part, Module) else part._loader(state))
+            found.append(_module_loader(part, state) if isinstance(part, Module) else part.loader(state))
         except (ArgumentError, DTypeError, ShapeError) as error:
             raise CheckpointError(f"In {path}, `{name}` does not match. {error}") from None
     return found
