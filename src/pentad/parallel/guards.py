@@ -9,18 +9,20 @@ import numpy as np
 from pentad import lang as pl
 from pentad.errors import ParallelError
 from pentad.graph.function import Nested, flows
-from pentad.graph.node import Effect, Op
+from pentad.graph.node import Effect, Node, Op, ancestors
 from pentad.lang.scalars import check
 from pentad.nn import tally
 from pentad.nn.module import Module, Parameter, differentiated
 from pentad.nn.shards import placement
 from pentad.parallel.group import Group
+from pentad.parallel.mixing import first_mixer
 from pentad.tensor import functions
 from pentad.tensor.handle import Tensor, is_traced
 from pentad.tensor.trace import active, tracing
 
 _ROUNDING = 1e-5  # Sums of class weights differ by their order.
 _SAMPLES = 16  # Elements of each tensor, by which replicas are compared.
+_JOIN_THEM = "Put gather_output=True on the layer before it, and input_is_parallel=False on the one after."
 _compared = weakref.WeakValueDictionary[tuple[int, int], Parameter]()  # By the ids of a channel and of the parameter.
 
 
@@ -119,16 +121,28 @@ def require_split_parameters(x: Tensor, group: Group) -> None:
     if group.size == 1 or not ((trace := active.trace) and trace.differentiating):
         return
     trained = (entry for entry in trace.captured.values() if isinstance(entry.handle, Parameter))
-    whole: dict[Any, Any] = {entry.first: entry.handle for entry in trained if not placement(entry.handle).shard}
+    whole: dict[Node, Any] = {entry.first: entry.handle for entry in trained if not placement(entry.handle).shard}
     seen, pending = set(), [trace.read(x)]
     while pending:
         if (node := pending.pop()) in whole and whole[node].requires_grad:
             raise ParallelError(
                 f"`{_names().get(whole[node], 'A parameter')}` is not split, but it is used between split layers, "
-                "where each rank has other features. Put gather_output=True on the layer before it, and "
-                "input_is_parallel=False on the one after."
+                f"where each rank has other features. {_JOIN_THEM}"
             )
         if node not in seen and not _has_collective(node.op):
             seen.add(node)
             pending += (node.inputs[i] for i in flows(node))
     _require_replicas(group, "tensor", whole.values())
+
+
+def require_unmixed_features(x: Tensor, group: Group) -> None:
+    """`x` is this rank's term of a sum. An eager op leaves no graph, so this sees only what `jit` or `grad` traces."""
+    if group.size == 1 or not (trace := active.trace):
+        return
+    nodes = ancestors([trace.read(x)], stop=lambda node: _has_collective(node.op))
+    shards = ((entry.first, placement(entry.handle).shard) for entry in trace.captured.values())
+    if mixer := first_mixer(nodes, {node: shard.axis for node, shard in shards if shard}):
+        line = f"\n  {mixer.location}" if mixer.location else ""
+        raise ParallelError(
+            f"A {mixer.op.label()} between split layers would see only this rank's features. {_JOIN_THEM}{line}"
+        )

@@ -17,7 +17,7 @@ from pentad.nn.layers import fraction
 from pentad.nn.module import Parameter
 from pentad.nn.shards import Shard, drawn, place, placement, whole_shape
 from pentad.parallel.group import Group, joined
-from pentad.parallel.guards import require_split_parameters
+from pentad.parallel.guards import require_split_parameters, require_unmixed_features
 from pentad.parallel.mesh import Mesh, checked_mesh
 from pentad.tensor import streams
 from pentad.tensor.arguments import tensors
@@ -35,6 +35,7 @@ def fanned_out(x: Tensor, group: Group) -> Tensor:
 
 def added_up(x: Tensor, group: Group) -> Tensor:
     require_split_parameters(x, group)
+    require_unmixed_features(x, group)
     return group._collective("a split layer's sum", "sum", x, "keep")
 
 

@@ -194,6 +194,35 @@ def test_a_whole_parameter_between_split_layers_is_refused(mesh, run, between):
         run(pt.grad(total))(around(mesh, between), pt.ones((6, 5)))
 
 
+@pytest.mark.parametrize("run", [pt.jit, lambda f: pt.grad(lambda x: pt.sum(f(x)))])
+def test_a_function_that_mixes_split_features_is_refused(mesh, run):
+    def by_head(x, heads):
+        return pt.reshape(functional.softmax(pt.reshape(x, (6, 2, heads, -1)), -1), x.shape)
+
+    def through(between):
+        return run(lambda x: row(between(functional.gelu(column(x)))))(pt.ones((6, 2, 5)))
+
+    _, column, _, row = around(mesh, nn.Identity)
+    for mixes in (
+        lambda x: functional.softmax(x, -1),
+        lambda x: functional.layer_norm(x, 4),
+        lambda x: x - pt.mean(x.mT, axis=1)[..., None],
+    ):
+        with pytest.raises(ParallelError, match=r"(?s)only this rank's features.*layers\.py"):
+            through(mixes)
+    for is_right in (
+        lambda x: functional.softmax(x, 1),
+        lambda x: by_head(x, 2),
+        lambda x: by_head(x, 1),
+        lambda x: x - mesh.tensor.all_reduce(pt.mean(x, axis=-1, keepdims=True), "mean"),
+    ):
+        assert np.isfinite(through(is_right).numpy()).all()
+    first = parallel.ColumnParallelConv2d(1, 2 * mesh.size, 1, mesh)
+    second = parallel.RowParallelConv2d(2 * mesh.size, 1, 1, mesh)
+    with pytest.raises(ParallelError, match="only this rank's features"):
+        run(lambda x: second(functional.softmax(first(x), 1)))(pt.ones((2, 1, 3, 3)))
+
+
 def test_a_norm_between_joined_layers_follows_the_whole_model(mesh, rng):
     def whole():
         return nn.Sequential(nn.LayerNorm(5), nn.Linear(5, width), nn.LayerNorm(width), nn.Linear(width, 5))
