@@ -128,3 +128,18 @@ def test_log_softmax_is_found_if_its_axes_agree(summed, count, device, rng):
     model, feed = parse(text, 11), {"x": normal(rng, (3, 4, 5))}
     assert ops(model)["LogSoftmax"] == count
     assert_matches(pt.onnx.load(model).run(None, feed), reference(model, feed))
+
+
+class Angle(torch.nn.Module):
+    def forward(self, y, x):
+        return torch.atan2(y, x)
+
+
+def test_an_exported_atan2_keeps_its_meaning_on_the_axes(device, rng):
+    feed = {"y": normal(rng, 50), "x": normal(rng, 50)}
+    model = exported(Angle(), feed, 17)
+    assert_matches(pt.onnx.load(model).run(None, feed), reference(model, feed))
+    feed["y"][:20] = feed["x"][10:30] = 0
+    assert_matches(pt.onnx.load(model).run(None, feed), [np.arctan2(feed["y"], feed["x"])])
+    next(node for node in model.graph.node if node.op_type == "Greater").input[0] = "x"
+    assert "pentad.Atan2" not in ops(model)

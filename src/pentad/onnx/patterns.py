@@ -54,6 +54,26 @@ def _log_softmax(f: Finder, node: Node) -> list[Node]:
     return [replace(node, op="LogSoftmax", inputs=[x], attributes={"axis": axes[0]}, opset=13)]
 
 
+def _atan2(f: Finder, node: Node) -> list[Node]:
+    """a = atan(y / x), and where x < 0, a + π for y > 0 and otherwise a - π.
+
+    That is PyTorch's spelling, which is wrong where y is 0: it has -π for π, and at the origin NaN for 0. The spectrum
+    of a silent frame has such zeros, so the node gets the meaning that it had before the export.
+    """
+    is_left, turned, angle = node.inputs
+    y, x = f.made(f.made(angle, "Atan").inputs[0], "Div").inputs
+    is_above, raised, lowered = f.made(turned, "Where").inputs
+    for name, op, operand, number in (
+        (is_left, "Less", x, 0),
+        (is_above, "Greater", y, 0),
+        (raised, "Add", angle, math.pi),
+        (lowered, "Sub", angle, math.pi),
+    ):
+        first, second = f.made(name, op).inputs
+        require(first == operand and (found := f.number(second)) is not None and _near(found, number))
+    return [replace(node, op="pentad.Atan2", inputs=[y, x])]
+
+
 def _finds_blind_rows(f: Finder, test: str, weights: str, mask: str) -> bool:
     """Those of the queries that see no key: by their weights as in PyTorch, or by the mask as in ONNX's definition."""
     if f.is_from(test, "IsNaN"):
@@ -131,6 +151,7 @@ _BY_LAST_OP: Patterns = {
     "Div": [_norm, _gelu],
     "Mul": [_gelu],
     "Sub": [_log_softmax],
+    "Where": [_atan2],
     "MatMul": [_attention],
     "BatchNormalization": [_batch_norm],
 }

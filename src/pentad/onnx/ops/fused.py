@@ -27,6 +27,11 @@ def gelu(node: Node, x: Any) -> Any:
     return functional.gelu(x, approximate="tanh" if node["tanh"] else "none")
 
 
+@op("pentad.Atan2")
+def angle(node: Node, y: Any, x: Any) -> Any:
+    return pt.atan2(y, x)
+
+
 @op("pentad.Attention")
 def attention(node: Node, q: Any, keys_across: Any, v: Any, mask: Any = None) -> Any:
     """Only now are the shapes known. Those that the fused kernel does not take are spelled out again."""
