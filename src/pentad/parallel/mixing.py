@@ -7,9 +7,11 @@ axis it stops, so it may miss such an op.
 import math
 from collections.abc import Iterable, Mapping
 
+from pentad.graph.activations import Gelu
 from pentad.graph.convolution import Conv
-from pentad.graph.neural import Gelu, LogSoftmax, Softmax, Standardize
+from pentad.graph.neural import LogSoftmax, Softmax
 from pentad.graph.node import Elementwise, Node
+from pentad.graph.normalization import Standardize
 from pentad.graph.products import MatMul
 from pentad.graph.reductions import Reduce
 from pentad.graph.views import Broadcast, Permute, Reshape
