@@ -99,6 +99,60 @@ def test_a_users_thread_kernel(device, how):
     assert x.numpy()[3, 3] == 7 * (how != "read")
 
 
+@pl.thread_kernel
+def stray_on_chip(x, out, row, column, HOW: pl.const):
+    """The arrays before and after the one that it indexes hold ones, and must still do so at the end."""
+    lane = pl.thread_idx.x
+    before, middle, after = (pl.shared((2, 16, 16), x.dtype) for _ in range(3))
+    own = pl.local((2, 16), x.dtype)
+    for i in range(16):
+        before[lane // 16, lane % 16, i] = middle[lane // 16, lane % 16, i] = after[lane // 16, lane % 16, i] = 1
+        own[0, i] = own[1, i] = 1
+    pl.sync_threads()
+    if HOW == "shared":
+        if lane == 0:
+            middle[row, 0, column] = 7
+    elif HOW == "local":
+        own[row, column] = 7
+        out[2, lane] = own[1, 0]
+    elif HOW == "constant":
+        out[2, lane] = pl.constant(np.ones((2, 16)), x.dtype)[row, column]
+    elif HOW == "copy":
+        if lane == 0:
+            pl.memcpy_async(middle, (row, 0, column), x, (0, 0), 8)
+        pl.pipeline_commit()
+        pl.pipeline_wait_prior(0)
+    else:
+        out[2, lane] = pl.fragment("a", (16, 16), x.dtype).load(middle, (row, 0, column)).values[0]
+    pl.sync_threads()
+    out[0, lane], out[1, lane] = before[1, 0, lane % 16], after[0, 0, lane % 16]
+
+
+ON_CHIP = pytest.mark.parametrize("how", ["shared", "local", "constant", "copy", "fragment"])
+
+
+@NOT_OPENCL
+@ON_CHIP
+def test_its_shared_local_and_constant_arrays(device, how):
+    x, out = pt.asarray(np.full((2, 16), 7, np.float16)), pt.asarray(np.ones((3, 32), np.float16))
+    for row, column in ((2, 0), (-1, 0), (1, 16), (1 << 20, 0), (0, -(1 << 20))):
+        with pytest.raises(KernelError, match=r"outside|out of bounds"):
+            stray_on_chip[1, 32](x, out, row, column, how)
+            out.numpy()
+        assert (out.numpy()[:2] == 1).all()
+    stray_on_chip[1, 32](x, out, 1, 0, how)
+    assert (out.numpy()[2] == (7 if how == "local" else 1)).all()
+
+
+@ON_CHIP
+def test_those_are_checked_in_a_gpus_code(how):
+    target, x = cuda_target("sm_90a"), np.zeros((2, 16), np.float16)
+    kernel = traced(stray_on_chip, target, x, x, Scalar(pl.int32), Scalar(pl.int32), threads=32, HOW=how)
+    checked = {each.operands[0].type.space for each in kernel.body.walk() if each.op == "bounds"}
+    assert checked >= {"shared", "local", *["constant"] * (how == "constant")}
+    assemble(to_ptx(kernel, target), "sm_90a")
+
+
 @HOWS
 def test_its_checks_assemble(how):
     target, x = cuda_target("sm_90a"), np.zeros((4, 4), np.float32)

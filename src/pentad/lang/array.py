@@ -19,6 +19,7 @@ from pentad.ir.builder import (
     common_dtype,
     emit,
     emit_all,
+    where,
 )
 from pentad.ir.types import DType, Pointer, bool_, int64, unsigned
 from pentad.lang.context import context
@@ -168,20 +169,29 @@ def refuse_constant(x: Array) -> None:
         raise KernelError("An array from pl.constant cannot be written.")
 
 
-def _is_checked(x: Array) -> bool:
-    kernel = context()
-    return "bounds" in kernel.features or (kernel.is_users and space_of(x) == "global")
-
-
 def locate(x: Array, indices: Any, mask: Any) -> Sequence[Value]:
     """The offsets of the elements at `indices`, one for each axis, and which of them to touch."""
     indices = indices if isinstance(indices, tuple | list) else [indices]
     if len(indices) != x.ndim:
         raise KernelError(f"An element of an array with {x.ndim} axes needs {x.ndim} indices, not {len(indices)}.")
-    offset, exists = _offsets(x, indices, mask, check=context().level == "tile")
-    if context().level == "thread" and _is_checked(x) and (taken := _taken(x, indices)):
+    kernel = context()
+    offset, exists = _offsets(x, indices, mask, check=kernel.level == "tile")
+    is_checked = kernel.level == "thread" and (kernel.is_users or "bounds" in kernel.features)
+    if is_checked and (taken := _taken(x, indices)):
         exists = emit("bounds", x._pointer, exists, *(i for i, _ in taken), *(as_index(n) for _, n in taken))
     return broadcast_all(offset, exists)
+
+
+def safe_address(x: Array, indices: Any) -> Value:
+    """For a read that takes no mask. Where the indices fail their check, it is the start of the whole array."""
+    offset, exists = locate(x, indices, True)
+    if exists.constant:
+        return emit("advance", x._pointer, offset)
+    pointer, to_start = x._pointer, as_value(0, int64)
+    while pointer.producer and pointer.producer.op == "advance":  # The view itself may lie outside.
+        pointer, moved = pointer.producer.operands
+        to_start -= moved
+    return emit("advance", x._pointer, where(exists, offset, to_start))
 
 
 def read(x: Array, indices: Any, mask: Any, fill: Number) -> Value:

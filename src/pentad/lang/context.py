@@ -15,7 +15,7 @@ class Context:
     # The type of shapes, strides and places in the grid: int32, or int64 where that could wrap.
     index: DType
     features: frozenset[str]  # The target's.
-    is_users: bool = False  # Whether its indices into its arguments are checked even on a target without "bounds".
+    is_users: bool = False  # Whether its indices are checked even on a target without "bounds".
 
 
 current: ContextVar[Context] = ContextVar("kernel")

@@ -21,11 +21,11 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, NoReturn
 
 from pentad.errors import KernelError
-from pentad.ir.builder import Number, Value, as_value, emit, emit_all
+from pentad.ir.builder import Number, Value, as_value, emit_all
 from pentad.ir.instructions.matrix import MMA_COLUMNS, MMA_DEPTHS, MMA_ROWS, mma_feature
 from pentad.ir.instructions.thread import WARP
 from pentad.ir.types import DType, accumulator, as_dtype, float32, int32
-from pentad.lang.array import Array, as_array, as_index, locate, read, space_of, static_shape, write
+from pentad.lang.array import Array, as_array, as_index, read, safe_address, space_of, static_shape, write
 from pentad.lang.context import context
 from pentad.lang.runs import exists, has_runs, if_aligned
 from pentad.lang.threads import load_vector, store_vector
@@ -108,7 +108,7 @@ class Declaration:
         runs = {}
         for i, j in cores:
             if (i, j) not in runs:
-                row = emit("advance", x._pointer, locate(x, (top + line + i, left + start + j), True)[0])
+                row = safe_address(x, (top + line + i, left + start + j))
                 values = iter(emit_all("load_matrices", row, count=down * along, transposed=transposed))
                 for below, after in map(core, range(down * along)):
                     runs[i + below, j + after] = list(itertools.islice(values, self._run))

@@ -8,6 +8,7 @@ from typing import Any
 
 from pentad.errors import KernelError
 from pentad.ir.builder import Number, Value, as_value, emit, emit_all
+from pentad.ir.control import branch
 from pentad.ir.types import bool_
 from pentad.lang.array import Array, as_index, locate, read, space_of, write
 from pentad.lang.context import context
@@ -54,10 +55,15 @@ def memcpy_async(destination: Array, to: Any, source: Array, at: Any, count: int
         if not in_background:
             store_vector(destination, (*to_row, to_first), load_vector(source, (*row, first), count, present(first)))
             return ()
-        locate(destination, (*to_row, to_first + count - 1), True)  # Has the run's end checked as well.
-        there = emit("advance", destination._pointer, locate(destination, (*to_row, to_first), True)[0])
+        _, ends_inside = locate(destination, (*to_row, to_first + count - 1), True)
+        place, fits = locate(destination, (*to_row, to_first), ends_inside)
+        there = emit("advance", destination._pointer, place)
         offset, wanted = locate(source, (*row, first), present(first))
-        return emit_all("copy_async", there, emit("advance", source._pointer, offset), wanted, count=count)
+
+        def start() -> Sequence[Value]:
+            return emit_all("copy_async", there, emit("advance", source._pointer, offset), wanted, count=count)
+
+        return start() if fits.constant else branch(fits, start)  # Without `wanted` it would still write zeros.
 
     if has_runs(destination, count) and has_runs(source, count):
         if_aligned(to_first, count, lambda i: if_aligned(first, count, lambda j: whole(i, j), singly), singly)

@@ -47,7 +47,7 @@ class Target:
     convert_float16    converts between float16 and float32 in hardware; convert_bfloat16 likewise
     dot_bfloat16       has `dot_words` for that dtype; dot_int16 and dot_int8 too, with dot_unsigned only in that form
     dot_tiles          multiplies whole squares of 16 words, of bfloat16 or int8, faster than vectors of them
-    bounds             checks every index of thread kernels, and not only users' indices into their arguments
+    bounds             checks the indices of the library's thread kernels too, and not only those of users'
     ptx                runs inline PTX
     mma                a warp's Tensor Cores, on float16; mma_ampere adds bfloat16, TF32 and int8
     strong_mma         six of their products take less time than one on plain cores

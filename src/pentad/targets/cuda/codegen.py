@@ -89,7 +89,10 @@ class ThreadEmitter(MatrixEmitter, HopperEmitter):
         return self.w.call(f"llvm.nvvm.read.ptx.sreg.{register}.{'xyz'[instruction['axis']]}", "i32")
 
     def emit_thread_id(self, instruction: Instruction) -> Reg:
-        return self._special("tid", instruction)
+        w, place, threads = self.w, self._special("tid", instruction), self.kernel.threads
+        if math.prod(threads[1:]) > 1:  # LLVM knows only the block's whole size. Each side's lets it drop checks.
+            w.call("llvm.assume", "void", [w.binary("icmp ult", place, threads[instruction["axis"]])])
+        return place
 
     def emit_program_id(self, instruction: Instruction) -> Reg:
         return self._special("ctaid", instruction)
