@@ -37,7 +37,7 @@ class Parameter(Tensor):
     _tracked_by_handle = True
 
     def __init__(self, data: Any, requires_grad: bool = True) -> None:
-        super().__init__(asarray(data)._data)
+        rebind(self, asarray(data))
         self._trains, self._placement = _Switch(), Placement()
         self.requires_grad = requires_grad
 

@@ -18,7 +18,7 @@ from pentad.onnx.narrowing import narrowed, narrowed_weights
 from pentad.onnx.registry import OPS, on_device, require_small
 from pentad.onnx.steps import Piece, Steps
 from pentad.runtime import origin
-from pentad.runtime.array import Constant
+from pentad.tensor.handle import mark_constant
 from pentad.tensor.trace import tracing
 
 _SMALL = 64  # A constant of at most so many elements stays on the host.
@@ -53,12 +53,6 @@ def _like(x: Any) -> HostArray:
     return np.broadcast_to(np.zeros((), tensor_dtype(x.dtype).numpy), x.shape)
 
 
-def _mark_constant(x: Any) -> None:
-    """So the library may prepare it once, as by packing it."""
-    if isinstance(x, pt.Tensor) and not isinstance(x._data, Constant):
-        x._data = Constant(x._settled())
-
-
 class Runner:
     """Made and called with its device as the default one."""
 
@@ -79,7 +73,8 @@ class Runner:
             later = [node for piece in steps.pieces for node in piece.nodes]
             self._dtype, self._constants = dtype, narrowed_weights(graph, self._constants, later, dtype)
         for value in self._constants.values():
-            _mark_constant(getattr(value, "columns", value))
+            if isinstance(weights := getattr(value, "columns", value), pt.Tensor):
+                mark_constant(weights)
         self._pieces, self._functions = steps.pieces, list(map(self._function, steps.pieces))
         last_read = {name: i for i, piece in enumerate(steps.pieces) for name in piece.inputs}
         self._dying = [

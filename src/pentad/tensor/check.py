@@ -11,6 +11,7 @@ import numpy as np
 from pentad.errors import ArgumentError, GradientError
 from pentad.tensor.arguments import integer, number, require_functions
 from pentad.tensor.creation import asarray
+from pentad.tensor.functions import finfo
 from pentad.tensor.grad import jvp, vjp
 from pentad.tensor.handle import Tensor
 from pentad.tensor.tree import flatten, leaves_of, unflatten
@@ -19,7 +20,6 @@ from pentad.tensor.watch import Watched
 Flat = Callable[..., list[Tensor]]  # From float tensors to float tensors.
 # By the bytes of the narrowest float: the step, and the relative tolerance.
 _DEFAULTS = {2: (2**-3, 0.1), 4: (2**-8, 1e-2), 8: (2**-20, 1e-5)}
-_EPSILON = {"float16": 2**-10, "bfloat16": 2**-7, "float32": 2**-23, "float64": 2**-52}
 
 
 def _is_float(x: Any) -> bool:
@@ -63,21 +63,20 @@ class _Checker:
 
     def _like(self, x: Tensor, scale: float = 1) -> Tensor:
         real, imaginary = self._random.normal(0, scale, (2, *x.shape))
-        return asarray(
-            np.asarray(real + 1j * imaginary if x.dtype.is_complex else real), dtype=x.dtype, device=x.device
-        )
+        values = np.asarray(real + 1j * imaginary if x.dtype.is_complex else real)
+        return asarray(values, dtype=x.dtype, device=x.device)
 
     def check(self, f: Flat, named: dict[str, Tensor], order: int, path: str = "") -> None:
         args = list(named.values())
         if not (args and (results := f(*args))):
             raise ArgumentError("check_grads needs a function with a float argument and a float result.")
-        narrowest = max((x.dtype.part for x in (*args, *results)), key=lambda dtype: _EPSILON[dtype.name])
+        narrowest = max((x.dtype.part for x in (*args, *results)), key=lambda dtype: finfo(dtype).eps)
         eps, rtol = _DEFAULTS[narrowest.itemsize]
         eps, rtol = self._eps or eps, rtol if self._rtol is None else self._rtol
         seeds = [self._like(y) for y in results]
         pulled = vjp(f, *args)[1](seeds) if "rev" in self._modes else ()
         # Differences cannot tell a slope from the rounding of the two values that they come from.
-        noise = _EPSILON[narrowest.name] * np.linalg.norm(_host(results)) / eps
+        noise = finfo(narrowest).eps * np.linalg.norm(_host(results)) / eps
         for i, (name, x) in enumerate(named.items()):
             step = self._like(x, eps)
             ends = x + step, x - step
@@ -89,9 +88,8 @@ class _Checker:
                 pushed = jvp(lambda x: f(*args[:i], x, *args[i + 1 :]), (x,), (direction,))[1]
                 errors["forward"] = np.linalg.norm(_host(pushed) - slope)
             if pulled:  # The seeds have variance 1, so this sum is about as large as the norm.
-                errors["reverse"] = abs(
-                    (np.vdot(_host([pulled[i]]), _host([direction])) - np.vdot(_host(seeds), slope)).real
-                )
+                claimed, seen = np.vdot(_host([pulled[i]]), _host([direction])), np.vdot(_host(seeds), slope)
+                errors["reverse"] = abs((claimed - seen).real)
             for mode, error in errors.items():
                 if not error <= self._atol + rtol * (size := np.linalg.norm(slope)) + noise:
                     raise GradientError(

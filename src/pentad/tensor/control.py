@@ -19,7 +19,7 @@ from pentad.tensor.handle import Tensor, type_name
 from pentad.tensor.numbers import fits
 from pentad.tensor.staging import Flat, State, device_among, in_trace, located, op_at_caller
 from pentad.tensor.trace import Trace
-from pentad.tensor.tree import arranged, flatten, outline, unflatten
+from pentad.tensor.tree import arranged, flatten, map_leaves, outline, unflatten
 
 Nodes = Sequence[Node]
 
@@ -90,7 +90,7 @@ def _unify(first: Flat, other: Flat, what: str, widens: Sequence[bool] = ()) -> 
 
 def _own(tree: Any) -> Any:
     """The same leaves in new lists and dictionaries, so that what one branch does to those never shows in the other."""
-    return unflatten(flatten(tree, leaves := list[Any]()), iter(leaves))
+    return map_leaves(lambda leaf: leaf, tree)
 
 
 def cond(pred: Any, true_fun: Callable[..., Any], false_fun: Callable[..., Any], *operands: Any) -> Any:
@@ -124,11 +124,8 @@ class _Carry:
     """What a loop carries: the user's values, and then the state that its body assigns."""
 
     def __init__(self, name: str, trace: Trace, start: Any, device: Device) -> None:
-        self._trace, self._device, self._what = (
-            trace,
-            device,
-            f"{name}: the carry that goes in and the one that comes out",
-        )
+        self._trace, self._device = trace, device
+        self._what = f"{name}: the carry that goes in and the one that comes out"
         self.flat, self.state = Flat.of(trace, start, device), State(trace, device, runs_once=False)
         self._were_numbers = list(self.flat.are_numbers)
         for i in self.flat.places:

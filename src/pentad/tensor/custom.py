@@ -21,7 +21,7 @@ from pentad.graph.parts import Gathered, results_of
 from pentad.graph.views import Alias, stops_gradient, zeros_like
 from pentad.tensor.handle import Tensor, type_name
 from pentad.tensor.trace import Trace, Traced, active
-from pentad.tensor.tree import flatten, unflatten
+from pentad.tensor.tree import flatten, map_leaves, unflatten
 
 
 class custom_vjp:
@@ -70,7 +70,7 @@ class _Application:
         self._trace, self._name, self._first = trace, name, Node.next_serial()
         self._fixed = [_snapshot(args[i]) for i in fixed]
         self._marks: dict[int, tuple[Tensor, Node]] = {}  # By the id of the handle that the function is given.
-        self._args = [x if i in fixed else _map(self._stand_in, x) for i, x in enumerate(args)]
+        self._args = [x if i in fixed else _map_tensors(self._stand_in, x) for i, x in enumerate(args)]
         self._varying = [x for i, x in enumerate(self._args) if i not in fixed]
 
     def _tensor(self, node: Node, like: Tensor) -> Tensor:
@@ -164,11 +164,10 @@ class _Application:
             shares[id(argument)] = astype(self._trace.read(gradient), argument.dtype)
 
 
-def _map(function: Callable[[Tensor], Tensor], tree: Any) -> Any:
-    structure = flatten(tree, leaves := list[Any]())
-    return unflatten(structure, (function(x) if isinstance(x, Tensor) else x for x in leaves))
+def _map_tensors(function: Callable[[Tensor], Tensor], tree: Any) -> Any:
+    return map_leaves(lambda x: function(x) if isinstance(x, Tensor) else x, tree)
 
 
 def _snapshot(tree: Any) -> Any:
     """New handles, which later assignments to the old ones leave alone."""
-    return _map(Tensor.__copy__, tree)
+    return _map_tensors(Tensor.__copy__, tree)

@@ -9,6 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from pentad.compiler.copies import row_major
 from pentad.errors import ArgumentError, DeviceError, DTypeError, ShapeError, TraceError
 from pentad.graph.views import checked_shape
 from pentad.ir.types import DType, float32, tensor_dtype
@@ -18,7 +19,6 @@ from pentad.runtime.order import Moment
 from pentad.runtime.queue import HostArray
 from pentad.runtime.view import Form
 from pentad.targets import get_device, list_devices
-from pentad.tensor import eager
 from pentad.tensor.arguments import integers
 from pentad.tensor.handle import Tensor, type_name
 from pentad.tensor.trace import active
@@ -107,8 +107,7 @@ class Queue:
         if not out.flags.writeable:
             raise ArgumentError("download cannot write to an array that is read-only.")
         with self:
-            array = x._settled()
-            (array if array.form.view().is_row_major else eager.row_major_copy(array)).start_download(out)
+            row_major(x._settled()).start_download(out)
             self._queue.hold(out)
 
     def record(self) -> Event:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from pentad.compiler import Graph, Runnable, compile_graph
-from pentad.compiler.copies import exact_copy, moved, row_major_copy
+from pentad.compiler.copies import moved, row_major_copy
 from pentad.graph.markers import Move
 from pentad.graph.node import Effect, Node, ViewOp, ancestors
 from pentad.graph.parts import Part
@@ -15,8 +15,6 @@ from pentad.runtime import origin
 from pentad.runtime.array import Array
 from pentad.runtime.device import Device
 from pentad.runtime.view import Form
-
-__all__ = ["compiled", "evaluate", "exact_copy", "owned", "row_major_copy"]
 
 _MOST_CACHED = 8192
 _cache: dict[tuple[Any, ...], Runnable] = {}

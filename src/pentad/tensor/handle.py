@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from pentad.compiler.copies import moved
+from pentad.compiler.copies import exact_copy, moved, row_major, row_major_copy
 from pentad.errors import ArgumentError, DTypeError, ShapeError, TraceError
 from pentad.graph import views
 from pentad.graph.elementwise import astype
@@ -24,13 +24,13 @@ from pentad.ir.types import DType, Shape
 from pentad.lang.call import Call
 from pentad.lang.specialize import Triple
 from pentad.runtime import dlpack, origin
-from pentad.runtime.array import Array
+from pentad.runtime.array import Array, Constant
 from pentad.runtime.device import Device
 from pentad.targets import get_device
 from pentad.tensor import eager, host, kernels, numbers, printing, subscripts
 from pentad.tensor.mixed import narrowing
 from pentad.tensor.trace import Traced, active, different_devices, unknown_elements
-from pentad.tensor.tree import flatten
+from pentad.tensor.tree import leaves_of
 
 API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
 _NUMBERS = (bool, int, float, complex)
@@ -119,7 +119,7 @@ class Tensor(Operators):
 
     def _operate(self, name: str, *operands: Any) -> Any:
         if name == "pow" and type(exponent := operands[1]) in (int, float) and (type(exponent) is int or exponent == 2):
-            return apply(_power, operands[:1], exponent, type(exponent))  # Known, it becomes products.
+            return apply(_power, operands[:1], exponent, type(exponent))  # As an option, it is known: products will do.
         return apply(narrowing(OPERATORS[name]) if name == "matmul" else OPERATORS[name], _given(*operands))
 
     def __eq__(self, other: Any) -> Tensor:  # type: ignore[override]
@@ -174,8 +174,7 @@ class Tensor(Operators):
 
     def numpy(self) -> np.ndarray[Any, Any]:
         """A copy of the elements, on the host."""
-        array = self._elements()
-        return (array if array.form.view().is_row_major else eager.row_major_copy(array)).download()
+        return row_major(self._elements()).download()
 
     def item(self) -> Any:
         """The one element, as a Python number."""
@@ -223,7 +222,7 @@ class Tensor(Operators):
         versioned = max_version is not None and max_version[0] >= 1
         # The older protocol cannot say read-only, and some importers cannot take negative strides.
         private = not versioned or min(array.form.strides, default=0) < 0 if copy is None else bool(copy)
-        array = eager.row_major_copy(array) if private else array
+        array = row_major_copy(array) if private else array
         array.synchronize()
         return dlpack.export(array, versioned, read_only=versioned and not private)
 
@@ -241,11 +240,6 @@ class Tensor(Operators):
             with origin.at(origin.caller(), trace.use(destination)):
                 return Tensor(Traced(trace, Move()(trace.read(self)), destination))
         return Tensor(moved(self._settled(), destination))
-
-    @staticmethod
-    def _plain(array: Array) -> Tensor:
-        """For the modules that this one imports."""
-        return Tensor(array)
 
     def _twin(self) -> Tensor:
         """Another handle to the very same array."""
@@ -275,7 +269,9 @@ class Tensor(Operators):
 
     def _make_only_holder(self) -> None:
         if not self._is_only_holder():
-            self._data = eager.exact_copy(self._settled())
+            self._data = exact_copy(self._settled())
+
+    # How `lang` hands over a launch. These three are its protocol `Launchable`.
 
     def _run_kernel(self, call: Call, grid: Triple, arrays: Sequence[Any], numbers: Sequence[float]) -> None:
         kernels.run(call, grid, arrays, numbers)
@@ -303,6 +299,7 @@ _ALONE = _references(Tensor(Array(None, object(), 0, None)))  # type: ignore[arg
 
 
 def _power(x: Node, exponent: float, kind: type) -> Node:
+    """`kind` only keeps the plans of 2 and 2.0 apart, which would be one key."""
     return OPERATORS["pow"](x, exponent)
 
 
@@ -320,10 +317,9 @@ def _is_operand(x: Any) -> bool:
 
 def from_host(data: Any, dtype: DType | None, device: Device) -> Tensor:
     """A tensor with a copy of NumPy or Python data."""
-    if active.trace and isinstance(data, list | tuple):
-        flatten(data, leaves := list[Any]())
-        if any(isinstance(leaf, Tensor) for leaf in leaves):  # By way of the host, they would lose their gradients.
-            raise TraceError("Under `jit` or `grad`, a list of tensors becomes one tensor with pentad.stack.")
+    # By way of the host, tensors would lose their gradients.
+    if active.trace and isinstance(data, list | tuple) and any(isinstance(x, Tensor) for x in leaves_of(data)):
+        raise TraceError("Under `jit` or `grad`, a list of tensors becomes one tensor with pentad.stack.")
     return wrap(host.upload(data, dtype, device))
 
 
@@ -336,6 +332,12 @@ def wrap(array: Array) -> Tensor:
 def rebind(handle: Tensor, value: Tensor) -> None:
     """Gives `handle` the array of `value`, of any shape, dtype or device. No trace hears of it."""
     handle._data = value._data
+
+
+def mark_constant(x: Tensor) -> None:
+    """Promises that nobody can change its elements, so the library may prepare them once, as by packing them."""
+    if not isinstance(array := x._settled(), Constant):
+        x._data = Constant(array)
 
 
 def is_traced(x: Any) -> bool:

@@ -1,5 +1,6 @@
 """What the array API lets a program ask about its namespace."""
 
+from pentad import limits
 from pentad.ir.types import TENSOR_DTYPES, DType, complex64, float32, int64
 from pentad.runtime.device import Device
 from pentad.targets import get_device, list_devices
@@ -10,7 +11,7 @@ from pentad.tensor.functions import isdtype
 class Info:
     def capabilities(self) -> dict[str, bool | int]:
         """Of eager ops. The limit on axes is NumPy's, through which elements reach the host."""
-        return {"boolean indexing": True, "data-dependent shapes": True, "max dimensions": 64}
+        return {"boolean indexing": True, "data-dependent shapes": True, "max dimensions": limits.AXES}
 
     def default_device(self) -> Device:
         return get_device()

@@ -175,8 +175,9 @@ def uploaded(leaves: Sequence[Any]) -> list[Any]:
 
 
 def _static(leaf: Any) -> Any:
+    """The key of an argument that is no tensor. Its text tells 0.0 from -0.0, and equates NaNs."""
     try:
-        return hash(leaf), type(leaf), repr(leaf) if isinstance(leaf, float | np.floating) else leaf
+        return hash(leaf), type(leaf), repr(leaf) if isinstance(leaf, float | complex | np.inexact) else leaf
     except TypeError:
         raise ArgumentError(
             f"A function under jit cannot take a {type(leaf).__name__}. It takes tensors, modules, values that can "

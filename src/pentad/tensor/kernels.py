@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from pentad.compiler import compile_graph
+from pentad.compiler.copies import row_major_copy
 from pentad.graph.kernels import KernelCall
 from pentad.graph.parts import Part
 from pentad.lang.call import Call, written_views
@@ -15,7 +16,7 @@ from pentad.lang.specialize import Triple
 from pentad.runtime import origin
 from pentad.runtime.array import Array
 from pentad.runtime.view import Form
-from pentad.tensor import eager
+from pentad.tensor import eager, handle
 from pentad.tensor.trace import Trace, active, different_devices
 
 if TYPE_CHECKING:
@@ -39,7 +40,7 @@ def _run_now(call: Call, grid: Triple, tensors: Sequence[Tensor], numbers: Seque
     prepared = given = call.prepare(device, grid, tuple(forms), repeats)
     for i in given.written:
         if not (given.is_dense[i] and tensors[i]._is_only_holder()):
-            tensors[i]._data = eager.row_major_copy(tensors[i]._settled())
+            tensors[i]._data = row_major_copy(tensors[i]._settled())
             prepared = call.prepare(device, grid, tuple(x._data.form for x in tensors), repeats)
     addresses, buffers = [], []
     for x in tensors:
@@ -62,7 +63,7 @@ def _record(trace: Trace, call: Call, grid: Triple, tensors: Sequence[Tensor], n
         parts = {position: Part(position)(node) for position in written}
         trace.effects += [Part(0)(node)] * has_effect
     if not trace.compiling:  # Left to `grad`'s lazy evaluation, it would run once for each result that is needed.
-        handles = [tensors[0]._plain(array) for array in eager.evaluate(inputs, [device] * len(inputs), keep=True)]
+        handles = [handle.Tensor(array) for array in eager.evaluate(inputs, [device] * len(inputs), keep=True)]
         _run_now(call, grid, [handles[place] for place in places], numbers)
         for position, part in parts.items():
             part.value = handles[position]._data
@@ -86,5 +87,5 @@ def for_trial(tensors: Sequence[Tensor]) -> list[Array]:
         arrays = compile_graph(graph._replace(outputs=wanted, assigns=())).run(given)
     # Distinct tensors may share a buffer, but a kernel's write to one never shows in another.
     buffers = [array.buffer for array in arrays]
-    own = [x if buffers.count(x.buffer) == 1 and x.form.view().is_dense else eager.row_major_copy(x) for x in arrays]
+    own = [x if buffers.count(x.buffer) == 1 and x.form.view().is_dense else row_major_copy(x) for x in arrays]
     return [own[list(map(id, distinct)).index(id(x))] for x in tensors]

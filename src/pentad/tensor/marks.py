@@ -13,7 +13,7 @@ from pentad.tensor.creation import asarray
 from pentad.tensor.handle import Tensor, type_name
 from pentad.tensor.staging import device_among
 from pentad.tensor.trace import Trace, Traced
-from pentad.tensor.tree import flatten, unflatten
+from pentad.tensor.tree import flatten, leaves_of, map_leaves, unflatten
 from pentad.tensor.watch import Watched
 
 
@@ -29,9 +29,9 @@ def call_marked(
             pairs = [marks.mark(leaf, device) for leaf in leaves]
             args[i] = unflatten(structure, (leaf for leaf, _ in pairs))
             marked.append(unflatten(structure, (mark for _, mark in pairs)))
-        structure = flatten(value := fun(*args, **kwargs), leaves := list[Any]())
-        if any(map(marks.is_in_place, leaves)):  # A parameter that is returned is about to lose its mark.
-            value = unflatten(structure, (x.__copy__() if marks.is_in_place(x) else x for x in leaves))
+        value = fun(*args, **kwargs)
+        if any(map(marks.is_in_place, leaves_of(value))):  # A parameter that is returned is about to lose its mark.
+            value = map_leaves(lambda x: x.__copy__() if marks.is_in_place(x) else x, value)
     finally:
         trace.differentiating -= 1
         marks.remove()

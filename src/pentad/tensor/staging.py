@@ -70,15 +70,15 @@ class Flat(NamedTuple):
     """A tree, with the nodes of its tensors, numbers and NumPy arrays. Other leaves stay as they are."""
 
     structure: Any
-    leaves: list[Any]
+    leaves: list[Any]  # For a leaf with a node, its device. Any other is `_Kept`.
     nodes: list[Node]
     numbers: list[Any]  # For each node, the Python number that it was, or None. A number's dtype may still change.
     are_numbers: list[bool]  # Whether it was one, or a tensor that stands for one.
 
     @staticmethod
     def of(trace: Trace, tree: Any, device: Device) -> Flat:
-        structure, leaves, nodes, numbers = flatten(tree, given := list[Any]()), [], [], []
-        are_numbers = []
+        structure = flatten(tree, given := list[Any]())
+        leaves, nodes, numbers, are_numbers = [], [], [], []
         for leaf in given:
             x, is_number = leaf, type(leaf) in (bool, int, float, complex)
             if is_number:

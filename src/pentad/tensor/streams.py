@@ -101,7 +101,7 @@ def draw(device: Device, count: int, numbers: Callable[[Tensor, Tensor], Tensor]
 
 def restart(device: Device, seed: int) -> None:
     """By assignment, which a trace can follow."""
-    for stream in ("", *[_OWN] * bool(_rank_salt)):
+    for stream in ("", _OWN) if _rank_salt else ("",):
         key, counter = _state(device, stream)
         key[...], counter[...] = seed, 0
 

@@ -121,7 +121,9 @@ class Trace:
         self._ops = 0
         self.log: list[Node] | None = None  # For `explain`: the result of every op, needed or not.
         self._outer_blocks: int | None = None  # Under `jit`, how many `with` blocks on a device were open at its call.
-        self._is_free = self._mixes = self._has_several = False
+        self._is_free = False  # Whether the cost model may place the ops that are being traced.
+        self._mixes = False  # Whether an op may take tensors of different devices.
+        self._has_several = False  # Whether it has met a second device.
         self.differentiating = 0  # How many calls of `grad` are running the function now.
         self.derivatives = 0  # How many are under way, with those that are in their backward pass.
         self.rules: list[Any] = []  # The calls of `custom_vjp` functions, which their nodes do not keep alive.

@@ -21,7 +21,7 @@ from pentad.tensor.arguments import integer, require_functions
 from pentad.tensor.handle import Tensor, type_name
 from pentad.tensor.staging import Flat, State, device_among, in_trace, op_at_caller
 from pentad.tensor.trace import Trace, active
-from pentad.tensor.tree import arranged, flatten, leaves_of, outline, unflatten
+from pentad.tensor.tree import arranged, flatten, leaves_of, map_leaves, outline, unflatten
 
 
 def _axes(what: str, axes: Any, tree: Any) -> list[int | None]:
@@ -30,7 +30,7 @@ def _axes(what: str, axes: Any, tree: Any) -> list[int | None]:
     if parts is None:
         raise ArgumentError(f"vmap: {what} is {outline(structure)}, which does not fit {outline(flatten(tree, []))}.")
     # By way of the tree's own order, since a dictionary of axes may have another.
-    spread = [unflatten(flatten(x, []), iter([axis] * len(leaves_of(x)))) for x, axis in zip(parts, given, strict=True)]
+    spread = [map_leaves(lambda _: axis, x) for x, axis in zip(parts, given, strict=True)]
     found = arranged(flatten(tree, []), unflatten(structure, iter(spread))) or []
     return [None if axis is None else integer("vmap", what, axis) for axis in found]
 

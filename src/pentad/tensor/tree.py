@@ -1,7 +1,7 @@
 """Takes nested tuples, lists and dictionaries apart into leaves, and puts them together again."""
 
 from collections import OrderedDict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from pentad import limits
@@ -36,6 +36,12 @@ def unflatten(structure: Structure, leaves: Iterator[Any]) -> Any:
 def leaves_of(tree: Any) -> list[Any]:
     flatten(tree, leaves := list[Any]())
     return leaves
+
+
+def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
+    """A tree of new containers, with `function` of each leaf."""
+    structure = flatten(tree, leaves := list[Any]())
+    return unflatten(structure, map(function, leaves))
 
 
 def arranged(structure: Structure, tree: Any) -> list[Any] | None:

@@ -8,7 +8,7 @@ from pentad.graph import elementwise, piecewise, views
 from pentad.graph.node import OPERATORS
 from pentad.tensor.arguments import named, tensors
 from pentad.tensor.handle import Tensor, apply
-from pentad.tensor.tree import flatten, unflatten
+from pentad.tensor.tree import map_leaves
 
 __all__ = [
     "abs",
@@ -81,7 +81,7 @@ __all__ = [
     "tanh",
     "trunc",
     "where",
-]  # fmt: skip
+]
 
 Operand = Tensor | complex
 Tree = TypeVar("Tree")
@@ -200,8 +200,7 @@ def where(condition: Tensor, x1: Operand, x2: Operand, /) -> Tensor:
 
 def stop_gradient(x: Tree, /) -> Tree:
     """`x`, as a constant for `grad`. It is a tensor, or tuples, lists and dictionaries of them."""
-    structure = flatten(x, leaves := list[Any]())
-    return unflatten(structure, (None if leaf is None else _constant(leaf) for leaf in leaves))
+    return map_leaves(lambda leaf: None if leaf is None else _constant(leaf), x)
 
 
 def _constant(x: Tensor) -> Tensor:

@@ -77,7 +77,10 @@ lowers("alias detach clone lift_fresh lift_fresh_copy")(lambda x: x)
 
 @lowers("_to_copy prims.convert_element_type")
 def convert(x: Node, *_: Any, dtype: DType) -> Node:
-    """Ahead of any views, a product's conversion joins its epilogue. Autocast makes one for each weight's gradient."""
+    """Ahead of any views, a product's conversion joins its epilogue. Autocast makes one for each weight's gradient.
+
+    The compiler has no such rule, since it would store the 16-bit logits that a loss widens in 32 bits.
+    """
     views, source = [], x
     while isinstance(source.op, Permute | Reshape):
         views.append(source.op)
