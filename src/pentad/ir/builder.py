@@ -131,7 +131,16 @@ def emit(op: str, *operands: Value, **attributes: Any) -> Value:
 
 
 def const(number: float, dtype: DType) -> Value:
-    return emit("const", value=dtype.convert(number), dtype=dtype)
+    if dtype.is_float or cursor.substitute or not cursor.open:
+        return emit("const", value=dtype.convert(number), dtype=dtype)
+    # Most of what a kernel asks for is an integer that it has already. This finds those sooner than `emit` would.
+    for known in cursor.open.values():
+        if (number, dtype) in known:
+            return known[number, dtype].results[0]
+    value = emit("const", value=dtype.convert(number), dtype=dtype)
+    assert value.producer
+    cursor.open[value.block][number, dtype] = value.producer
+    return value
 
 
 def _python_number(x: Any) -> float:

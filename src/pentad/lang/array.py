@@ -102,9 +102,9 @@ def as_index(index: Any) -> Value:
     """An index in the kernel's index type, or in 64 bits if it has them."""
     if isinstance(index, slice) or index is None or index is Ellipsis:
         raise KernelError("An array takes integer indices, not slices. Read a window with pl.load.")
-    if not common_dtype(index).is_integer:
-        raise KernelError(f"An index must be an integer, not {common_dtype(index)}.")
-    return as_value(index, int64 if common_dtype(index).itemsize == 8 else context().index)
+    if not (dtype := common_dtype(index)).is_integer:
+        raise KernelError(f"An index must be an integer, not {dtype}.")
+    return as_value(index, int64 if dtype.itemsize == 8 else context().index)
 
 
 def inside(index: Value, size: Number) -> Value:

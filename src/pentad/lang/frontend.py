@@ -24,7 +24,7 @@ from pentad.lang.expressions import HELPERS
 from pentad.lang.flow import ANYTHING, Variables, truth
 from pentad.lang.mutation import read_by, unchanged
 from pentad.lang.printing import assert_at_run_time, without_marks
-from pentad.lang.syntax import ASSIGNED, assigned_names, can_leave, read_source, source_of
+from pentad.lang.syntax import ASSIGNED, assigned_names, can_leave, can_return, read_source, source_of
 
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
@@ -39,11 +39,12 @@ _PLAIN = (ast.Assign, ast.AugAssign, ast.AnnAssign, ast.Expr, ast.FunctionDef, a
 def function(helper: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
     """Marks a helper of kernels that branches or loops on run-time values. Other helpers need no mark."""
     read_source(helper)
+    signature = inspect.signature(helper)
 
     @functools.wraps(helper)
     def compiled(*args: Parameters.args, **kwargs: Parameters.kwargs) -> Result:
         context(helper.__name__)
-        bound = inspect.signature(helper).bind(*args, **kwargs)
+        bound = signature.bind(*args, **kwargs)
         bound.apply_defaults()
         return run(helper, bound.arguments)
 
@@ -230,7 +231,7 @@ class _Frame:
             self.variables[_EXIT] = _RUNNING
 
     def finish_loop(self, node: ast.For | ast.While) -> None:
-        if any(isinstance(inner, ast.Return) for inner in ast.walk(node)):
+        if can_return(node):
             self.clear(_BROKE)
         else:
             self.variables[_EXIT] = _RUNNING

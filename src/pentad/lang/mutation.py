@@ -5,6 +5,7 @@ would happen once, so it has to be an error.
 """
 
 import dataclasses
+import functools
 import gc
 import operator
 from collections import deque
@@ -16,7 +17,19 @@ from typing import Any
 import numpy as np
 
 from pentad.errors import KernelError
+from pentad.ir.builder import Value
+from pentad.ir.types import DType
 from pentad.lang.captures import Captures, cell_value, global_names
+
+_PLAIN = {
+    Value,
+    DType,
+    int,
+    float,
+    bool,
+    str,
+    type(None),
+}  # Most of what variables reach. They hold nothing.
 
 
 def read_by(function: Callable[..., Any]) -> dict[str, Any]:
@@ -26,10 +39,15 @@ def read_by(function: Callable[..., Any]) -> dict[str, Any]:
     return {name: namespace[name] for name in global_names(code) & namespace.keys()} | dict(cells)
 
 
+@functools.lru_cache
+def _fields(kind: type) -> list[str] | None:
+    return [field.name for field in dataclasses.fields(kind)] if dataclasses.is_dataclass(kind) else None
+
+
 def _contents(x: Any) -> list[Any] | None:
     if isinstance(x, dict):
         return [*x, *x.values()]
-    if isinstance(x, tuple | list | set | deque):
+    if isinstance(x, (tuple, list, set, deque)):
         return list(x)
     if isinstance(x, np.ndarray):
         return [x.tobytes()]
@@ -39,8 +57,8 @@ def _contents(x: Any) -> list[Any] | None:
         return [cell_value(cell) for cell in x.__closure__ or ()]
     if isinstance(x, type | ModuleType | Captures):
         return None
-    if dataclasses.is_dataclass(x):  # Its fields alone, since a cached property may be filled at any time.
-        return [getattr(x, field.name, None) for field in dataclasses.fields(x)]
+    if (fields := _fields(type(x))) is not None:  # These alone, since a cached property may be filled at any time.
+        return [getattr(x, name, None) for name in fields]
     attributes = getattr(x, "__dict__", None)  # An object that answers to every name may give anything.
     return list(attributes.values()) if isinstance(attributes, dict) else None
 
@@ -58,9 +76,11 @@ def unchanged(variables: dict[str, Any]) -> Iterator[None]:
         name, x = pending.pop()
         if id(x) not in seen and (contents := _contents(x)) is not None:
             seen[id(x)] = name, x, contents
-            pending += [(name, item) for item in contents]
+            pending += [(name, item) for item in contents if type(item) not in _PLAIN]
     yield
     for name, x, before in seen.values():
+        if isinstance(x, tuple):
+            continue
         after = _contents(x) or []
         if len(before) != len(after) or not all(map(_same, before, after)):
             raise KernelError(

@@ -79,7 +79,12 @@ def read_source(function: Callable[..., Any]) -> None:
 
 def assigned_names(statements: Iterable[ast.AST]) -> set[str]:
     """The variables that `statements` may bind. A comprehension's or inner function's own do not count."""
-    names, pending = set(), list(statements)
+    return {name for statement in statements for name in _assigned_in(statement)}
+
+
+@cache
+def _assigned_in(statement: ast.AST) -> set[str]:
+    names, pending = set(), [statement]
     while pending:
         node = pending.pop()
         if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load):
@@ -91,6 +96,12 @@ def assigned_names(statements: Iterable[ast.AST]) -> set[str]:
     return names
 
 
+@cache
+def can_return(loop: ast.For | ast.While) -> bool:
+    return any(isinstance(inner, ast.Return) for inner in ast.walk(loop))
+
+
+@cache
 def can_leave(loop: ast.For | ast.While) -> bool:
     """Whether the loop holds a `break` of its own, or a `return`."""
     pending: list[tuple[ast.AST, bool]] = [(statement, True) for statement in loop.body]

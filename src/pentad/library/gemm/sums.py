@@ -5,6 +5,7 @@ row 0       lane 0  1     2     3     0
 row 1       lane 4  5     6     7     4        and rows 8 to 15 as rows 0 to 7
 """
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -55,15 +56,20 @@ def read(x: Any, corner: Corner, pairs: Pairs) -> list[pl.Value]:
     # An input that repeats along an axis, as a bias does, is read once for it.
     by_row, by_column = (not repeats(x, axis) for axis in (-2, -1))
     places = [(row * by_row, column * by_column) for row, column in pairs]
-    loaded = {place: _read_pair(x, first, *place) for place in dict.fromkeys(places)}
+    row_at = functools.cache(lambda row: _row(x, first, row))
+    loaded = {(row, column): _read_pair(x, *row_at(row), column) for row, column in dict.fromkeys(places)}
     return [value for place in places for value in loaded[place]]
 
 
-def _read_pair(x: pl.Array, first: Corner, row: int, column: int) -> list[pl.Value]:
+def _row(x: pl.Array, first: Corner, row: int) -> tuple[pl.Array, pl.Value]:
+    """From a lane's first column on, and how many elements lie there."""
     batch, top, left = first
     # With the lane's own part of the address in the pointer, the column is a constant in the instruction.
     line = row_from(x, (*batch, top + row, left))
-    remaining = pl.where(top + row < x.shape[-2], x.shape[-1] - left, 0)
+    return line, pl.where(top + row < x.shape[-2], x.shape[-1] - left, 0)
+
+
+def _read_pair(x: pl.Array, line: pl.Array, remaining: pl.Value, column: int) -> list[pl.Value]:
     if repeats(x, -1):
         return load_aligned(line, [0], 1, remaining > 0) * 2
     if has_runs(x, 2):
