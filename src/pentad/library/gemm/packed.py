@@ -32,6 +32,7 @@ _MOST_ROWS = 2048  # Of a block. Its sums wait in scratch memory from one slice 
 _MOST_COLUMNS = 1024
 # Packing an element of `a` or of `b` takes as long as this many multiply-adds.
 _PACKING_A, _PACKING_B = 8, 24
+_MANY_CORES = 8
 
 
 class Blocking(NamedTuple):
@@ -63,24 +64,26 @@ def schedule(target: Target, product: Product) -> list[Launch]:
     depth = blocking.slice_depth(a.first.shape[-1])
     fitting = target.far_bytes // 2 // (depth * types.packed.itemsize)
     most = _MOST_ROWS + blocking.rows, min(max(fitting, 2 * blocking.columns), _MOST_COLUMNS)
-    height, width = best_block(target, (product.batches, m, n), blocking[:2], most, _PACKING_B)
+    # Among many cores some are slowed by a neighbour, and the others wait for about half of a last block.
+    lag = 0.5 if target.units >= _MANY_CORES else 0
+    height, width = best_block(target, (product.batches, m, n), blocking[:2], most, _PACKING_B, lag)
     programs = product.batches * pl.cdiv(m, height) * pl.cdiv(n, width)
     arguments = (a, b, product.epilogue.argument(), (height, width, depth), blocking, types)
     return [multiply.bind(target, programs, *arguments)]
 
 
-def best_block(target: Target, sizes: Shape, steps: Shape, most: Shape, cost_of_b: int) -> tuple[int, int]:
-    """The height and width with which the busiest core finishes first. Large blocks repeat less packing."""
+def best_block(target: Target, sizes: Shape, steps: Shape, most: Shape, cost_of_b: int, lag: float = 0) -> Shape:
+    """The height and width with which the busiest core, `lag` blocks late, finishes first. Large ones pack less."""
     batches, m, n = sizes
 
     def sides(size: int, step: int, most: int) -> list[int]:
         fewest = pl.cdiv(size, most // step * step)
         return [pl.cdiv(size, count * step) * step for count in range(fewest, fewest + 2 * target.units)]
 
-    def time(block: tuple[int, int]) -> int:
+    def time(block: tuple[int, int]) -> float:
         height, width = block
         rounds = pl.cdiv(batches * pl.cdiv(m, height) * pl.cdiv(n, width), target.units)
-        return rounds * (height * width + _PACKING_A * height + cost_of_b * width)
+        return (rounds + lag) * (height * width + _PACKING_A * height + cost_of_b * width)
 
     heights, widths = sides(m, steps[0], most[0]), sides(n, steps[1], most[1])
     return min(((height, width) for height in dict.fromkeys(heights) for width in dict.fromkeys(widths)), key=time)
