@@ -42,6 +42,7 @@ class Case:
 
 
 _RUNTIMES, _TORCH = ("ONNX Runtime", "OpenVINO"), ("torch.compile", "PyTorch eager")
+_TORCH_ON_GPU = (*_TORCH, "torch.compile with CUDA graphs")
 _ON_CPU = (
     Case("resnet", "onnx", "resnet50", "float32", 1, 224, _RUNTIMES),
     Case("minilm", "onnx", "minilm", "float32", 8, 128, _RUNTIMES),
@@ -50,9 +51,9 @@ _ON_CPU = (
     Case("train", "train", "gpt2", "float32", 4, 64, _TORCH),
 )
 _ON_GPU = (
-    Case("train", "train", "gpt2", "bfloat16", 8, 1024, _TORCH),
+    Case("train", "train", "gpt2", "bfloat16", 8, 1024, _TORCH_ON_GPU),
     Case("train-float32", "train", "gpt2", "float32", 8, 1024, ("PyTorch eager",)),
-    Case("resnet", "infer", "resnet50", "float16", 64, 224, _TORCH),
+    Case("resnet", "infer", "resnet50", "float16", 64, 224, _TORCH_ON_GPU),
     Case("resnet-1", "infer", "resnet50", "float16", 1, 224, ("PyTorch in a CUDA graph",)),
     Case("decode", "decode", "gpt2", "bfloat16", 1, 128, ("PyTorch eager",)),
 )

@@ -14,7 +14,8 @@ from pentad.runtime.device import Device
 Run = Callable[[], Any]  # For decoding, it gives an iterator over the tokens.
 # The modules that each peer needs.
 NEEDS = {"ONNX Runtime": ["onnxruntime"], "ONNX Runtime unsaturated": ["onnxruntime"], "OpenVINO": ["openvino"]}
-NEEDS |= {name: ["torch", "transformers"] for name in ("torch.compile", "PyTorch eager", "PyTorch in a CUDA graph")}
+_MODES = {"torch.compile": "default", "torch.compile with CUDA graphs": "reduce-overhead"}
+NEEDS |= {name: ["torch", "transformers"] for name in (*_MODES, "PyTorch eager", "PyTorch in a CUDA graph")}
 _RATE = 1e-4
 
 
@@ -78,7 +79,7 @@ def _torch(library: str, case: Case, folder: Path, device: Device, x: Any) -> Ru
     dtype, x = getattr(torch, case.dtype), torch.from_numpy(x).to(device.name)
     model = kind.from_pretrained(folder / "model", dtype=torch.float32 if case.task == "train" else dtype)
     model = model.to(device.name)
-    wrap = torch.compile if library == "torch.compile" else lambda function: function
+    wrap = torch.compile(mode=_MODES[library]) if library in _MODES else lambda function: function
     if case.task == "decode":
         return lambda: itertools.islice(greedy_tokens(torch, model, x), case.length + 1)
     if case.task == "infer":
