@@ -5,7 +5,7 @@ It gives its output, or a tuple of them. A sequence is a list of tensors, and an
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -13,10 +13,11 @@ import pentad as pt
 from pentad import limits
 from pentad.errors import ModelError, ShapeError
 from pentad.ir.types import tensor_dtype
-from pentad.onnx.graph import Node
+from pentad.onnx.graph import HostArray, Node
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Option = TypeVar("Option")
+Either: TypeAlias = Any  # A tensor, or a NumPy array on the host. One line of the array API serves both.
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,7 @@ def op(*names: str, **options: Any) -> Callable[[Function], Function]:
     return register
 
 
-def namespace(x: Any) -> Any:
+def namespace(x: Either) -> Any:
     """For an op with `shapes`: NumPy or Pentad, which both follow the array API."""
     return np if isinstance(x, np.ndarray | np.generic) else pt
 
@@ -56,7 +57,7 @@ def on_device(x: Any) -> Any:
     return pt.full(x.shape, x.item(), dtype=tensor_dtype(x.dtype)) if x.size == 1 else pt.asarray(x)
 
 
-def ints(array: Any) -> tuple[int, ...]:
+def ints(array: HostArray | None) -> tuple[int, ...]:
     """A host input's elements, with none for one that was left out."""
     if array is None:
         return ()

@@ -96,9 +96,8 @@ class Builder:
         self.values |= dict(zip(function.parameters, arguments, strict=True))
         self.readers.update([*function.results, *(x for node in function.nodes for x in node.inputs)])
         for node in function.nodes[len(function.parameters) :]:
-            tried = (
-                () if node.dtype.is_complex else (each(self, node, node.op) for each in _RULES.get(type(node.op), ()))
-            )
+            rules = () if node.dtype.is_complex else _RULES.get(type(node.op), ())
+            tried = (each(self, node, node.op) for each in rules)
             self.values[node] = next((value for value in tried if value is not None), None) or self._lacks(node)
         return list(map(self.value, function.results))
 

@@ -13,6 +13,7 @@ from typing import Any, TypeAlias
 
 Sizes: TypeAlias = tuple[int, ...]  # One for each dynamic axis.
 
+MOST_AXES = 64
 _OPERATIONS: dict[str, Callable[[Any, Any], Any]] = {
     "+": operator.add,
     "*": operator.mul,
@@ -90,9 +91,6 @@ def _signature(x: Any) -> list[Any]:
 def _random_points() -> list[Sizes]:
     draw = random.Random(0).randrange
     return [tuple(draw(1, 2 << i % 20) for _ in range(MOST_AXES)) for i in range(200)]
-
-
-MOST_AXES = 64
 
 
 class Fitter:

@@ -36,10 +36,8 @@ class Interface:
     def __init__(
         self, inputs: Sequence[Node], outputs: Sequence[Node], input_names: Any, output_names: Any, dynamic_axes: Any
     ) -> None:
-        self.inputs, self.outputs = (
-            _names("input", input_names, len(inputs)),
-            _names("output", output_names, len(outputs)),
-        )
+        self.inputs = _names("input", input_names, len(inputs))
+        self.outputs = _names("output", output_names, len(outputs))
         names = self.inputs + self.outputs
         self._shapes = dict(zip(names, (x.shape for x in (*inputs, *outputs)), strict=True))
         if twice := [name for name in names if names.count(name) > 1]:

@@ -162,11 +162,9 @@ def _mean(b: Builder, node: Node, op: Divide | Reshape) -> str | None:
 
 def _softmax_of(b: Builder, x: str, node: Node, zero_if_masked: bool) -> str:
     result = b.op("Softmax", x, axis=-1)
-    return (
-        b.op("Where", b.op("IsNaN", result), b.constant(0, accumulator(node.dtype)), result)
-        if zero_if_masked
-        else result
-    )
+    if not zero_if_masked:
+        return result
+    return b.op("Where", b.op("IsNaN", result), b.constant(0, accumulator(node.dtype)), result)
 
 
 @rule(Softmax, LogSoftmax)

@@ -3,6 +3,7 @@
 from pentad.onnx.ops import (  # noqa: F401  (They register their ops.)
     activations,
     arithmetic,
+    arranging,
     attention,
     control,
     convolution,
@@ -12,7 +13,6 @@ from pentad.onnx.ops import (  # noqa: F401  (They register their ops.)
     microsoft,
     norms,
     padding,
-    patterns,
     pooling,
     products,
     quantization,

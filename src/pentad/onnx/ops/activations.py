@@ -10,6 +10,7 @@ from pentad.nn import functional as F
 from pentad.onnx.graph import Node
 from pentad.onnx.ops.arithmetic import cast, is_float, widened
 from pentad.onnx.registry import op
+from pentad.tensor.handle import Tensor
 
 CURVES: dict[str, Callable[..., Any]] = {
     "Celu": lambda x, alpha: pt.where(x > 0, x, alpha * pt.expm1(x / alpha)),
@@ -30,22 +31,22 @@ CURVES: dict[str, Callable[..., Any]] = {
 
 
 @op(*CURVES)
-def activation(node: Node, x: Any) -> Any:
+def activation(node: Node, x: Tensor) -> Tensor:
     return cast(CURVES[node.op](widened(x), **node.attributes), x.dtype)
 
 
 @op("PRelu")
-def parametric_relu(node: Node, x: Any, slope: Any) -> Any:
+def parametric_relu(node: Node, x: Tensor, slope: Tensor) -> Tensor:
     return pt.where(x < 0, x * slope, x)
 
 
 @op("Shrink")
-def shrink(node: Node, x: Any) -> Any:
+def shrink(node: Node, x: Tensor) -> Tensor:
     y, bias, limit = widened(x) if is_float(x) else cast(x, pt.float64), node["bias"], node["lambd"]
     return cast(pt.where(y < -limit, y + bias, pt.where(y > limit, y - bias, 0)), x.dtype)
 
 
-def log_softmax(x: Any, axis: int) -> Any:
+def log_softmax(x: Tensor, axis: int) -> Tensor:
     """A maximum's term is exactly 1. It stays out of the sum, or a logarithm near 0 would be rounded to 0."""
     if not x.size:
         return x
@@ -55,7 +56,7 @@ def log_softmax(x: Any, axis: int) -> Any:
     return cast(shifted - pt.log1p(ties - 1 + rest), x.dtype)
 
 
-def _hardmax(x: Any, axis: int) -> Any:
+def _hardmax(x: Tensor, axis: int) -> Tensor:
     if not x.size:
         return x
     places = pt.reshape(pt.arange(x.shape[axis]), (-1, *[1] * (x.ndim - axis - 1)))
@@ -63,7 +64,7 @@ def _hardmax(x: Any, axis: int) -> Any:
 
 
 @op("Softmax", "LogSoftmax", "Hardmax")
-def softmax(node: Node, x: Any) -> Any:
+def softmax(node: Node, x: Tensor) -> Tensor:
     """Before opset 13, all the axes from `axis` on count as one."""
     axis = resolve_axis(node.op, node["axis"], x.shape)
     rows = pt.reshape(x, (*x.shape[:axis], math.prod(x.shape[axis:]))) if node.opset < 13 else x

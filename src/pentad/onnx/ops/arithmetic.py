@@ -12,9 +12,9 @@ from pentad.graph import node as graph
 from pentad.ir.builder import Value
 from pentad.ir.types import DType, tensor_dtype
 from pentad.onnx.elements import dtype_of
-from pentad.onnx.graph import Node
-from pentad.onnx.registry import namespace, op
-from pentad.tensor.handle import apply
+from pentad.onnx.graph import HostArray, Node
+from pentad.onnx.registry import Either, namespace, op
+from pentad.tensor.handle import Tensor, apply
 
 # Those that the array API has under the same name, and then the others.
 _SAME = """Abs Acos Acosh Add Asin Asinh Atan Atanh Ceil Cos Cosh Equal Exp Expm1 Floor Greater IsNaN Less Log Log1p
@@ -31,17 +31,17 @@ _FUNCTIONS = {name: name.lower() for name in _SAME.split()} | {
 }
 
 
-def cast(x: Any, dtype: Any) -> Any:
+def cast(x: Either, dtype: Any) -> Either:
     """`dtype` is NumPy's or ours."""
     xp, dtype = namespace(x), tensor_dtype(dtype)
     return np.asarray(x).astype(dtype.numpy) if xp is np else pt.astype(x, dtype)
 
 
-def is_float(x: Any) -> bool:
+def is_float(x: Either) -> bool:
     return tensor_dtype(x.dtype).is_float
 
 
-def widened(x: Any) -> Any:
+def widened(x: Tensor) -> Tensor:
     """16-bit floats as float32, so that an op of several steps rounds once."""
     return cast(x, pt.float32) if is_float(x) and x.dtype.itemsize < 4 else x
 
@@ -53,30 +53,30 @@ def extremes(dtype: Any) -> tuple[Any, Any]:
     return (-math.inf, math.inf) if dtype.is_float else (False, True)
 
 
-def _one_dtype(*operands: Any) -> None:
+def _one_dtype(*operands: Either) -> None:
     if len(dtypes := dict.fromkeys(str(x.dtype) for x in operands)) > 1:
         raise ModelError(f"Its inputs must have one dtype, not {' and '.join(dtypes)}.")
 
 
 @op(*_FUNCTIONS, shapes=True)
-def function(node: Node, *operands: Any) -> Any:
+def function(node: Node, *operands: Either) -> Either:
     _one_dtype(*operands[node.op == "Where" :])
     return getattr(namespace(operands[0]), _FUNCTIONS[node.op])(*operands)
 
 
 @op("Erf")
-def erf(node: Node, x: Any) -> Any:
+def erf(node: Node, x: Tensor) -> Tensor:
     return cast(pt.erf(x), x.dtype)
 
 
 @op("Div", shapes=True)
-def divide(node: Node, a: Any, b: Any) -> Any:
+def divide(node: Node, a: Either, b: Either) -> Either:
     """Integers round toward zero."""
     _one_dtype(a, b)
     return a / b if is_float(a) else (a - _truncated_remainder(a, b)) // b
 
 
-def _truncated_remainder(a: Any, b: Any) -> Any:
+def _truncated_remainder(a: Either, b: Either) -> Either:
     xp = namespace(a)
     if is_float(a):
         return xp.copysign(abs(a) % abs(b), a)
@@ -85,13 +85,13 @@ def _truncated_remainder(a: Any, b: Any) -> Any:
 
 
 @op("Mod", shapes=True)
-def modulo(node: Node, a: Any, b: Any) -> Any:
+def modulo(node: Node, a: Either, b: Either) -> Either:
     _one_dtype(a, b)
     return _truncated_remainder(a, b) if node["fmod"] else a % b
 
 
 @op("Pow", known=(1,), shapes=True)
-def power(node: Node, base: Any, exponent: Any) -> Any:
+def power(node: Node, base: Either, exponent: Either) -> Either:
     if namespace(base) is pt and isinstance(exponent, np.ndarray):
         if exponent.size == 1 and exponent.ndim <= base.ndim and exponent.item() in (0, 1, 2, 3):
             return base ** int(exponent.item())  # Products.
@@ -103,7 +103,7 @@ def power(node: Node, base: Any, exponent: Any) -> Any:
 
 
 @op("Max", "Min", "Sum", "Mean", shapes=True)
-def of_many(node: Node, *operands: Any) -> Any:
+def of_many(node: Node, *operands: Either) -> Either:
     _one_dtype(*operands)
     xp = namespace(operands[0])
     result = functools.reduce({"Max": xp.maximum, "Min": xp.minimum}.get(node.op, xp.add), operands)
@@ -111,7 +111,7 @@ def of_many(node: Node, *operands: Any) -> Any:
 
 
 @op("Clip", were_attributes={"min": 1, "max": 2}, shapes=True)
-def clip(node: Node, x: Any, low: Any = None, high: Any = None) -> Any:
+def clip(node: Node, x: Either, low: Either = None, high: Either = None) -> Either:
     """Where the bounds cross, the upper one holds."""
     xp = namespace(x)
     x = x if low is None else xp.maximum(x, cast(low, x.dtype))
@@ -119,22 +119,22 @@ def clip(node: Node, x: Any, low: Any = None, high: Any = None) -> Any:
 
 
 @op("IsInf")
-def is_infinite(node: Node, x: Any) -> Any:
+def is_infinite(node: Node, x: Tensor) -> Tensor:
     return ((x == pt.inf) & bool(node["detect_positive"])) | ((x == -pt.inf) & bool(node["detect_negative"]))
 
 
 @op("BitShift")
-def shift(node: Node, x: Any, count: Any) -> Any:
+def shift(node: Node, x: Tensor, count: Tensor) -> Tensor:
     return {"LEFT": pt.bitwise_left_shift, "RIGHT": pt.bitwise_right_shift}[node["direction"]](x, count)
 
 
 @op("Cast", shapes=True)
-def cast_to(node: Node, x: Any) -> Any:
+def cast_to(node: Node, x: Either) -> Either:
     return cast(x, dtype_of(node["to"]))
 
 
 @op("CastLike", like=(1,), shapes=True)
-def cast_like(node: Node, x: Any, like: Any) -> Any:
+def cast_like(node: Node, x: Either, like: HostArray) -> Either:
     return cast(x, like.dtype)
 
 
@@ -150,7 +150,7 @@ class Reinterpret(graph.Elementwise):
 
 
 @op("BitCast")
-def reinterpret(node: Node, x: Any) -> Any:
+def reinterpret(node: Node, x: Tensor) -> Tensor:
     if (dtype := dtype_of(node["to"])).itemsize != x.dtype.itemsize or dtype.is_complex or x.dtype.is_complex:
         raise ModelError(f"Reading the bits of {x.dtype} as {dtype} is not supported.")
     return cast(x, dtype) if dtype.itemsize == 1 else apply(Reinterpret(dtype), (x,))

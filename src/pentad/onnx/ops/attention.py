@@ -3,6 +3,8 @@
 import math
 from typing import Any
 
+from onnx import TensorProto
+
 import pentad as pt
 from pentad.errors import ModelError, ShapeError
 from pentad.nn import functional as F
@@ -10,9 +12,10 @@ from pentad.onnx.graph import Node
 from pentad.onnx.ops.arithmetic import cast, widened
 from pentad.onnx.ops.padding import padded
 from pentad.onnx.registry import choice, op, wants
+from pentad.tensor.handle import Tensor
 
 
-def _heads_first(x: Any, heads: int | None) -> Any:
+def _heads_first(x: Tensor, heads: int | None) -> Tensor:
     """As (batch, heads, length, width)."""
     if x.ndim == 4:
         return x
@@ -21,13 +24,15 @@ def _heads_first(x: Any, heads: int | None) -> Any:
     return pt.moveaxis(pt.reshape(x, (*x.shape[:2], heads, x.shape[2] // heads)), 2, 1)
 
 
-def _restricted(mask: Any, allowed: Any) -> Any:
+def _restricted(mask: Tensor | None, allowed: Tensor) -> Tensor:
     if mask is None:
         return allowed
     return mask & allowed if mask.dtype is pt.bool else pt.where(allowed, mask, -math.inf)
 
 
-def _whole_mask(node: Node, mask: Any, queries: int, keys: int, past: int, lengths: Any, causal: bool) -> Any:
+def _whole_mask(
+    node: Node, mask: Tensor | None, queries: int, keys: int, past: int, lengths: Tensor | None, causal: bool
+) -> Tensor | None:
     """The given mask, with all that the attributes and the lengths hide."""
     if mask is not None and mask.dtype.is_integer:
         mask = cast(mask, pt.float32)
@@ -44,7 +49,7 @@ def _whole_mask(node: Node, mask: Any, queries: int, keys: int, past: int, lengt
     return mask
 
 
-def _in_steps(node: Node, q: Any, k: Any, v: Any, mask: Any, scale: float) -> tuple[Any, Any]:
+def _in_steps(node: Node, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, scale: float) -> tuple[Tensor, Tensor]:
     """The result, and the scores at the stage that the node asks for."""
     k, v = (pt.repeat(widened(x), q.shape[1] // k.shape[1], axis=1) for x in (k, v))
     raw = widened(q) @ k.mT * scale
@@ -58,22 +63,31 @@ def _in_steps(node: Node, q: Any, k: Any, v: Any, mask: Any, scale: float) -> tu
 
 @op("Attention")
 def attention(
-    node: Node, q: Any, k: Any, v: Any, mask: Any = None, past_k: Any = None, past_v: Any = None, lengths: Any = None
-) -> Any:
+    node: Node,
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    mask: Tensor | None = None,
+    past_k: Tensor | None = None,
+    past_v: Tensor | None = None,
+    lengths: Tensor | None = None,
+) -> tuple[Tensor, ...]:
     if (past_k is None) != (past_v is None) or (past_k is not None and lengths is not None):
         raise ModelError("It takes past keys and past values together, and then no nonpad_kv_seqlen.")
     is_flat, dtype, past = q.ndim == 3, q.dtype, 0 if past_k is None else past_k.shape[2]
     q, k, v = _heads_first(q, node.get("q_num_heads")), *(_heads_first(x, node.get("kv_num_heads")) for x in (k, v))
-    present = (k, v) if past_k is None else (pt.concat((past_k, k), axis=2), pt.concat((past_v, v), axis=2))
+    present = (
+        (k, v) if past_k is None or past_v is None else (pt.concat((past_k, k), axis=2), pt.concat((past_v, v), axis=2))
+    )
     # The softmax never has less than float32 here, so only a wish for float64 changes anything.
-    common = pt.float64 if node.get("softmax_precision") == 11 else pt.result_type(q, v)
+    common = pt.float64 if node.get("softmax_precision") == TensorProto.DOUBLE else pt.result_type(q, v)
     q, k, v = (cast(x, common) for x in (q, *present))
     scale, causal = node.get("scale", 1 / math.sqrt(max(q.shape[-1], 1))), bool(node.get("is_causal"))
     is_fused = not (node.get("softcap", 0) > 0 or wants(node, 3))
     by_kernel = causal and is_fused and not past and lengths is None  # Its diagonal starts at the first key.
     mask = _whole_mask(node, mask, q.shape[2], k.shape[2], past, lengths, causal and not by_kernel)
     if is_fused:
-        grouped, scores = k.shape[1] not in (1, q.shape[1]), list[Any]()
+        grouped, scores = k.shape[1] not in (1, q.shape[1]), list[Tensor]()
         y = F.scaled_dot_product_attention(q, k, v, mask, is_causal=by_kernel, scale=scale, enable_gqa=grouped)
     else:
         y, *scores = _in_steps(node, q, k, v, mask, scale)

@@ -10,7 +10,7 @@ from pentad.onnx.registry import ints, op
 
 
 @op("If", host=(0,), eager=True)
-def branch(node: Node, condition: HostArray) -> Any:
+def branch(node: Node, condition: HostArray) -> tuple[Any, ...]:
     return tuple(node["then_branch" if condition.item() else "else_branch"]())
 
 
@@ -26,7 +26,9 @@ def _stacked(node: Node, steps: Sequence[Sequence[Any]], count: int, axes: Seque
 
 
 @op("Loop", host=(0, 1), eager=True)
-def loop(node: Node, trips: HostArray | None = None, condition: HostArray | None = None, *carry: Any) -> Any:
+def loop(
+    node: Node, trips: HostArray | None = None, condition: HostArray | None = None, *carry: Any
+) -> tuple[Any, ...]:
     goes_on, steps = condition is None or bool(condition.item()), list[Sequence[Any]]()
     while goes_on and (trips is None or len(steps) < trips.item()):
         again, *results = node["body"](pt.full((), len(steps)), pt.full((), True), *carry)
@@ -58,7 +60,7 @@ def _scan(node: Node, operands: Sequence[Any]) -> list[Any]:
 
 
 @op("Scan", eager=True)
-def scan(node: Node, *operands: Any) -> Any:
+def scan(node: Node, *operands: Any) -> tuple[Any, ...]:
     if node.opset > 8:
         return tuple(_scan(node, operands))
     # Opset 8 has a batch axis before everything, and a length for each of the batch.

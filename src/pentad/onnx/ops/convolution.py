@@ -1,37 +1,42 @@
 """Convolutions."""
 
+from collections.abc import Callable
 from typing import Any
 
 import pentad as pt
 from pentad.errors import ModelError, ShapeError
+from pentad.ir.types import Shape
 from pentad.nn import functional as F
 from pentad.onnx.graph import Node
 from pentad.onnx.ops.padding import padded
 from pentad.onnx.ops.windows import for_kernels, keeps_size, shared_out, stated_axes, window_axes
 from pentad.onnx.registry import op
+from pentad.tensor.handle import Tensor
 
 
-def _kernel(x: Any, *by_rank: Any) -> Any:
+def _kernel(x: Tensor, *by_rank: Callable[..., Tensor]) -> Callable[..., Tensor]:
     if x.ndim > 2 + len(by_rank):
         raise ModelError(f"A convolution over {x.ndim - 2} axes is not supported.")
     return by_rank[x.ndim - 3]
 
 
-def taps_of(node: Node, weight: Any) -> Any:
+def taps_of(node: Node, weight: Any) -> Shape:
     if tuple(node.get("kernel_shape") or weight.shape[2:]) != weight.shape[2:]:
         raise ShapeError(f"Its kernel_shape {node['kernel_shape']} is not that of its weights {weight.shape}.")
     return weight.shape[2:]
 
 
 @op("Conv")
-def convolve(node: Node, x: Any, weight: Any, bias: Any = None, *, precision: str = "float32") -> Any:
+def convolve(
+    node: Node, x: Tensor, weight: Tensor, bias: Tensor | None = None, *, precision: str = "float32"
+) -> Tensor:
     x, windows = for_kernels(x, window_axes(node, x.shape[2:], taps_of(node, weight)), 0)
     conv = _kernel(x, F.conv1d, F.conv2d, F.conv3d)
     return conv(x, weight, bias, windows.stride, windows.padding, windows.dilation, node["group"], precision=precision)
 
 
 @op("ConvTranspose")
-def convolve_transposed(node: Node, x: Any, weight: Any, bias: Any = None) -> Any:
+def convolve_transposed(node: Node, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """Its pads are what is cropped from the whole result."""
     axes = stated_axes(node, x.shape[2:], taps_of(node, weight))
     extra = node.get("output_padding") or [0] * len(axes)

@@ -1,8 +1,7 @@
 """The ops that `pentad.onnx.patterns` puts in the place of several."""
 
-from typing import Any
-
 import pentad as pt
+from pentad.graph import node as graph
 from pentad.graph.elementwise import astype
 from pentad.graph.normalization import Standardize
 from pentad.graph.promotion import resolve_axes
@@ -10,30 +9,30 @@ from pentad.graph.reductions import widened
 from pentad.nn import functional
 from pentad.onnx.graph import Node
 from pentad.onnx.registry import OPS, op
-from pentad.tensor.handle import apply
+from pentad.tensor.handle import Tensor, apply
 
 
-def _standardized(x: Any, axes: tuple[int, ...], eps: float) -> Any:
+def _standardized(x: graph.Node, axes: tuple[int, ...], eps: float) -> graph.Node:
     return astype(Standardize(resolve_axes("ReduceMean", axes, x.shape), eps)(widened(x)), x.dtype)
 
 
 @op("pentad.Standardize")
-def standardize(node: Node, x: Any) -> Any:
+def standardize(node: Node, x: Tensor) -> Tensor:
     return apply(_standardized, (x,), node["axes"], node["eps"])
 
 
 @op("pentad.Gelu")
-def gelu(node: Node, x: Any) -> Any:
+def gelu(node: Node, x: Tensor) -> Tensor:
     return functional.gelu(x, approximate="tanh" if node["tanh"] else "none")
 
 
 @op("pentad.Atan2")
-def angle(node: Node, y: Any, x: Any) -> Any:
+def angle(node: Node, y: Tensor, x: Tensor) -> Tensor:
     return pt.atan2(y, x)
 
 
 @op("pentad.Attention")
-def attention(node: Node, q: Any, keys_across: Any, v: Any, mask: Any = None) -> Any:
+def attention(node: Node, q: Tensor, keys_across: Tensor, v: Tensor, mask: Tensor | None = None) -> Tensor:
     """Only now are the shapes known. Those that the fused kernel does not take are spelled out again."""
     softmax, operands = node["softmax"], (q, keys_across, v)
     are_matrices = all(x.ndim > 1 and x.dtype is v.dtype for x in operands)
@@ -48,8 +47,14 @@ def attention(node: Node, q: Any, keys_across: Any, v: Any, mask: Any = None) ->
 
 @op("pentad.FoldBatchNorm")
 def fold_batch_norm(
-    node: Node, scale: Any, shift: Any, mean: Any, variance: Any, weights: Any, bias: Any = None
-) -> Any:
+    node: Node,
+    scale: Tensor,
+    shift: Tensor,
+    mean: Tensor,
+    variance: Tensor,
+    weights: Tensor,
+    bias: Tensor | None = None,
+) -> tuple[Tensor, ...]:
     factor = scale / pt.sqrt(pt.astype(variance, pt.result_type(variance, pt.float32)) + node["epsilon"])
     folded = weights * pt.reshape(factor, (-1, *[1] * (weights.ndim - 1)))
     return tuple(pt.astype(x, weights.dtype) for x in (folded, ((0 if bias is None else bias) - mean) * factor + shift))

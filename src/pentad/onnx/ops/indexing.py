@@ -18,7 +18,7 @@ from pentad.onnx.registry import choice, op
 from pentad.runtime.launch import Launch
 from pentad.runtime.target import Target
 from pentad.runtime.view import View
-from pentad.tensor.handle import apply
+from pentad.tensor.handle import Tensor, apply
 
 _COMBINATIONS: dict[str, Callable[..., Any]] = {"mul": operator.mul, "max": pl.maximum, "min": pl.minimum}
 
@@ -33,7 +33,7 @@ class CombiningScatter(graph.Update):
         return indexing.scatter(target, inputs[0], inputs[1], inputs[2], _COMBINATIONS[self.reduction])
 
 
-def scattered(table: Any, indices: Any, rows: Any, reduction: str) -> Any:
+def scattered(table: Tensor, indices: Tensor, rows: Tensor, reduction: str) -> Tensor:
     """`table` is (batches, size, columns), `indices` (batches, count), and `rows` (batches, count, columns)."""
     if not rows.size:
         return table
@@ -49,7 +49,7 @@ def scattered(table: Any, indices: Any, rows: Any, reduction: str) -> Any:
     return cast(apply(update, (wide[0], indices, wide[1])), table.dtype)
 
 
-def _mean(table: Any, indices: Any, rows: Any, counts: Any) -> Any:
+def _mean(table: Tensor, indices: Tensor, rows: Tensor, counts: Tensor) -> Tensor:
     """Each term is divided first, because the sum may overflow where the mean does not. Integers round down."""
     wide = pt.float64 if is_float(table) else pt.uint64 if table.dtype is pt.uint64 else pt.int64
     table, rows, counts = (cast(x, wide) for x in (table, rows, counts))
@@ -65,7 +65,7 @@ def _reduction(node: Node) -> str:
     return choice(node, "reduction", {name: name for name in names}) if "reduction" in node.attributes else "none"
 
 
-def _reached(x: Any, indices: Any, axis: int) -> tuple[slice, ...]:
+def _reached(x: Tensor, indices: Tensor, axis: int) -> tuple[slice, ...]:
     """Beside `axis`, the indices may cover only the first part of `x`."""
     if indices.ndim != x.ndim or any(indices.shape[i] > x.shape[i] for i in range(x.ndim) if i != axis):
         raise ShapeError(f"Indices of shape {indices.shape} do not fit axis {axis} of {x.shape}.")
@@ -73,13 +73,13 @@ def _reached(x: Any, indices: Any, axis: int) -> tuple[slice, ...]:
 
 
 @op("GatherElements")
-def gather_elements(node: Node, x: Any, indices: Any) -> Any:
+def gather_elements(node: Node, x: Tensor, indices: Tensor) -> Tensor:
     axis = resolve_axis(node.op, node["axis"], x.shape)
     return pt.take_along_axis(x[_reached(x, indices, axis)], indices, axis=axis)
 
 
 @op("ScatterElements", "Scatter")
-def scatter_elements(node: Node, x: Any, indices: Any, updates: Any) -> Any:
+def scatter_elements(node: Node, x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
     if updates.shape != indices.shape:
         raise ShapeError(f"Its updates {updates.shape} must have the shape of its indices {indices.shape}.")
     key = _reached(x, indices, axis := resolve_axis(node.op, node["axis"], x.shape))
@@ -92,7 +92,7 @@ def scatter_elements(node: Node, x: Any, indices: Any, updates: Any) -> Any:
 
 
 @op("GatherND")
-def gather_slices(node: Node, x: Any, indices: Any) -> Any:
+def gather_slices(node: Node, x: Tensor, indices: Tensor) -> Tensor:
     batch = x.shape[: node.get("batch_dims", 0)]
     if indices.ndim <= len(batch) or indices.shape[: len(batch)] != batch or not indices.shape[-1]:
         raise ShapeError(f"Indices of shape {indices.shape} do not fit {x.shape} with the batch axes {batch}.")
@@ -101,7 +101,7 @@ def gather_slices(node: Node, x: Any, indices: Any) -> Any:
 
 
 @op("ScatterND")
-def scatter_slices(node: Node, x: Any, indices: Any, updates: Any) -> Any:
+def scatter_slices(node: Node, x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
     *places, depth = indices.shape
     if depth > x.ndim or updates.shape != (*places, *x.shape[depth:]):
         raise ShapeError(f"Updates of shape {updates.shape} do not fit indices of {indices.shape} into {x.shape}.")
@@ -114,7 +114,7 @@ def scatter_slices(node: Node, x: Any, indices: Any, updates: Any) -> Any:
 
 
 @op("TensorScatter")
-def update_cache(node: Node, cache: Any, update: Any, starts: Any = None) -> Any:
+def update_cache(node: Node, cache: Tensor, update: Tensor, starts: Tensor | None = None) -> Tensor:
     axis = resolve_axis(node.op, node["axis"], cache.shape)
     before, capacity, after = cache.shape[:axis], cache.shape[axis], cache.shape[axis + 1 :]
     if not axis or update.shape != (*before, count := update.shape[axis], *after) or count > capacity:
@@ -127,7 +127,7 @@ def update_cache(node: Node, cache: Any, update: Any, starts: Any = None) -> Any
 
 
 @op("ReverseSequence")
-def reverse_sequences(node: Node, x: Any, lengths: Any) -> Any:
+def reverse_sequences(node: Node, x: Tensor, lengths: Tensor) -> Tensor:
     if {node["time_axis"], node["batch_axis"]} != {0, 1} or lengths.shape != (x.shape[node["batch_axis"]],):
         raise ShapeError(
             f"It needs a length for each sequence on the first two axes of {x.shape}, not {lengths.shape}."

@@ -10,7 +10,8 @@ from pentad.onnx.graph import Node
 from pentad.onnx.ops.arithmetic import cast, widened
 from pentad.onnx.ops.integers import as_weights, integer_product
 from pentad.onnx.ops.quantization import dequantize, quantize
-from pentad.onnx.registry import OPS, op
+from pentad.onnx.registry import OPS, Either, op
+from pentad.tensor.handle import Tensor
 
 _PREFIX = "com.microsoft.QLinear"
 _DEFAULTS: dict[str, dict[str, Any]] = {
@@ -41,8 +42,16 @@ def in_floats(node: Node, *inputs: Any) -> Any:
 
 @op("com.microsoft.QGemm", known=(2, 5))
 def quantized_gemm(
-    node: Node, a: Any, a_scale: Any, a_zero: Any, b: Any, b_scale: Any, b_zero: Any, c: Any = None, *output: Any
-) -> Any:
+    node: Node,
+    a: Tensor,
+    a_scale: Tensor,
+    a_zero: Either,
+    b: Tensor,
+    b_scale: Tensor,
+    b_zero: Either,
+    c: Tensor | None = None,
+    *output: Any,
+) -> Tensor:
     """`c` is in steps of the product. Without a scale for the output, that is a float."""
     total = integer_product(node, a.T if node.get("transA") else a, as_weights(b, b_zero, node.get("transB")), a_zero)
     y = cast(total if c is None else cast(total, pt.int64) + c, pt.float32) * (node.get("alpha", 1) * a_scale * b_scale)
@@ -50,10 +59,10 @@ def quantized_gemm(
 
 
 @op("com.microsoft.DynamicQuantizeLSTM")
-def quantized_lstm(node: Node, x: Any, of_input: Any, of_state: Any, *more: Any) -> Any:
+def quantized_lstm(node: Node, x: Tensor, of_input: Tensor, of_state: Tensor, *more: Any) -> Any:
     """Its weights are transposed. Only they are rounded here, where ONNX Runtime rounds each step's inputs too."""
 
-    def floats(steps: Any, scale: Any, zero: Any) -> Any:
+    def floats(steps: Tensor, scale: Tensor, zero: Tensor) -> Tensor:
         scale, zero = (pt.reshape(cast(y, pt.float32), (len(steps), 1, -1)) for y in (scale, zero))
         return ((cast(steps, pt.float32) - zero) * scale).mT
 
@@ -62,17 +71,17 @@ def quantized_lstm(node: Node, x: Any, of_input: Any, of_state: Any, *more: Any)
 
 
 @op("com.microsoft.Gelu", "com.microsoft.BiasGelu", "com.microsoft.FastGelu")
-def gelu(node: Node, x: Any, bias: Any = None) -> Any:
+def gelu(node: Node, x: Tensor, bias: Tensor | None = None) -> Tensor:
     return F.gelu(x if bias is None else x + bias, approximate="tanh" if "Fast" in node.op else "none")
 
 
 @op("com.microsoft.QuickGelu")
-def quick_gelu(node: Node, x: Any) -> Any:
+def quick_gelu(node: Node, x: Tensor) -> Tensor:
     return x * F.sigmoid(node.get("alpha", 1.702) * x)
 
 
 @op("com.microsoft.FusedMatMul")
-def scaled_product(node: Node, a: Any, b: Any) -> Any:
+def scaled_product(node: Node, a: Tensor, b: Tensor) -> Tensor:
     if node.get("transBatchA") or node.get("transBatchB"):
         raise ModelError("Transposing its batch axes is not supported.")
     a, b = (x.mT if node.get(flag) and x.ndim > 1 else x for x, flag in ((a, "transA"), (b, "transB")))
@@ -80,7 +89,9 @@ def scaled_product(node: Node, a: Any, b: Any) -> Any:
 
 
 @op("com.microsoft.SkipLayerNormalization")
-def norm_of_sum(node: Node, x: Any, skip: Any, scale: Any, shift: Any = None, bias: Any = None) -> Any:
+def norm_of_sum(
+    node: Node, x: Tensor, skip: Tensor, scale: Tensor, shift: Tensor | None = None, bias: Tensor | None = None
+) -> tuple[Tensor, ...]:
     total, eps = x + skip if bias is None else x + skip + bias, node.get("epsilon", 1e-12)
     mean, variance = (statistic(widened(total), axis=-1, keepdims=True) for statistic in (pt.mean, pt.var))
     return F.layer_norm(total, scale.shape, scale, shift, eps), mean, 1 / pt.sqrt(variance + eps), total

@@ -10,9 +10,10 @@ from pentad.errors import ShapeError
 from pentad.graph.promotion import resolve_axis
 from pentad.onnx.graph import HostArray, Node
 from pentad.onnx.registry import choice, ints, op
+from pentad.tensor.handle import Tensor
 
 
-def padded(x: Any, widths: Sequence[tuple[int, int]], mode: str = "constant", value: Any = 0) -> Any:
+def padded(x: Tensor, widths: Sequence[tuple[int, int]], mode: str = "constant", value: Any = 0) -> Tensor:
     """`widths` are for the last axes, before and after. A negative one crops, and that comes first.
 
     `value` is a number, or an array or a tensor with one element.
@@ -32,7 +33,7 @@ def padded(x: Any, widths: Sequence[tuple[int, int]], mode: str = "constant", va
 
 
 @op("Pad", host=(1, 3), known=(2,), were_attributes={"pads": 1, "value": 2})
-def pad(node: Node, x: Any, pads: HostArray, value: Any = None, axes: HostArray | None = None) -> Any:
+def pad(node: Node, x: Tensor, pads: HostArray, value: Any = None, axes: HostArray | None = None) -> Tensor:
     mode = choice(node, "mode", {name: name for name in ("constant", "reflect", "edge", "wrap")})
     chosen = range(x.ndim) if axes is None else [resolve_axis("Pad", axis, x.shape) for axis in ints(axes)]
     if len(sizes := ints(pads)) != 2 * len(chosen):

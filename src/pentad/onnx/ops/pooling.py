@@ -3,7 +3,6 @@
 import functools
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -16,10 +15,10 @@ from pentad.onnx.ops.indexing import scattered
 from pentad.onnx.ops.padding import padded
 from pentad.onnx.ops.windows import Axis, for_kernels, spread_out, stated_axes, window_axes
 from pentad.onnx.registry import ints, op, wants
-from pentad.tensor.handle import apply
+from pentad.tensor.handle import Tensor, apply
 
 
-def _indices(chosen: Any, axes: Sequence[Axis], column_major: bool) -> Any:
+def _indices(chosen: Tensor, axes: Sequence[Axis], column_major: bool) -> Tensor:
     """From the tap that each window chose, that element's place in the flattened input."""
     sizes, (batch, channels), rest = [axis.size for axis in axes], chosen.shape[:2], cast(chosen, pt.int64)
     total = pt.reshape(pt.arange(batch * channels) * math.prod(sizes), (batch, channels, *[1] * len(axes)))
@@ -33,7 +32,7 @@ def _indices(chosen: Any, axes: Sequence[Axis], column_major: bool) -> Any:
 
 
 @op("MaxPool")
-def max_pool(node: Node, x: Any) -> Any:
+def max_pool(node: Node, x: Tensor) -> Tensor | tuple[Tensor, ...]:
     axes = window_axes(node, x.shape[2:], node["kernel_shape"])
     images, windows = for_kernels(x if is_float(x) else cast(x, pt.float32), axes, -math.inf)
     result = cast(apply(MaxPool(windows), (images,)), x.dtype)
@@ -42,19 +41,19 @@ def max_pool(node: Node, x: Any) -> Any:
     return result, _indices(apply(MaxPool(windows, choose=True), (images,)), axes, bool(node["storage_order"]))
 
 
-def _sums(x: Any, axes: Sequence[Axis]) -> Any:
+def _sums(x: Tensor, axes: Sequence[Axis]) -> Tensor:
     images, windows = for_kernels(x, axes, 0)
     return apply(SumPool(windows), (images,))
 
 
-def _counted(axis: Axis, with_padding: bool) -> Any:
+def _counted(axis: Axis, with_padding: bool) -> HostArray:
     """How many taps of each window count. Those beyond the padding never do."""
     low, high = (-axis.before, axis.size + axis.after) if with_padding else (0, axis.size)
     return np.sum((axis.places() >= low) & (axis.places() < high), axis=1)
 
 
 @op("AveragePool")
-def average_pool(node: Node, x: Any) -> Any:
+def average_pool(node: Node, x: Tensor) -> Tensor:
     axes = window_axes(node, x.shape[2:], node["kernel_shape"])
     is_dilated = any(axis.dilation > 1 for axis in axes)
     if node["count_include_pad"] and is_dilated and any(_counted(axis, True).min() < axis.taps for axis in axes):
@@ -68,13 +67,13 @@ def average_pool(node: Node, x: Any) -> Any:
 
 
 @op("LpPool")
-def norm_pool(node: Node, x: Any) -> Any:
+def norm_pool(node: Node, x: Tensor) -> Tensor:
     axes = window_axes(node, x.shape[2:], node["kernel_shape"])
     return cast(_sums(abs(widened(x)) ** node["p"], axes) ** (1 / node["p"]), x.dtype)
 
 
 @op("GlobalAveragePool", "GlobalMaxPool", "GlobalLpPool")
-def global_pool(node: Node, x: Any) -> Any:
+def global_pool(node: Node, x: Tensor) -> Tensor:
     axes = tuple(range(2, x.ndim))
     if node.op == "GlobalLpPool":
         return pt.linalg.vector_norm(x, axis=axes, keepdims=True, ord=node["p"])
@@ -82,7 +81,7 @@ def global_pool(node: Node, x: Any) -> Any:
 
 
 @op("MaxUnpool", host=(2,))
-def max_unpool(node: Node, x: Any, indices: Any, shape: HostArray | None = None) -> Any:
+def max_unpool(node: Node, x: Tensor, indices: Tensor, shape: HostArray | None = None) -> Tensor:
     axes = stated_axes(node, x.shape[2:], node["kernel_shape"])
     sizes = ints(shape) or (*x.shape[:2], *((a.size - 1) * a.stride + a.span - a.before - a.after for a in axes))
     if indices.shape != x.shape:
@@ -93,7 +92,7 @@ def max_unpool(node: Node, x: Any, indices: Any, shape: HostArray | None = None)
 
 
 @op("Col2Im", host=(1, 2))
-def add_up_windows(node: Node, x: Any, image: HostArray, window: HostArray) -> Any:
+def add_up_windows(node: Node, x: Tensor, image: HostArray, window: HostArray) -> Tensor:
     axes, count = window_axes(node, ints(image), ints(window)), math.prod(ints(window))
     if x.ndim != 3 or x.shape[1] % count or x.shape[2] != math.prod(axis.outputs for axis in axes):
         raise ShapeError(f"Columns of shape {x.shape} are not the windows {ints(window)} of an image {ints(image)}.")

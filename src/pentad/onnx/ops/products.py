@@ -1,25 +1,24 @@
 """Products of matrices."""
 
-from typing import Any
-
 import pentad as pt
 from pentad.errors import ShapeError
 from pentad.onnx.graph import Node
 from pentad.onnx.ops.arithmetic import cast, is_float, widened
 from pentad.onnx.registry import op
+from pentad.tensor.handle import Tensor
 
 
 @op("MatMul")
-def matmul(node: Node, a: Any, b: Any) -> Any:
+def matmul(node: Node, a: Tensor, b: Tensor) -> Tensor:
     return a @ b
 
 
-def _scaled(whole: Any, factor: float) -> Any:
+def _scaled(whole: Tensor, factor: float) -> Tensor:
     return whole if factor == 1 else cast(whole, pt.float64) * factor
 
 
 @op("Gemm")
-def general_product(node: Node, a: Any, b: Any, c: Any = None) -> Any:
+def general_product(node: Node, a: Tensor, b: Tensor, c: Tensor | None = None) -> Tensor:
     if b.ndim != 2 or not a.ndim or (a.ndim != 2 and node.opset < 29):
         raise ShapeError(f"It cannot multiply {a.shape} by {b.shape}: it takes matrices.")
     a, b = a.mT if node["transA"] and a.ndim > 1 else a, b.T if node["transB"] else b
@@ -32,12 +31,12 @@ def general_product(node: Node, a: Any, b: Any, c: Any = None) -> Any:
 
 
 @op("Einsum")
-def einsum(node: Node, *operands: Any) -> Any:
+def einsum(node: Node, *operands: Tensor) -> Tensor:
     return cast(pt.einsum(node["equation"].replace(" ", ""), *operands), operands[0].dtype)
 
 
 @op("Det")
-def determinant(node: Node, x: Any) -> Any:
+def determinant(node: Node, x: Tensor) -> Tensor:
     """Gaussian elimination. Each step takes the row with the largest pivot, and leaves a smaller matrix."""
     if x.ndim < 2 or x.shape[-1] != x.shape[-2]:
         raise ShapeError(f"It takes square matrices, not the shape {x.shape}.")

@@ -16,13 +16,13 @@ from pentad.onnx.elements import dtype_of
 from pentad.onnx.graph import HostArray, Node
 from pentad.onnx.ops.arithmetic import cast, widened
 from pentad.onnx.registry import op
-from pentad.tensor.handle import apply
+from pentad.tensor.handle import Tensor, apply
 from pentad.tensor.trace import tracing
 
 _streams: WeakKeyDictionary[Node, tuple[pt.Tensor, pt.Tensor]] = WeakKeyDictionary()  # A key, and a count of draws.
 
 
-def _drawn(node: Node, distribution: str, shape: Sequence[int], dtype: DType = pt.float32) -> Any:
+def _drawn(node: Node, distribution: str, shape: Sequence[int], dtype: DType = pt.float32) -> Tensor:
     if "seed" not in node.attributes:
         return getattr(pt.random, distribution)(tuple(shape), dtype=dtype)
     if node not in _streams:
@@ -39,24 +39,24 @@ def _dtype(node: Node, x: Any) -> DType:
 
 
 @op("RandomNormal", "RandomNormalLike", like=(0,), random=True)
-def normal(node: Node, like: HostArray | None = None) -> Any:
+def normal(node: Node, like: HostArray | None = None) -> Tensor:
     shape = node["shape"] if like is None else like.shape
     return _drawn(node, "normal", shape, _dtype(node, like)) * node["scale"] + node["mean"]
 
 
 @op("RandomUniform", "RandomUniformLike", like=(0,), random=True)
-def uniform(node: Node, like: HostArray | None = None) -> Any:
+def uniform(node: Node, like: HostArray | None = None) -> Tensor:
     shape = node["shape"] if like is None else like.shape
     return _drawn(node, "uniform", shape, _dtype(node, like)) * (node["high"] - node["low"]) + node["low"]
 
 
 @op("Bernoulli", random=True)
-def bernoulli(node: Node, chances: Any) -> Any:
+def bernoulli(node: Node, chances: Tensor) -> Tensor:
     return cast(_drawn(node, "uniform", chances.shape, widened(chances).dtype) < chances, _dtype(node, chances))
 
 
 @op("Multinomial", random=True)
-def multinomial(node: Node, logits: Any) -> Any:
+def multinomial(node: Node, logits: Tensor) -> Tensor:
     """A draw's class is the number of running sums of the probabilities that it has passed."""
     if logits.ndim != 2:
         raise ShapeError(f"It takes logits of (batch, classes), not {logits.shape}.")
@@ -66,7 +66,9 @@ def multinomial(node: Node, logits: Any) -> Any:
 
 
 @op("Dropout", host=(1, 2), random=True)
-def dropout(node: Node, x: Any, ratio: HostArray | None = None, training: HostArray | None = None) -> Any:
+def dropout(
+    node: Node, x: Tensor, ratio: HostArray | None = None, training: HostArray | None = None
+) -> tuple[Tensor, ...]:
     share = 0.5 if ratio is None else float(ratio.item())
     if training is None or not training.item() or not share:
         return x, pt.ones(x.shape, dtype=pt.bool if node.opset >= 10 else x.dtype)

@@ -11,6 +11,9 @@ from pentad.onnx.graph import Node
 from pentad.onnx.ops.activations import CURVES
 from pentad.onnx.ops.arithmetic import cast, widened
 from pentad.onnx.registry import choice, op
+from pentad.tensor.handle import Tensor
+
+Curve = Callable[[Tensor], Tensor]
 
 # Each with its default alpha and beta, as far as it takes them.
 _ACTIVATIONS: dict[str, tuple[Any, ...]] = {
@@ -29,21 +32,21 @@ class _Cell(NamedTuple):
     """What a step in one direction needs, besides its input's product and the state."""
 
     node: Node
-    weights: Any
-    bias: Any
-    peepholes: Any
-    curves: Sequence[Callable[[Any], Any]]
+    weights: Tensor
+    bias: Tensor
+    peepholes: Tensor | None
+    curves: Sequence[Curve]
 
-    def gate(self, which: int, x: Any) -> Any:
+    def gate(self, which: int, x: Tensor) -> Tensor:
         limit = self.node.get("clip")
         return self.curves[which](x if limit is None else pt.clip(x, -limit, limit))
 
 
-def _plain(cell: _Cell, given: Any, h: Any) -> list[Any]:
+def _plain(cell: _Cell, given: Tensor, h: Tensor) -> list[Tensor]:
     return [cell.gate(0, given + F.linear(h, cell.weights, cell.bias))]
 
 
-def _gated(cell: _Cell, given: Any, h: Any) -> list[Any]:
+def _gated(cell: _Cell, given: Tensor, h: Tensor) -> list[Tensor]:
     (keep, reset, new), cut = chunks(given, 3), 2 * h.shape[-1]
     if cell.node["linear_before_reset"]:
         old_keep, old_reset, old = chunks(F.linear(h, cell.weights, cell.bias), 3)
@@ -55,10 +58,10 @@ def _gated(cell: _Cell, given: Any, h: Any) -> list[Any]:
     return [(1 - kept) * cell.gate(1, new + old) + kept * h]
 
 
-def _long_short_term(cell: _Cell, given: Any, h: Any, memory: Any) -> list[Any]:
+def _long_short_term(cell: _Cell, given: Tensor, h: Tensor, memory: Tensor) -> list[Tensor]:
     *gates, candidate = chunks(given + F.linear(h, cell.weights, cell.bias), 4)
 
-    def opened(i: int, seen: Any) -> Any:
+    def opened(i: int, seen: Tensor) -> Tensor:
         return cell.gate(0, gates[i] if cell.peepholes is None else gates[i] + chunks(cell.peepholes, 3)[i] * seen)
 
     admit = opened(0, memory)
@@ -66,18 +69,18 @@ def _long_short_term(cell: _Cell, given: Any, h: Any, memory: Any) -> list[Any]:
     return [opened(1, memory) * cell.curves[2](memory), memory]
 
 
-_KINDS: dict[str, tuple[Callable[..., list[Any]], int, list[str]]] = {
+_KINDS: dict[str, tuple[Callable[..., list[Tensor]], int, list[str]]] = {
     "RNN": (_plain, 1, ["Tanh"]),
     "GRU": (_gated, 3, ["Sigmoid", "Tanh"]),
     "LSTM": (_long_short_term, 4, ["Sigmoid", "Tanh", "Tanh"]),
 }
 
 
-def _curves(node: Node, names: Sequence[str]) -> list[Callable[[Any], Any]]:
+def _curves(node: Node, names: Sequence[str]) -> list[Curve]:
     """The alphas and betas go, in order, to the activations that take them."""
     settings = [iter(node.get(f"activation_{which}", ())) for which in ("alpha", "beta")]
 
-    def curve(name: str) -> Callable[[Any], Any]:
+    def curve(name: str) -> Curve:
         if name.lower() not in _ACTIVATIONS:
             raise ModelError(f"The activation {name!r} is not supported.")
         function, *defaults = _ACTIVATIONS[name.lower()]
@@ -87,8 +90,8 @@ def _curves(node: Node, names: Sequence[str]) -> list[Callable[[Any], Any]]:
     return list(map(curve, names))
 
 
-def _run(cell: _Cell, products: Any, state: list[Any], lengths: Any, reverse: bool) -> Any:
-    def step(state: list[Any], inputs: Any) -> Any:
+def _run(cell: _Cell, products: Tensor, state: list[Tensor], lengths: Tensor | None, reverse: bool) -> Any:
+    def step(state: list[Tensor], inputs: Any) -> Any:
         given, time = inputs
         new = _KINDS[cell.node.op][0](cell, given, *state)
         if lengths is None:
@@ -100,7 +103,7 @@ def _run(cell: _Cell, products: Any, state: list[Any], lengths: Any, reverse: bo
 
 
 @op(*_KINDS)
-def recur(node: Node, x: Any, *more: Any) -> Any:
+def recur(node: Node, x: Tensor, *more: Tensor | None) -> tuple[Tensor, ...]:
     given: list[Any] = [y if y is None else widened(y) for y in more]
     of_input, of_state, biases, lengths, *initial, peepholes = given + [None] * (7 - len(given))
     _, gates, usual = _KINDS[node.op]
@@ -113,10 +116,8 @@ def recur(node: Node, x: Any, *more: Any) -> Any:
     if len(curves := _curves(node, node.get("activations") or usual * count)) < len(usual) * count:
         raise ModelError(f"It needs {len(usual) * count} activations, not {len(curves)}.")
     steps = widened(pt.moveaxis(x, 1, 0) if batch_first else x)
-    shape, biases = (
-        (count, steps.shape[1], width),
-        pt.zeros((count, 2 * gates * width), dtype=steps.dtype) if biases is None else biases,
-    )
+    shape = (count, steps.shape[1], width)
+    biases = pt.zeros((count, 2 * gates * width), dtype=steps.dtype) if biases is None else biases
     initial = [
         pt.zeros(shape, dtype=steps.dtype) if y is None else pt.moveaxis(y, int(batch_first), 0)
         for y in initial[: 1 + (node.op == "LSTM")]
@@ -126,9 +127,8 @@ def recur(node: Node, x: Any, *more: Any) -> Any:
     runs = []
     for i, reverse in enumerate(directions):
         input_bias, state_bias = chunks(biases[i], 2)
-        cell = _Cell(
-            node, of_state[i], state_bias, peepholes if peepholes is None else peepholes[i], curves[i * len(usual) :]
-        )
+        own_peepholes = None if peepholes is None else peepholes[i]
+        cell = _Cell(node, of_state[i], state_bias, own_peepholes, curves[i * len(usual) :])
         runs.append(_run(cell, F.linear(steps, of_input[i], input_bias), [y[i] for y in initial], lengths, reverse))
     states, outputs = zip(*runs, strict=True)
     y, last = pt.stack(outputs, axis=1), [pt.stack(each, axis=int(batch_first)) for each in zip(*states, strict=True)]

@@ -13,7 +13,8 @@ from pentad.errors import ArgumentError, ShapeError
 from pentad.graph.promotion import resolve_axis
 from pentad.onnx.graph import HostArray, Node
 from pentad.onnx.ops.arithmetic import cast, extremes, is_float, widened
-from pentad.onnx.registry import choice, ints, namespace, op
+from pentad.onnx.registry import Either, choice, ints, namespace, op
+from pentad.tensor.handle import Tensor
 
 _SHORTEST_ROW = 8
 
@@ -51,17 +52,17 @@ _ROUNDINGS: dict[str, Callable[[HostArray], HostArray]] = {
 }
 
 
-def cubic_weight(distance: Any, a: float) -> Any:
+def cubic_weight(distance: Either, a: float) -> Either:
     """Keys's kernel, for distances up to 2."""
     near, far = ((a + 2) * distance - (a + 3)) * distance**2 + 1, a * (distance - 1) * (distance - 2) ** 2
     return namespace(distance).where(distance <= 1, near, far)
 
 
-def _column(table: HostArray, x: Any, axis: int) -> HostArray:
+def _column(table: HostArray, x: Tensor, axis: int) -> HostArray:
     return table.reshape(*table.shape, *[1] * (x.ndim - axis - 1))
 
 
-def _nearest(node: Node, x: Any, s: _Stretch, sources: HostArray) -> Any:
+def _nearest(node: Node, x: Tensor, s: _Stretch, sources: HostArray) -> Tensor:
     rounding = choice(node, "nearest_mode", _ROUNDINGS) if node.opset > 10 else np.ceil if s.scale < 1 else np.floor
     places = np.clip(rounding(sources), 0, s.old - 1).astype(np.int64)
     if s.new % s.old == 0 and np.array_equal(places, np.arange(s.new) // (s.new // s.old)):
@@ -69,7 +70,7 @@ def _nearest(node: Node, x: Any, s: _Stretch, sources: HostArray) -> Any:
     return pt.take(x, pt.asarray(places), axis=s.axis)
 
 
-def _filtered(node: Node, x: Any, s: _Stretch, sources: HostArray, radius: int) -> Any:
+def _filtered(node: Node, x: Tensor, s: _Stretch, sources: HostArray, radius: int) -> Tensor:
     width = min(s.scale, 1) if node.get("antialias") else 1  # Against aliasing, the filter widens as the image shrinks.
     reach = math.ceil(radius / width)
     places = np.floor(sources).astype(np.int64) + np.arange(1 - reach, reach + 1)[:, None]
@@ -80,7 +81,10 @@ def _filtered(node: Node, x: Any, s: _Stretch, sources: HostArray, radius: int) 
     totals = weights.sum(axis=0)
     factors = pt.asarray(_column(weights / np.where(totals, totals, 1), x, s.axis), dtype=x.dtype)
     taps = pt.take(x, pt.asarray(np.clip(places, 0, s.old - 1)), axis=s.axis) * factors
-    return sum(pt.unstack(taps, axis=s.axis)) if len(places) <= 4 else pt.sum(taps, axis=s.axis)
+    if len(places) > 4:
+        return pt.sum(taps, axis=s.axis)
+    first, *others = pt.unstack(taps, axis=s.axis)
+    return sum(others, first)
 
 
 def _stretches(node: Node, shape: tuple[int, ...], roi: Any, scales: Any, sizes: Any) -> list[_Stretch]:
@@ -107,7 +111,9 @@ def _stretches(node: Node, shape: tuple[int, ...], roi: Any, scales: Any, sizes:
 
 
 @op("Resize", host=(1, 2, 3))
-def resize(node: Node, x: Any, roi: Any = None, scales: Any = None, sizes: Any = None) -> Any:
+def resize(
+    node: Node, x: Tensor, roi: HostArray | None = None, scales: HostArray | None = None, sizes: HostArray | None = None
+) -> Tensor:
     if node.opset <= 10:
         roi, scales = None, roi
     radius = choice(node, "mode", {"nearest": 0, "linear": 1, "bilinear": 1, "cubic": 2})
@@ -136,5 +142,5 @@ def resize(node: Node, x: Any, roi: Any = None, scales: Any = None, sizes: Any =
 
 
 @op("Upsample", host=(1,), were_attributes={"scales": 1})
-def upsample(node: Node, x: Any, scales: HostArray) -> Any:
+def upsample(node: Node, x: Tensor, scales: HostArray) -> Tensor:
     return resize(replace(node, opset=10), x, scales)

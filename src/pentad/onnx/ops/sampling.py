@@ -17,12 +17,12 @@ from pentad.onnx.ops.convolution import taps_of
 from pentad.onnx.ops.resizing import cubic_weight
 from pentad.onnx.ops.windows import spread_out, window_axes
 from pentad.onnx.registry import choice, ints, op
-from pentad.tensor.handle import apply
+from pentad.tensor.handle import Tensor, apply
 
-Taps = Sequence[tuple[Any, Any]]  # Along one axis: whole places, as floats, and their weights.
+Taps = Sequence[tuple[Tensor, Tensor]]  # Along one axis: whole places, as floats, and their weights.
 
 
-def _taps(place: Any, radius: int) -> Taps:
+def _taps(place: Tensor, radius: int) -> Taps:
     """The radius is 0 for the nearest pixel, 1 for linear and 2 for cubic interpolation."""
     if not radius:
         return [(pt.round(place), pt.ones_like(place))]
@@ -30,7 +30,7 @@ def _taps(place: Any, radius: int) -> Taps:
     return [(n, 1 - abs(place - n) if radius == 1 else cubic_weight(abs(place - n), -0.75)) for n in neighbours]
 
 
-def _terms(pixels: Any, sizes: Sequence[int], taps: Sequence[Taps], first: Any = 0) -> Iterator[Any]:
+def _terms(pixels: Tensor, sizes: Sequence[int], taps: Sequence[Taps], first: Any = 0) -> Iterator[Tensor]:
     """Each neighbour times its weight, or zeros for one outside the image.
 
     `pixels` is (batch, places, channels), in which an image starts at `first`. The taps are (batch, samples).
@@ -45,19 +45,19 @@ def _terms(pixels: Any, sizes: Sequence[int], taps: Sequence[Taps], first: Any =
         yield pt.where(inside[..., None], apply(Gather(), (pixels, first + flat)) * weight[..., None], 0)
 
 
-def _pixels(x: Any) -> Any:
+def _pixels(x: Tensor) -> Tensor:
     rows = pt.reshape(pt.moveaxis(x, 1, -1), (x.shape[0], math.prod(x.shape[2:]), x.shape[1]))
     return widened(rows) if is_float(x) else cast(rows, pt.float64)
 
 
-def _reflected(place: Any, size: int, at_centres: bool) -> Any:
+def _reflected(place: Tensor, size: int, at_centres: bool) -> Tensor:
     """The mirrors stand at the outer pixels' centres, or at their edges."""
     period = max(2 * (size - at_centres), 1)
     return pt.minimum(place % period, period - (not at_centres) - place % period)
 
 
 @op("GridSample")
-def grid_sample(node: Node, x: Any, grid: Any) -> Any:
+def grid_sample(node: Node, x: Tensor, grid: Tensor) -> Tensor:
     sizes, aligned = x.shape[2:], bool(node["align_corners"])
     if grid.ndim != x.ndim or (grid.shape[0], grid.shape[-1]) != (x.shape[0], len(sizes)):
         raise ShapeError(f"A grid of shape {grid.shape} does not fit the images {x.shape}.")
@@ -67,10 +67,8 @@ def grid_sample(node: Node, x: Any, grid: Any) -> Any:
         "border": lambda place, size: pt.clip(place, 0, size - 1),
         "reflection": lambda place, size: _reflected(place, size, aligned),
     }
-    bound, points = (
-        choice(node, "padding_mode", bounds),
-        pt.reshape(widened(grid), (x.shape[0], math.prod(grid.shape[1:-1]), len(sizes))),
-    )
+    bound = choice(node, "padding_mode", bounds)
+    points = pt.reshape(widened(grid), (x.shape[0], math.prod(grid.shape[1:-1]), len(sizes)))
     taps = []
     for size, unit in zip(sizes, pt.unstack(points, axis=-1)[::-1], strict=True):  # A point lists the last axis first.
         place = (unit + 1) / 2 * (size - 1) if aligned else ((unit + 1) * size - 1) / 2
@@ -81,12 +79,11 @@ def grid_sample(node: Node, x: Any, grid: Any) -> Any:
 
 
 @op("DeformConv")
-def deformable_convolution(node: Node, x: Any, weight: Any, offsets: Any, bias: Any = None, mask: Any = None) -> Any:
-    axes, groups, parts = (
-        window_axes(node, x.shape[2:], taps_of(node, weight)),
-        node.get("group", 1),
-        node.get("offset_group", 1),
-    )
+def deformable_convolution(
+    node: Node, x: Tensor, weight: Tensor, offsets: Tensor, bias: Tensor | None = None, mask: Tensor | None = None
+) -> Tensor:
+    axes = window_axes(node, x.shape[2:], taps_of(node, weight))
+    groups, parts = node.get("group", 1), node.get("offset_group", 1)
     (batch, channels), shape, count = x.shape[:2], [axis.outputs for axis in axes], math.prod(weight.shape[2:])
     if offsets.shape != (batch, parts * count * len(axes), *shape) or channels != weight.shape[1] * groups:
         raise ShapeError(f"Offsets of shape {offsets.shape} and weights of {weight.shape} do not fit {x.shape}.")
@@ -95,9 +92,8 @@ def deformable_convolution(node: Node, x: Any, weight: Any, offsets: Any, bias: 
     for i, shift in enumerate(pt.unstack(shifts, axis=1 + len(axes))):
         usual = spread_out(axes, i)
         taps.append(_taps(pt.reshape(shift + pt.asarray(usual, dtype=shift.dtype), (batch * parts, -1)), 1))
-    samples: Any = sum(
-        _terms(_pixels(pt.reshape(x, (batch * parts, channels // parts, *x.shape[2:]))), x.shape[2:], taps)
-    )
+    pixels = _pixels(pt.reshape(x, (batch * parts, channels // parts, *x.shape[2:])))
+    samples: Any = sum(_terms(pixels, x.shape[2:], taps))
     if mask is not None:
         samples = samples * pt.reshape(mask, (*samples.shape[:2], 1))
     columns = pt.reshape(samples.mT, (batch, groups, channels // groups * count, -1))
@@ -107,15 +103,21 @@ def deformable_convolution(node: Node, x: Any, weight: Any, offsets: Any, bias: 
 
 @pt.jit
 def _with_sample(
-    total: Any, pixels: Any, sizes: Any, first: Any, start: Any, step: Any, grid: Any, at: Any, is_max: bool
-) -> Any:
+    total: Tensor,
+    pixels: Tensor,
+    sizes: Sequence[int],
+    first: Tensor,
+    start: Tensor,
+    step: Tensor,
+    grid: Tensor,
+    at: Tensor,
+    is_max: bool,
+) -> Tensor:
     """Takes in the sample `at` of each bin's grid. `start`, `step` and `grid` are (regions, 2)."""
     bins, taps = total.shape[1:3], []
     for i, size in enumerate(sizes):
-        place = (
-            start[:, i, None]
-            + (pt.arange(bins[i], dtype=at.dtype) + (at[i] + 0.5) / grid[:, i, None]) * step[:, i, None]
-        )
+        in_bins = pt.arange(bins[i], dtype=at.dtype) + (at[i] + 0.5) / grid[:, i, None]
+        place = start[:, i, None] + in_bins * step[:, i, None]
         # Up to a pixel beyond the border, a sample counts as one on it.
         place = pt.where((place < -1) | (place > size), -2, pt.clip(place, 0, size - 1))
         taps.append(_taps(pt.reshape(pt.broadcast_to(pt.expand_dims(place, 2 - i), total.shape[:3]), (1, -1)), 1))
@@ -125,16 +127,13 @@ def _with_sample(
 
 
 @op("RoiAlign", eager=True)
-def align_regions(node: Node, x: Any, regions: Any, images: Any) -> Any:
+def align_regions(node: Node, x: Tensor, regions: Tensor, images: Tensor) -> Tensor:
     """A region's size decides how many samples each of its bins has, so the host reads the largest number."""
     if x.ndim != 4 or images.ndim != 1 or regions.shape != (images.size, 4):
         raise ShapeError(f"Regions of shape {regions.shape} and image numbers of {images.shape} do not fit {x.shape}.")
     bins, is_max = (node["output_height"], node["output_width"]), choice(node, "mode", {"avg": False, "max": True})
-    shift = (
-        choice(node, "coordinate_transformation_mode", {"half_pixel": 0.5, "output_half_pixel": 0})
-        if node.opset >= 16
-        else 0
-    )
+    shifts = {"half_pixel": 0.5, "output_half_pixel": 0}
+    shift = choice(node, "coordinate_transformation_mode", shifts) if node.opset >= 16 else 0
     corners = pt.reshape(widened(regions), (images.size, 2, 2))[..., ::-1] * node["spatial_scale"] - shift
     start, extent = corners[:, 0], corners[:, 1] - corners[:, 0]
     step = (extent if shift else pt.maximum(extent, 1)) / pt.asarray(bins, dtype=start.dtype)
@@ -150,7 +149,7 @@ def align_regions(node: Node, x: Any, regions: Any, images: Any) -> Any:
 
 
 @op("MaxRoiPool")
-def pool_regions(node: Node, x: Any, regions: Any) -> Any:
+def pool_regions(node: Node, x: Tensor, regions: Tensor) -> Tensor:
     """A region is an image's number and two corners, which are rounded to whole pixels. An empty bin gives 0."""
     if x.ndim != 4 or regions.shape[1:] != (5,):
         raise ShapeError(f"It takes images and regions of (count, 5), not {x.shape} and {regions.shape}.")

@@ -9,27 +9,28 @@ from pentad.graph.promotion import resolve_axis
 from pentad.onnx.graph import HostArray, Node
 from pentad.onnx.ops.arithmetic import cast
 from pentad.onnx.registry import choice, op
+from pentad.tensor.handle import Tensor
 
 
 @op("TopK", host=(1,), were_attributes={"k": 1})
-def top_k(node: Node, x: Any, k: HostArray) -> Any:
+def top_k(node: Node, x: Tensor, k: HostArray) -> tuple[Tensor, ...]:
     return tuple(pt.top_k(x, k.item(), axis=node["axis"], mode="largest" if node.get("largest", 1) else "smallest"))
 
 
 @op("NonZero", eager=True)
-def nonzero(node: Node, x: Any) -> Any:
+def nonzero(node: Node, x: Tensor) -> Tensor:
     return pt.stack(pt.nonzero(x)) if x.ndim else pt.zeros((0, int(x != 0)), dtype=pt.int64)
 
 
 @op("Compress", eager=True)
-def compress(node: Node, x: Any, condition: Any) -> Any:
+def compress(node: Node, x: Tensor, condition: Tensor) -> Tensor:
     if condition.ndim != 1:
         raise ShapeError(f"Its condition must be a vector, not of shape {condition.shape}.")
     slices = x if "axis" in node.attributes else pt.reshape(x, (x.size,))
     return pt.take(slices, pt.nonzero(condition)[0], axis=node.get("axis", 0))
 
 
-def _keys(rows: Any) -> Any:
+def _keys(rows: Tensor) -> Tensor:
     """A number for each row, in the rows' lexicographic order. Each round merges pairs of columns by their ranks."""
     while rows.shape[1] > 1:
         ranks = pt.pad(pt.unique_inverse(rows).inverse_indices, [(0, 0), (0, rows.shape[1] % 2)])
@@ -38,7 +39,7 @@ def _keys(rows: Any) -> Any:
 
 
 @op("Unique", eager=True)
-def unique(node: Node, x: Any) -> Any:
+def unique(node: Node, x: Tensor) -> tuple[Tensor, ...]:
     x = x if "axis" in node.attributes else pt.reshape(x, (x.size,))
     slices = pt.moveaxis(x, axis := resolve_axis(node.op, node.get("axis", 0), x.shape), 0)
     _, first, inverse, counts = pt.unique_all(_keys(pt.reshape(slices, (x.shape[axis], math.prod(slices.shape[1:])))))
@@ -49,7 +50,7 @@ def unique(node: Node, x: Any) -> Any:
 
 
 @pt.jit
-def _greedy_picks(low: Any, high: Any, scores: Any, alive: Any, limit: Any, most: int) -> Any:
+def _greedy_picks(low: Tensor, high: Tensor, scores: Tensor, alive: Tensor, limit: Tensor, most: int) -> Tensor:
     """For every class at once, takes the best box that is left and drops those that overlap it. -1 fills the rest."""
     areas, batch = pt.prod(high - low, axis=-1), pt.arange(scores.shape[0])[:, None]
     scores = pt.maximum(scores, pt.finfo(scores.dtype).min)  # Below them all, -inf marks those that are gone.
@@ -72,13 +73,20 @@ def _greedy_picks(low: Any, high: Any, scores: Any, alive: Any, limit: Any, most
 
 
 @op("NonMaxSuppression", host=(2,), eager=True)
-def suppress(node: Node, boxes: Any, scores: Any, most: Any = None, overlap: Any = None, lowest: Any = None) -> Any:
+def suppress(
+    node: Node,
+    boxes: Tensor,
+    scores: Tensor,
+    most: HostArray | None = None,
+    overlap: Tensor | None = None,
+    lowest: Tensor | None = None,
+) -> Tensor:
     if scores.ndim != 3 or boxes.shape != (scores.shape[0], scores.shape[2], 4):
         raise ShapeError(
             f"It takes boxes of (B, N, 4) and scores of (B, classes, N), not {boxes.shape} and {scores.shape}."
         )
-    most, overlap, lowest = (None if x is None or not x.size else x for x in (most, overlap, lowest))
-    if most is None or most.item() < 1 or not scores.size:
+    overlap, lowest = (None if x is None or not x.size else x for x in (overlap, lowest))
+    if most is None or not most.size or most.item() < 1 or not scores.size:
         return pt.zeros((0, 3), dtype=pt.int64)
     a, b = boxes[..., :2], boxes[..., 2:]
     low, high = (a - b / 2, a + b / 2) if node["center_point_box"] else (pt.minimum(a, b), pt.maximum(a, b))
@@ -90,7 +98,7 @@ def suppress(node: Node, boxes: Any, scores: Any, most: Any = None, overlap: Any
 
 
 @op("TfIdfVectorizer")
-def count_ngrams(node: Node, x: Any) -> Any:
+def count_ngrams(node: Node, x: Tensor) -> Tensor:
     """The pool lists the n-grams of one item, then those of two, and so on."""
     rows, pool, places = cast(x if x.ndim == 2 else x[None], pt.int64), node["pool_int64s"], node["ngram_indexes"]
     found = []

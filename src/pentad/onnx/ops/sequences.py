@@ -9,9 +9,10 @@ from pentad.graph.promotion import resolve_axis
 from pentad.onnx.graph import HostArray, Node
 from pentad.onnx.ops.shapes import cut
 from pentad.onnx.registry import ints, op
+from pentad.tensor.handle import Tensor
 
 
-def _place(sequence: list[Any], position: HostArray | None, last: int) -> int:
+def _place(sequence: list[Tensor], position: HostArray | None, last: int) -> int:
     place = last if position is None else position.item()
     if not -len(sequence) <= place <= last or last < 0:
         raise IndexingError(f"Position {place} is out of range for a sequence of {len(sequence)}.")
@@ -19,40 +20,40 @@ def _place(sequence: list[Any], position: HostArray | None, last: int) -> int:
 
 
 @op("SequenceConstruct", "SequenceEmpty")
-def construct(node: Node, *items: Any) -> Any:
+def construct(node: Node, *items: Tensor) -> list[Tensor]:
     return list(items)
 
 
 @op("SequenceLength")
-def length(node: Node, sequence: list[Any]) -> Any:
+def length(node: Node, sequence: list[Tensor]) -> Tensor:
     return pt.full((), len(sequence))
 
 
 @op("SequenceAt", host=(1,))
-def item(node: Node, sequence: list[Any], position: HostArray) -> Any:
+def item(node: Node, sequence: list[Tensor], position: HostArray) -> Tensor:
     return sequence[_place(sequence, position, len(sequence) - 1)]
 
 
 # These two are eager, since in a loop each new length would be traced again for no work at all.
 @op("SequenceInsert", host=(2,), eager=True)
-def insert(node: Node, sequence: list[Any], x: Any, position: HostArray | None = None) -> Any:
+def insert(node: Node, sequence: list[Tensor], x: Tensor, position: HostArray | None = None) -> list[Tensor]:
     place = _place(sequence, position, len(sequence))
     return [*sequence[:place], x, *sequence[place:]]
 
 
 @op("SequenceErase", host=(1,), eager=True)
-def erase(node: Node, sequence: list[Any], position: HostArray | None = None) -> Any:
+def erase(node: Node, sequence: list[Tensor], position: HostArray | None = None) -> list[Tensor]:
     place = _place(sequence, position, len(sequence) - 1)
     return sequence[:place] + sequence[place + 1 :]
 
 
 @op("ConcatFromSequence")
-def join(node: Node, sequence: list[Any]) -> Any:
+def join(node: Node, sequence: list[Tensor]) -> Tensor:
     return (pt.stack if node["new_axis"] else pt.concat)(sequence, axis=node["axis"])
 
 
 @op("SplitToSequence", host=(1,))
-def split(node: Node, x: Any, sizes: HostArray | None = None) -> Any:
+def split(node: Node, x: Tensor, sizes: HostArray | None = None) -> list[Tensor]:
     size = x.shape[axis := resolve_axis(node.op, node["axis"], x.shape)]
     if sizes is None and not node["keepdims"]:
         return list(pt.unstack(x, axis=axis))

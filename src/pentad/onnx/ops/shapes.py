@@ -2,7 +2,6 @@
 
 import itertools
 import math
-from typing import Any
 
 import numpy as np
 
@@ -11,71 +10,72 @@ from pentad.errors import IndexingError, ShapeError
 from pentad.graph.promotion import resolve_axis
 from pentad.ir.types import tensor_dtype
 from pentad.onnx.graph import HostArray, Node
-from pentad.onnx.registry import ints, namespace, op, require_small
+from pentad.onnx.registry import Either, ints, namespace, op, require_small
+from pentad.tensor.handle import Tensor
 
 
 @op("Identity", known=(0,), shapes=True)
-def identity(node: Node, x: Any) -> Any:
+def identity(node: Node, x: Either) -> Either:
     return x
 
 
 @op("Shape", like=(0,), shapes=True)
-def shape_of(node: Node, x: HostArray) -> Any:
+def shape_of(node: Node, x: HostArray) -> HostArray:
     return np.asarray(x.shape[node.get("start") : node.get("end")], np.int64)
 
 
 @op("Size", like=(0,), shapes=True)
-def size_of(node: Node, x: HostArray) -> Any:
+def size_of(node: Node, x: HostArray) -> HostArray:
     return np.asarray(x.size, np.int64)
 
 
 @op("ConstantOfShape", host=(0,))
-def constant_of_shape(node: Node, shape: HostArray) -> Any:
+def constant_of_shape(node: Node, shape: HostArray) -> Tensor:
     value = node.get("value", np.zeros(1, np.float32))
     return pt.full(ints(shape), value.item(), dtype=tensor_dtype(value.dtype))
 
 
 @op("Range", host=(0, 1, 2))
-def range_(node: Node, start: HostArray, limit: HostArray, delta: HostArray) -> Any:
+def range_(node: Node, start: HostArray, limit: HostArray, delta: HostArray) -> Tensor:
     return pt.arange(start.item(), limit.item(), delta.item(), dtype=tensor_dtype(start.dtype))
 
 
 @op("Reshape", host=(1,), shapes=True)
-def reshape(node: Node, x: Any, shape: HostArray) -> Any:
+def reshape(node: Node, x: Either, shape: HostArray) -> Either:
     sizes = (x.shape[i] if size == 0 and not node.get("allowzero") else size for i, size in enumerate(ints(shape)))
     return namespace(x).reshape(x, tuple(sizes))
 
 
 @op("Flatten", shapes=True)
-def flatten(node: Node, x: Any) -> Any:
+def flatten(node: Node, x: Either) -> Either:
     if not -x.ndim <= (axis := node["axis"]) <= x.ndim:
         raise ShapeError(f"A tensor of shape {x.shape} has no axis {axis}.")
     return namespace(x).reshape(x, (math.prod(x.shape[:axis]), math.prod(x.shape[axis:])))
 
 
 @op("Squeeze", host=(1,), were_attributes={"axes": 1}, shapes=True)
-def squeeze(node: Node, x: Any, axes: HostArray | None = None) -> Any:
+def squeeze(node: Node, x: Either, axes: HostArray | None = None) -> Either:
     chosen = tuple(i for i, size in enumerate(x.shape) if size == 1) if axes is None else ints(axes)
     return namespace(x).squeeze(x, chosen)
 
 
 @op("Unsqueeze", host=(1,), were_attributes={"axes": 1}, shapes=True)
-def unsqueeze(node: Node, x: Any, axes: HostArray) -> Any:
+def unsqueeze(node: Node, x: Either, axes: HostArray) -> Either:
     return namespace(x).expand_dims(x, ints(axes))
 
 
 @op("Transpose", shapes=True)
-def transpose(node: Node, x: Any) -> Any:
+def transpose(node: Node, x: Either) -> Either:
     return namespace(x).permute_dims(x, tuple(node.get("perm", range(x.ndim)[::-1])))
 
 
 @op("Expand", host=(1,), shapes=True)
-def expand(node: Node, x: Any, shape: HostArray) -> Any:
+def expand(node: Node, x: Either, shape: HostArray) -> Either:
     return namespace(x).broadcast_to(x, pt.broadcast_shapes(x.shape, ints(shape)))
 
 
 @op("Tile", host=(1,), shapes=True)
-def tile(node: Node, x: Any, repeats: HostArray) -> Any:
+def tile(node: Node, x: Either, repeats: HostArray) -> Either:
     if repeats.size != x.ndim:
         raise ShapeError(f"It needs a count for each axis of {x.shape}, not {ints(repeats)}.")
     if isinstance(x, np.ndarray):
@@ -84,11 +84,11 @@ def tile(node: Node, x: Any, repeats: HostArray) -> Any:
 
 
 @op("Concat", shapes=True)
-def concat(node: Node, *pieces: Any) -> Any:
+def concat(node: Node, *pieces: Either) -> Either:
     return namespace(pieces[0]).concat(pieces, axis=node["axis"])
 
 
-def cut(x: Any, axis: int, sizes: tuple[int, ...]) -> list[Any]:
+def cut(x: Either, axis: int, sizes: tuple[int, ...]) -> list[Either]:
     """The consecutive parts of those sizes."""
     axis = resolve_axis("split", axis, x.shape)
     if sum(sizes) != x.shape[axis] or min(sizes, default=0) < 0:
@@ -98,7 +98,7 @@ def cut(x: Any, axis: int, sizes: tuple[int, ...]) -> list[Any]:
 
 
 @op("Split", host=(1,), were_attributes={"split": 1}, shapes=True)
-def split(node: Node, x: Any, sizes: HostArray | None = None) -> Any:
+def split(node: Node, x: Either, sizes: HostArray | None = None) -> tuple[Either, ...]:
     length, count = x.shape[resolve_axis("split", node["axis"], x.shape)], len(node.outputs)
     share = -(-length // count)
     equal = tuple(max(0, min(share, length - i * share)) for i in range(count))
@@ -106,7 +106,14 @@ def split(node: Node, x: Any, sizes: HostArray | None = None) -> Any:
 
 
 @op("Slice", host=(1, 2, 3, 4), were_attributes={"starts": 1, "ends": 2, "axes": 3}, shapes=True)
-def slice_(node: Node, x: Any, starts: HostArray, ends: HostArray, axes: Any = None, steps: Any = None) -> Any:
+def slice_(
+    node: Node,
+    x: Either,
+    starts: HostArray,
+    ends: HostArray,
+    axes: HostArray | None = None,
+    steps: HostArray | None = None,
+) -> Either:
     key, count = [slice(None)] * x.ndim, starts.size
     for start, end, axis, step in zip(
         ints(starts), ints(ends), ints(axes) or range(count), ints(steps) or [1] * count, strict=True
@@ -118,7 +125,7 @@ def slice_(node: Node, x: Any, starts: HostArray, ends: HostArray, axes: Any = N
 
 
 @op("Gather", known=(1,), shapes=True)
-def gather(node: Node, x: Any, indices: Any) -> Any:
+def gather(node: Node, x: Either, indices: Either) -> Either:
     axis = resolve_axis("Gather", node["axis"], x.shape)
     if isinstance(indices, np.ndarray):
         if strays := [i for i in ints(indices) if not -x.shape[axis] <= i < x.shape[axis]]:

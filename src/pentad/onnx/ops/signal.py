@@ -1,7 +1,5 @@
 """Fourier transforms. ONNX keeps a complex number's two parts along a last axis."""
 
-from typing import Any
-
 import pentad as pt
 from pentad.errors import ShapeError
 from pentad.graph.elementwise import make_complex
@@ -10,21 +8,21 @@ from pentad.onnx.elements import dtype_of
 from pentad.onnx.graph import HostArray, Node
 from pentad.onnx.ops.arithmetic import cast, widened
 from pentad.onnx.registry import op
-from pentad.tensor.handle import apply
+from pentad.tensor.handle import Tensor, apply
 
 
-def _numbers(x: Any) -> Any:
+def _numbers(x: Tensor) -> Tensor:
     if x.ndim < 2 or x.shape[-1] not in (1, 2):
         raise ShapeError(f"A signal's last axis holds its real part, or both parts, but the shape is {x.shape}.")
     parts = pt.unstack(widened(x), axis=-1)
     return apply(make_complex, parts) if parts[1:] else parts[0]
 
 
-def _parts(z: Any, like: Any) -> Any:
+def _parts(z: Tensor, like: Tensor) -> Tensor:
     return cast(pt.stack((pt.real(z), pt.imag(z)) if z.dtype.is_complex else (z,), axis=-1), like.dtype)
 
 
-def _spectrum(signal: Any, size: int, axis: int, onesided: bool) -> Any:
+def _spectrum(signal: Tensor, size: int, axis: int, onesided: bool) -> Tensor:
     z = (pt.fft.rfft if onesided else pt.fft.fft)(signal, n=size, axis=axis)
     if signal.dtype.is_complex:
         return z
@@ -34,7 +32,7 @@ def _spectrum(signal: Any, size: int, axis: int, onesided: bool) -> Any:
 
 
 @op("DFT", host=(1, 2), were_attributes={"axis": 2})
-def fourier(node: Node, x: Any, length: HostArray | None = None, along: HostArray | None = None) -> Any:
+def fourier(node: Node, x: Tensor, length: HostArray | None = None, along: HostArray | None = None) -> Tensor:
     if (axis := resolve_axis(node.op, -2 if along is None else along.item(), x.shape)) == x.ndim - 1:
         raise ShapeError("The last axis holds the parts of complex numbers, and cannot be transformed.")
     if not node["inverse"]:
@@ -45,7 +43,9 @@ def fourier(node: Node, x: Any, length: HostArray | None = None, along: HostArra
 
 
 @op("STFT", host=(1, 3))
-def short_time_fourier(node: Node, x: Any, step: HostArray, window: Any = None, length: HostArray | None = None) -> Any:
+def short_time_fourier(
+    node: Node, x: Tensor, step: HostArray, window: Tensor | None = None, length: HostArray | None = None
+) -> Tensor:
     signal = _numbers(x[..., None] if x.ndim == 2 else x)  # PyTorch leaves out the axis of the parts.
     size = length.item() if length is not None else signal.shape[1] if window is None else window.size
     if step.item() < 1 or not 0 < size <= signal.shape[1] or (window is not None and window.shape != (size,)):
@@ -55,7 +55,9 @@ def short_time_fourier(node: Node, x: Any, step: HostArray, window: Any = None, 
 
 
 @op("MelWeightMatrix", host=(0, 1))
-def mel_weights(node: Node, bands: HostArray, length: HostArray, rate: Any, lowest: Any, highest: Any) -> Any:
+def mel_weights(
+    node: Node, bands: HostArray, length: HostArray, rate: Tensor, lowest: Tensor, highest: Tensor
+) -> Tensor:
     """A triangle for each band, whose corners are whole bins at even steps of the mel scale."""
     count, (low, high) = bands.item() + 2, (pt.log1p(cast(hertz, pt.float64) / 700) for hertz in (lowest, highest))
     hertz = 700 * pt.expm1(low + pt.arange(count, dtype=pt.float64) * ((high - low) / count))

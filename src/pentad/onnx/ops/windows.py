@@ -1,7 +1,7 @@
 """Where the windows of a convolution or a pool lie, from ONNX's attributes."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from pentad.library.conv import Windows
 from pentad.onnx.graph import HostArray, Node
 from pentad.onnx.ops.padding import padded
 from pentad.onnx.registry import choice
+from pentad.tensor.handle import Tensor
 
 
 class Axis(NamedTuple):
@@ -72,7 +73,7 @@ def window_axes(node: Node, sizes: Sequence[int], taps: Sequence[int]) -> list[A
     return axes
 
 
-def for_kernels(x: Any, axes: Sequence[Axis], fill: float) -> tuple[Any, Windows]:
+def for_kernels(x: Tensor, axes: Sequence[Axis], fill: float) -> tuple[Tensor, Windows]:
     """Our kernels pad both ends alike. Where that would give other windows, `x` is padded in a copy."""
     _, taps, strides, dilations, before, *_ = zip(*axes, strict=True)
     windows = Windows(taps, strides, before, dilations)
