@@ -33,11 +33,9 @@ def _made_up(argument: Argument, sizes: Mapping[str, int], rng: np.random.Genera
     dtype, known = dtype_of(argument.proto.tensor_type.elem_type), [size or 0 for size in shape]
     if dtype.is_float:
         return rng.standard_normal(known, np.float32).astype(dtype.numpy)
-    return (
-        rng.integers(0, 128, known, dtype.numpy)
-        if dtype.is_integer and dtype.bits == 8
-        else np.ones(known, dtype.numpy)
-    )
+    if dtype.is_integer and dtype.bits == 8:
+        return rng.integers(0, 128, known, dtype.numpy)
+    return np.ones(known, dtype.numpy)
 
 
 def completed(arguments: Sequence[Argument], feed: Arrays, sizes: Mapping[str, int]) -> dict[str, Any]:

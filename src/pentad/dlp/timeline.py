@@ -16,8 +16,8 @@ _SLACK = 0.01  # Cycles off each span, or a viewer's rounding could make neighbo
 
 def _spans(chip: Chip, recording: Recording) -> Iterator[record.Span]:
     def span(category: str, name: str, track: str, start: int, end: int, **args: Any) -> record.Span:
-        times = (round(cycles / chip.clock_mhz, 6) for cycles in (start, max(end - start - _SLACK, 0)))
-        return record.Span(category, name, 1, track, *times, args | {"cycles": end - start})  # type: ignore[call-arg,arg-type]
+        begins, lasts = (round(cycles / chip.clock_mhz, 6) for cycles in (start, max(end - start - _SLACK, 0)))
+        return record.Span(category, name, 1, track, begins, lasts, args | {"cycles": end - start})
 
     names = {i: part.name for part in recording.parts for i in part.launches}
     lanes: defaultdict[tuple[int, str], list[int]] = defaultdict(list)  # When each is free again.

@@ -11,7 +11,7 @@ from pentad.models import families, files, quantized, splitting
 from pentad.models.decoder import Decoder
 from pentad.models.model import Model, Origin
 from pentad.models.settings import COUNT
-from pentad.nn.module import require_names
+from pentad.nn.states import require_names
 from pentad.parallel.mesh import Mesh
 from pentad.runtime.device import Device
 from pentad.targets import get_device

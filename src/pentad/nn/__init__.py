@@ -4,7 +4,7 @@ module, containers                                                   `Module` an
 functional, activations, losses, sliding                             the functions
 layers, activation_layers, loss_layers, sliding_layers, norm_layers  those functions with their settings and weights
 attention, recurrent                                                 layers that are made of several
-init, defaults                                                       first values
+init, defaults, states                                               first values, and loaded ones
 shards, tally                                                        what `pentad.parallel` needs of a model
 """
 

@@ -15,7 +15,7 @@ from pentad.tensor.functions import stop_gradient, sum, take, where
 from pentad.tensor.handle import Tensor
 from pentad.tensor.trace import active
 
-has_replicas = [False]  # Whether a mesh has had several ranks along its data axis.
+has_replicas = False  # Whether a mesh has had several ranks along its data axis.
 _block = ContextVar[list[Any] | None]("label counts", default=None)
 _latest: list[list[Any]] = [[]]  # Those of the latest gradient of a module, if it was taken outside `jit`.
 
@@ -23,7 +23,7 @@ _latest: list[list[Any]] = [[]]  # Those of the latest gradient of a module, if 
 def count_labels(target: Tensor, weight: Tensor | None, ignore_index: int) -> None:
     """For a loss that takes the mean over the class numbers `target`."""
     trace, block = active.trace, _block.get()
-    if not (has_replicas[0] or block is not None) or not target.dtype.is_integer:
+    if not (has_replicas or block is not None) or not target.dtype.is_integer:
         return
     if trace and trace.differentiating and not trace.stages:  # A body's tensors cannot leave it.
         labels = astype(target, int64)

@@ -8,8 +8,9 @@ from typing import Any, TypeVar
 
 from pentad.errors import ArgumentError, DTypeError, ShapeError
 from pentad.ir.types import accumulator, float64
-from pentad.nn.module import Module, Parameter, converted, require_names
+from pentad.nn.module import Module, Parameter
 from pentad.nn.shards import mesh_of
+from pentad.nn.states import converted, require_names
 from pentad.optim.state import (
     ByParameter,
     Kept,

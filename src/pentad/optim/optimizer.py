@@ -5,8 +5,9 @@ from typing import Any, ClassVar
 
 from pentad.errors import ArgumentError
 from pentad.ir.types import accumulator, float64
-from pentad.nn.module import Module, Parameter, converted, require_names
+from pentad.nn.module import Module, Parameter
 from pentad.nn.shards import mesh_of
+from pentad.nn.states import converted, require_names
 from pentad.optim.groups import Group, checked_setting, make_groups
 from pentad.optim.schedules import Schedule, factor_at
 from pentad.optim.state import (

@@ -12,8 +12,9 @@ from typing import Any
 
 from pentad.errors import ArgumentError
 from pentad.ir.types import float32
-from pentad.nn.module import Module, require_names
+from pentad.nn.module import Module
 from pentad.nn.shards import mesh_of
+from pentad.nn.states import require_names
 from pentad.optim.gradients import mapped, widened
 from pentad.optim.optimizer import Optimizer
 from pentad.optim.state import Kept, Stateful, by_parameter, loaded_numbers, saved_numbers, within

@@ -26,9 +26,9 @@ def clip_grad_norm(
     def total(is_split: bool) -> Tensor:
         own = (x for p, x in found.items() if bool(placement(p).shard) is is_split and not is_copy(p))
         leaves = [plain.widened(x) for x in own if x.size]
-        return (
-            astype(plain.sum_of_powers(leaves, order), dtype) if leaves else zeros((), dtype=dtype, device=mesh.device)
-        )
+        if not leaves:
+            return zeros((), dtype=dtype, device=mesh.device)
+        return astype(plain.sum_of_powers(leaves, order), dtype)
 
     def is_copy(parameter: Tensor) -> bool:
         return placement(parameter).is_tied and mesh.pipeline.rank > 0

@@ -96,7 +96,7 @@ class Mesh:
             )
         restore_random(states[0], self)
         streams.set_rank(job.rank - self.tensor.rank)
-        tally.has_replicas[0] |= self.data.size > 1
+        tally.has_replicas |= self.data.size > 1
 
     def __repr__(self) -> str:
         return "Mesh(data={1}, tensor={2}, pipeline={0})".format(*self._shape)

@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from pentad.errors import ArgumentError, CheckpointError, DTypeError, ShapeError, TraceError
-from pentad.nn.module import Module, converted, require_names
+from pentad.nn.module import Module
 from pentad.nn.shards import mesh_of
+from pentad.nn.states import converted, require_names
 from pentad.optim import SGD, Adam, AdamW, GradientAccumulator, GradScaler
 from pentad.optim.state import Stateful
 from pentad.saving import file, shards, values

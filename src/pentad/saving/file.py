@@ -56,9 +56,8 @@ def write(path: Path, contents: dict[str, Any], arrays: Arrays) -> None:
             shutil.rmtree(left, ignore_errors=True)
         scratch.mkdir()
         save_file(arrays, new := scratch / "file", metadata)
-        new.chmod(
-            (target if target.is_file() else scratch).stat().st_mode & 0o666
-        )  # It came readable by its owner alone.
+        # It came readable by its owner alone.
+        new.chmod((target if target.is_file() else scratch).stat().st_mode & 0o666)
         sync(new)
         new.replace(target)
         sync(target.parent)

@@ -6,6 +6,7 @@ split           cuts a graph into pieces, around the ops that are left to PyTorc
 ops/            gives each ATen op as nodes of our own graph
 piece           calls a piece: finds the plan for its arguments, and runs it on PyTorch's stream
 plan            compiles a piece for one set of shapes, to read and write PyTorch's own memory
+memories        chooses which of its results become tensors, and which need a copy
 values          reads the fake tensors that describe a graph's values
 
 An installed Pentad is found by its entry point. In a bare checkout, importing this package registers it.

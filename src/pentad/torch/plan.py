@@ -7,7 +7,6 @@ Usually the compiler's choice is just that. Otherwise a copy joins the plan.
 """
 
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import torch
@@ -19,16 +18,14 @@ from pentad.errors import ArgumentError
 from pentad.graph.elementwise import conj
 from pentad.graph.node import Node
 from pentad.graph.sources import Input, LateNumber, encode, scalar
-from pentad.ir.types import Shape
 from pentad.lang.borrowed import torch_queue
-from pentad.library import fused
 from pentad.library.precision import Method
-from pentad.runtime.launch import Launch, Schedule
-from pentad.runtime.origin import Origin
-from pentad.runtime.view import ALIGNMENT, Form, Memory, View, dense_strides
+from pentad.runtime.launch import Schedule
+from pentad.runtime.view import ALIGNMENT, Form
 from pentad.targets import get_device, host_device
 from pentad.torch import ops
-from pentad.torch.values import OUR_DTYPES, TORCH_DTYPES, fake, memory_order, owner, tensors_in, viewed, writes
+from pentad.torch.memories import Memories, Place, strided
+from pentad.torch.values import OUR_DTYPES, fake, memory_order, owner, tensors_in, viewed, writes
 
 
 class Outline(NamedTuple):
@@ -41,13 +38,6 @@ class Outline(NamedTuple):
     outputs: Sequence[fx.Node]
     unseen: Collection[fx.Node]  # Outputs that only our own backward pass reads.
     method: Method | None  # For products of float32.
-
-
-class _Place(NamedTuple):
-    """A result, as one of a run's tensors or a view of it."""
-
-    tensor: int
-    view: Callable[[Any], Any] | None
 
 
 def _form(tensor: Any, device: Any) -> Form:
@@ -116,7 +106,7 @@ class PiecePlan:
         program = Passes(Graph(self._device, inputs, forms, wanted, assigns)).partitioned()
         assert isinstance(program, Program)
 
-        memories = _Memories(self._device.target, program.memories[: len(arrays)])
+        memories = Memories(self._device.target, program.memories[: len(arrays)])
         views = iter(program.outputs[len(assigned) :])
         stand_ins = {start: _stand_in(arguments[places[start]]) for start, *_ in chains.values() if start in places}
         for x in owners:
@@ -124,7 +114,7 @@ class PiecePlan:
         results = {call: memories.share(next(views)) for call in free}
         for call, (start, *links) in chains.items():
             if call not in results:
-                results[call] = _Place(places[start], _replayed(stand_ins[start], links, values) if links else None)
+                results[call] = Place(places[start], _replayed(stand_ins[start], links, values) if links else None)
         memories.write_back({old: (view, forms[old]) for old, view in zip(assigned, program.outputs, strict=False)})
 
         numbers = program.schedule.bindings[len(program.memories) :]
@@ -159,10 +149,6 @@ class PiecePlan:
         return queue
 
 
-def _strided(shape: Shape, strides: Shape, offset: int) -> Callable[[Any], Any]:
-    return lambda tensor: tensor.as_strided(shape, strides, tensor.storage_offset() + offset)
-
-
 def _replayed(stand_in: Any, links: Sequence[fx.Node], values: dict[fx.Node, Any]) -> Callable[[Any], Any]:
     """PyTorch's own view ops. If they only move elements, a tensor without memory shows where, and one op will do."""
     steps = [(x.target, *fx.map_arg((x.args[1:], x.kwargs), values.__getitem__)) for x in links if not writes(x)]
@@ -175,63 +161,4 @@ def _replayed(stand_in: Any, links: Sequence[fx.Node], values: dict[fx.Node, Any
     if any(x.is_complex() or x.is_neg() for x in (stand_in, *(y for link in links for y in tensors_in(fake(link))))):
         return replay
     view = replay(stand_in)
-    return _strided(tuple(view.shape), view.stride(), view.storage_offset())
-
-
-class _Memories:
-    """Decides which of a program's memories become PyTorch's tensors. The others stay in the arena."""
-
-    def __init__(self, target: Any, inputs: Sequence[Memory]) -> None:
-        self._target, self._inputs = target, len(inputs)
-        self.bound: dict[Any, int] = {memory: i for i, memory in enumerate(inputs)}
-        self.new: list[tuple[Shape, Shape, Any]] = []
-        self.copies: list[Launch] = []
-        self._shared: dict[Any, View] = {}
-
-    def _copy(self, view: View, order: Sequence[int] | None = None) -> View:
-        self._move(view, new := View.empty(view.shape, view.dtype, order))
-        return new
-
-    def _move(self, source: View, destination: View) -> None:
-        launches = fused.copy(self._target, source, destination)
-        self.copies += [replace(launch, origin=Origin(-1, ("copy",), None, 0, None)) for launch in launches]
-
-    def _bind(self, view: View, strides: Shape) -> int:
-        self.new.append((view.shape, strides, TORCH_DTYPES[view.dtype]))
-        return self.bound.setdefault(view.source, len(self.bound))
-
-    def own(self, view: View, order: Sequence[int]) -> tuple[int, Any]:
-        """A tensor with its axes in this order, in memory of its own; and a stand-in for it."""
-        if view.source in self.bound or not _fills_memory(view) or view.strides != dense_strides(view.shape, order):
-            view = self._copy(view, order)
-        stand_in = torch.empty_permuted(view.shape, order, dtype=TORCH_DTYPES[view.dtype], device="meta")
-        return self._bind(view, stand_in.stride()), stand_in
-
-    def share(self, view: View) -> _Place:
-        """A tensor of any layout, which may share memory with others that PyTorch never sees or writes."""
-        earlier = self._shared.get(view.source)
-        is_taken = earlier.dtype is not view.dtype if earlier else view.source in self.bound
-        if is_taken or min(view.strides, default=0) < 0:
-            view = self._copy(view)
-        if view.source not in self._shared:
-            assert isinstance(view.source, Memory)
-            flat = View(view.source, view.dtype, (view.source.nbytes // view.dtype.itemsize,), (1,))
-            whole = self._shared[view.source] = view if _fills_memory(view) else flat
-            self._bind(whole, whole.strides)
-        is_whole = view == self._shared[view.source]
-        return _Place(self.bound[view.source], None if is_whole else _strided(view.shape, view.strides, view.offset))
-
-    def write_back(self, assigned: dict[int, tuple[View, Form]]) -> None:
-        """Gives inputs their new values. One that is read from an input is set aside first, as in a swap."""
-        memories, pending = list(self.bound), []
-        for position, (view, form) in assigned.items():
-            if view != (old := View(memories[position], *form[:3])):
-                is_input = view.source in memories[: self._inputs]
-                pending.append((self._copy(view) if is_input else view, old))
-        for view, old in pending:
-            self._move(view, old)
-
-
-def _fills_memory(view: View) -> bool:
-    assert isinstance(view.source, Memory)
-    return view.is_dense and view.offset == 0 and view.size * view.dtype.itemsize == view.source.nbytes
+    return strided(tuple(view.shape), view.stride(), view.storage_offset())

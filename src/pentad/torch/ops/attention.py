@@ -21,12 +21,8 @@ from pentad.torch.values import memory_order
 
 _OPERANDS = "Tensor q, Tensor k, Tensor v, Tensor? mask, Tensor? kept, float p, bool causal, float? scale, int[] order"
 _RESULTS = "Tensor out, Tensor logs, Tensor gradient"
-HEADS_INSIDE = (
-    0,
-    2,
-    1,
-    3,
-)  # The order in memory of (batch, heads, length, width) that a linear layer gives and takes.
+# The order in memory of (batch, heads, length, width) that a linear layer gives and takes.
+HEADS_INSIDE = (0, 2, 1, 3)
 
 torch.library.define("pentad::attention", f"({_OPERANDS}) -> (Tensor, Tensor)")
 torch.library.define("pentad::attention_backward", f"({_RESULTS}, {_OPERANDS}) -> (Tensor, Tensor, Tensor, Tensor?)")
@@ -49,12 +45,21 @@ torch.library.register_fake("pentad::attention", _fake_forward)
 torch.library.register_fake("pentad::attention_backward", _fake_backward)
 
 
-def _prepared(*arguments: Any) -> tuple[FusedAttention, list[Node], bool]:
+def _prepared(
+    q: Node,
+    k: Node,
+    v: Node,
+    mask: Node | None,
+    kept: Node | None,
+    p: float,
+    causal: bool,
+    scale: float | None,
+    order: Sequence[int],
+) -> tuple[FusedAttention, list[Node], bool]:
     """The op, its operands, and whether its kernels take them.
 
     Where a head of keys serves a group of queries' heads, the group is one more axis.
     """
-    q, k, v, mask, kept, p, causal, scale, order = arguments
     heads, groups = q.shape[1], k.shape[1]
 
     def grouped(x: Node) -> Node:
@@ -67,11 +72,8 @@ def _prepared(*arguments: Any) -> tuple[FusedAttention, list[Node], bool]:
     operands += [grouped(x) for x in (mask, kept) if x is not None]
     scale = 1 / math.sqrt(q.shape[-1]) if scale is None else scale
     definition = Attention(scale, causal, kept is not None, 1 / (1 - p) if p < 1 else 0)
-    return (
-        FusedAttention(definition, mask is not None, tuple(order) == HEADS_INSIDE),
-        operands,
-        fits_kernels(q, k, v, kept),
-    )
+    fused = FusedAttention(definition, mask is not None, tuple(order) == HEADS_INSIDE)
+    return fused, operands, fits_kernels(q, k, v, kept)
 
 
 @lowers("pentad.attention")

@@ -109,11 +109,9 @@ def write_to_input(x: Node, source: Node, non_blocking: bool, *, call: fx.Node) 
 
 
 def _filled(shape: Sequence[int], value: Any, dtype: DType) -> Node:
-    return (
-        broadcast_to(astype(value, dtype), tuple(shape))
-        if isinstance(value, Node)
-        else full(tuple(shape), value, dtype)
-    )
+    if isinstance(value, Node):
+        return broadcast_to(astype(value, dtype), tuple(shape))
+    return full(tuple(shape), value, dtype)
 
 
 lowers("full")(lambda shape, value, *, dtype: _filled(shape, value, dtype))
