@@ -81,7 +81,7 @@ def _added_before_permuting(op: Elementwise, inputs: tuple[Node, ...]) -> Node |
     return permute(op(a, b)) if "matmul" in (a.op.label(), b.op.label()) else None
 
 
-def _converts_exactly(value: Any, old: DType, new: DType) -> bool:
+def _converts_exactly(value: float, old: DType, new: DType) -> bool:
     """Whether Python, which goes by way of float64, rounds as a device does."""
     if old.is_float:
         return new.is_float and (old is not float64 or new is float32)

@@ -131,9 +131,8 @@ class _Run:
         side, tag, values = station.fire(self, station, tag, values)
         for user, pairs in station.edges[side]:
             if len(user.feeds) > 1:
-                state = waiting.get((user, tag)) or waiting.setdefault(
-                    (user, tag), [len(user.feeds), [None] * user.size]
-                )
+                if (state := waiting.get((user, tag))) is None:  # How many feeds are missing, and the values so far.
+                    state = waiting[user, tag] = [len(user.feeds), [None] * user.size]
                 taken = state[1]
                 for source, place in pairs:
                     taken[place] = values[source]

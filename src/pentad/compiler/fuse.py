@@ -124,12 +124,13 @@ def fuse(target: Target, nodes: Sequence[Node], outputs: Collection[Node], assig
         shape = node.inputs[0].shape
         return fused.takes_rows(target, shape) and (shape[-1] <= target.row_elements or node in spread)
 
-    from_rows: set[Node] = set()
+    from_rows: set[Node] = set()  # The reductions of rows, and what is computed from them element by element.
     for node in nodes:
         if reduces_rows(node) or (isinstance(node.op, Elementwise) and not from_rows.isdisjoint(node.inputs)):
             from_rows.add(node)
 
     def can_join(node: Node, step: Step, stored: bool) -> bool:
+        """`stored` says whether something outside the step needs the node too."""
         if len(step.nodes) >= _MOST_NODES:
             return False
         if isinstance(node.op, LibraryOp):
@@ -182,13 +183,14 @@ def fuse(target: Target, nodes: Sequence[Node], outputs: Collection[Node], assig
 
     steps = []
     for position, node in reversed(list(enumerate(nodes))):
-        if not isinstance(node.op, Elementwise | Reduce | LibraryOp | Update):
+        if not isinstance(node.op, Elementwise | Reduce | LibraryOp | Update):  # A view passes its users' needs on.
             for x in node.inputs:
                 may_join = isinstance(node.op, Broadcast) and (x.shape == _per_row(node.shape) or _converts_input(x))
                 users[x] |= users[node] if may_join else set()
-                for at in [*(() if may_join else (s.position for s in users[node])), needed.get(node)]:
-                    if at is not None:
-                        need(x, at)
+                for user in () if may_join else users[node]:
+                    need(x, user.position)
+                if node in needed:
+                    need(x, needed[node])
             continue
         if is_repeated(node):
             for user in users[node]:

@@ -71,7 +71,7 @@ class Layouts:
         while isinstance((start := chain[-1].inputs[0]).op, SetSlice) and self._uses[start] == 1:
             chain.append(start)
         places = [link.op.where for link in chain if isinstance(link.op, SetSlice)]
-        is_join = is_constant(start) and _tile(places, last)
+        is_join = is_constant(start) and _fill(places, last)
         whole = View.empty(last.shape, last.dtype, None if last in self._returned else self._orders.get(last))
         for link, place in zip(chain, places, strict=True):
             self.joins[link] = whole if is_join else None
@@ -90,7 +90,7 @@ def _undone(node: Node, view: View) -> View | None:
     return view.try_reshape(node.inputs[0].shape) if isinstance(node.op, Reshape) else None
 
 
-def _tile(places: Sequence[Slice], whole: Node) -> bool:
+def _fill(places: Sequence[Slice], whole: Node) -> bool:
     """Whether they lie side by side along one axis, and leave nothing out."""
     if not all(isinstance(place, Slice) for place in places):  # PyTorch's `as_strided` writes through other views.
         return False

@@ -135,10 +135,8 @@ class _Scope:
     def _plan(self, stretch: Stretch, replaces: Mapping[Node, Node], overwritten: set[Node]) -> Vertex:
         device = stretch.outputs[0].device
         assert device
-        ports, new = (
-            [self.value(x, device) for x in stretch.inputs],
-            {x: Input(x.shape, x.dtype)() for x in stretch.inputs},
-        )
+        ports = [self.value(x, device) for x in stretch.inputs]
+        new = {x: Input(x.shape, x.dtype)() for x in stretch.inputs}
         inputs, forms = list(new.values()), [port.form for port in ports if port.form]
         vertex = self.add(Kind.Plan, device, *ports, after=() if ports else [self.pivot(device)])
         own = {x: i for i, x in enumerate(stretch.inputs) if x.device is device}
@@ -283,5 +281,5 @@ class _Loop(_Scope):
             for other in (other for other in self._rings.values() if other is not ring):
                 sent = self.add(Kind.Send, other.switch.device, after=[Outlet(other.switch, 1)])
                 ring.next.inlets[0].after.append(Outlet(self.add(Kind.Recv, device, after=[Outlet(sent)])))
-            self.vertices += [ring.next, *[ring.exit] * bool(ring.exit.inlets[0].ports)]
+            self.vertices += [ring.next, ring.exit] if ring.exit.inlets[0].ports else [ring.next]
         return results

@@ -6,13 +6,12 @@ gradient of 0, would be NaN.
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 from pentad import lang as pl
 from pentad.errors import ShapeError
 from pentad.graph.elementwise import apply, astype, equal, erf, tanh, where
 from pentad.graph.indexing import get_item
-from pentad.graph.node import Composite, Elementwise, Gradients, Node, op
+from pentad.graph.node import Composite, Elementwise, Gradients, Node, Partials, op
 from pentad.graph.promotion import require_float, resolve_axis
 from pentad.graph.reductions import widened
 from pentad.graph.sources import Iota, Operand
@@ -37,7 +36,7 @@ class Sigmoid(Elementwise):
     def emit(self, x: Value) -> Value:
         return emit("rough_reciprocal", 1 + emit("rough_exp2", x * -math.log2(math.e))) if self.rough else pl.sigmoid(x)
 
-    def derivative(self, x: Node, result: Node) -> Any:
+    def derivative(self, x: Node, result: Node) -> Partials:
         return result * (1 - result)
 
 
@@ -61,7 +60,7 @@ class Softplus(Elementwise):
     def emit(self, x: Value) -> Value:
         return pl.maximum(x, 0) + pl.log1p(pl.exp(-abs(x)))
 
-    def derivative(self, x: Node, result: Node) -> Any:
+    def derivative(self, x: Node, result: Node) -> Partials:
         return Sigmoid()(x)
 
 

@@ -2,13 +2,12 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 from pentad.errors import ArgumentError, ShapeError
 from pentad.graph.elementwise import astype, equal, where
 from pentad.graph.indexing import take
 from pentad.graph.node import Node
-from pentad.graph.promotion import resolve_axes, resolve_axis, result_dtype
+from pentad.graph.promotion import Axes, resolve_axes, resolve_axis, result_dtype
 from pentad.graph.sources import Operand
 from pentad.graph.views import (
     SetSlice,
@@ -21,6 +20,7 @@ from pentad.graph.views import (
     flatten,
     permute_dims,
     reshape,
+    resized,
 )
 from pentad.ir.types import DType, Shape
 
@@ -37,7 +37,7 @@ def stack(pieces: Sequence[Node], axis: int) -> Node:
     return concat([expand_dims(x, axis) for x in pieces], axis)
 
 
-def moveaxis(x: Node, source: Any, destination: Any) -> Node:
+def moveaxis(x: Node, source: Axes, destination: Axes) -> Node:
     sources, destinations = (resolve_axes("moveaxis", axes, x.shape) for axes in (source, destination))
     if len(sources) != len(destinations):
         raise ShapeError(f"moveaxis needs one destination for each source, not {destination} for {source}.")
@@ -45,7 +45,7 @@ def moveaxis(x: Node, source: Any, destination: Any) -> Node:
     return permute_dims(x, tuple(placed[i] if i in placed else next(others) for i in range(x.ndim)))
 
 
-def flip(x: Node, axis: Any) -> Node:
+def flip(x: Node, axis: Axes) -> Node:
     for each in resolve_axes("flip", axis, x.shape):
         x = along(x, each, slice(None, None, -1))
     return x
@@ -55,7 +55,10 @@ def roll(x: Node, shift: int | Shape, axis: int | Shape | None) -> Node:
     if axis is None:
         return reshape(roll(flatten(x), shift, 0), x.shape)
     shifts, axes = ((each,) if isinstance(each, int) else each for each in (shift, axis))
-    shifts, axes = shifts * len(axes) if len(shifts) == 1 else shifts, axes * len(shifts) if len(axes) == 1 else axes
+    if len(shifts) == 1:
+        shifts *= len(axes)
+    elif len(axes) == 1:
+        axes *= len(shifts)
     if len(shifts) != len(axes):
         raise ShapeError(f"roll needs one shift for each axis, not {shift} for {axis}.")
     for places, each in zip(shifts, axes, strict=True):
@@ -123,16 +126,15 @@ def pad(x: Node, value: Operand, widths: tuple[tuple[int, int], ...], mode: str)
         if (before or after) and not size:
             raise ShapeError(f"pad cannot extend the empty axis {axis} of {x.shape} in mode {mode!r}.")
         if before or after:  # Only the margins are gathered, so only their gradient is scattered.
-            margins = [
-                PAD_SOURCES[mode](counting((n,), 0) + start, size) for n, start in ((before, -before), (after, size))
-            ]
-            x = concatenate([take(x, margins[0], axis), x, take(x, margins[1], axis)], axis)
+            first = take(x, PAD_SOURCES[mode](counting((before,), 0) - before, size), axis)
+            last = take(x, PAD_SOURCES[mode](counting((after,), 0) + size, size), axis)
+            x = concatenate([first, x, last], axis)
     return x
 
 
 def difference(x: Node, prepend: Node | None, append: Node | None, axis: int, n: int) -> Node:
     axis = resolve_axis("diff", axis, x.shape)
-    edge = (*x.shape[:axis], 1, *x.shape[axis + 1 :])
+    edge = resized(x.shape, axis, 1)
     pieces = [y if y.ndim else broadcast_to(y, edge) for y in (prepend, x, append) if y is not None]
     x = concat(pieces, axis)
     for _ in range(min(n, x.shape[axis])):

@@ -11,7 +11,7 @@ from pentad.graph.autodiff import gradients
 from pentad.graph.elementwise import astype, where
 from pentad.graph.neural import Softmax, along_axis
 from pentad.graph.node import Composite, Gradients, Node, Result, Update, op
-from pentad.graph.parts import Part, created_by
+from pentad.graph.parts import Gathered, Part, created_by
 from pentad.graph.products import MatMul, matmul
 from pentad.graph.promotion import broadcast_shapes, require_float
 from pentad.graph.reductions import sum_, widened
@@ -135,7 +135,7 @@ class FusedAttention(_Fused):
     def multiply_adds(self, depth: int, width: int) -> int:
         return depth + width
 
-    def backward(self, node: Node, gradient: Any) -> Gradients:
+    def backward(self, node: Node, gradient: Gathered) -> Gradients:
         count = len(node.inputs)
         out, logs, g = map(self.restored, (Part(count)(node), Part(count + 1)(node), gradient[count]))
         shares = self.shares(node.inputs, out, logs, g)
@@ -162,20 +162,15 @@ class _Gradient(_Fused):
     def kernels(self, target: Target, operands: library.Operands, *own: View) -> list[Launch]:
         return library.gradients(target, operands, *own)
 
-    def backward(self, node: Node, gradient: Any) -> Gradients:
+    def backward(self, node: Node, gradient: Gathered) -> Gradients:
         """Through the definition, which needs neither the logarithms nor the overlaps."""
         *operands, g = marked = [Alias()(x) for x in node.inputs[:-2]]
         first = self.by_definition(operands, g)
         seeds = {self.positions[i - len(node.inputs)]: self.restored(seed) for i, seed in gradient.items()}
         found = [gradients(first[position], seed, marked) for position, seed in seeds.items()]
-        return [
-            *(
-                functools.reduce(operator.add, each) if each[0].dtype.is_float else None
-                for each in zip(*found, strict=True)
-            ),
-            None,
-            None,
-        ]
+        terms = zip(*found, strict=True)
+        totals = [functools.reduce(operator.add, each) if each[0].dtype.is_float else None for each in terms]
+        return [*totals, None, None]
 
 
 @op

@@ -75,7 +75,7 @@ def is_zeros(x: Node) -> bool:
 def _shares(node: Node, gradient: Any, wanted: Collection[int]) -> Gradients:
     if isinstance(node.op, Nested):
         return node.op.pull(node, gradient, wanted)
-    if isinstance(node.op, Composite) and type(node.op).backward is Composite.backward:
+    if isinstance(node.op, Composite) and not node.op.has_own_derivative:
         # The definition is built again here. Under `jit`, the compiler merges it with the first.
         marked = [Alias()(x) for x in node.inputs]
         return pull_back([(node.op.define(*marked), gradient)], marked)

@@ -6,13 +6,12 @@ sum, and the derivative of each is made of the other two.
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 from pentad.errors import ArgumentError, ShapeError
 from pentad.graph.node import Gradients, LibraryOp, Node, Result, op
 from pentad.graph.promotion import require_one_dtype
-from pentad.graph.views import concatenate, full, reshape
-from pentad.graph.windows import Sliding, checked_windows, for_each_axis
+from pentad.graph.views import concatenate, full, reshape, resized
+from pentad.graph.windows import Sizes, Sliding, checked_windows, for_each_axis
 from pentad.ir.types import Shape, int32
 from pentad.library import conv as library
 from pentad.library.conv import Windows
@@ -108,9 +107,9 @@ def conv(
     weight: Node,
     bias: Node | None,
     rank: int,
-    stride: Any,
-    padding: Any,
-    dilation: Any,
+    stride: Sizes,
+    padding: Sizes,
+    dilation: Sizes,
     groups: int,
     method: Method | None,
 ) -> Node:
@@ -133,11 +132,11 @@ def conv_transpose(
     weight: Node,
     bias: Node | None,
     rank: int,
-    stride: Any,
-    padding: Any,
-    dilation: Any,
+    stride: Sizes,
+    padding: Sizes,
+    dilation: Sizes,
     groups: int,
-    extra: Any,
+    extra: Sizes,
     method: Method | None,
 ) -> Node:
     """It is the gradient of a convolution's input. `extra` says which of the inputs with this output is meant."""
@@ -145,26 +144,21 @@ def conv_transpose(
     if weight.ndim != rank + 2:
         raise ShapeError(f"{name} needs weights with {rank + 2} axes, not the shape {weight.shape}.")
     images, windows = checked_windows(name, x, rank, weight.shape[2:], stride, padding, dilation, must_fit=False)
-    (groups,), extra = (
-        for_each_axis(name, "groups", groups, 1, 1),
-        for_each_axis(name, "output_padding", extra, rank, 0),
-    )
+    (groups,) = for_each_axis(name, "groups", groups, 1, 1)
+    extra = for_each_axis(name, "output_padding", extra, rank, 0)
     if images.shape[1] != weight.shape[0] or weight.shape[0] % groups:
         raise ShapeError(f"{name} cannot apply weights of shape {weight.shape} in {groups} group(s) to {x.shape}.")
     if any(more >= max(steps) for more, *steps in zip(extra, windows.stride, windows.dilation, strict=True)):
         raise ArgumentError(f"{name}: the output_padding {extra} must be less than the stride or the dilation.")
     axes = zip(images.shape[2:], windows.taps, windows.stride, windows.padding, windows.dilation, extra, strict=True)
-    shape = (
-        images.shape[0],
-        weight.shape[1] * groups,
-        *((n - 1) * s - 2 * p + d * (k - 1) + e + 1 for n, k, s, p, d, e in axes),
-    )
+    sizes = [(size - 1) * step - 2 * pad + gap * (taps - 1) + more + 1 for size, taps, step, pad, gap, more in axes]
+    shape = (images.shape[0], weight.shape[1] * groups, *sizes)
     if min(*shape[2:], *images.shape[2:]) < 1:
         raise ShapeError(f"{name}: with the padding {windows.padding}, nothing is left of {x.shape[-rank:]}.")
     require_one_dtype(name, x, weight, bias)
     for axis, (more, step) in enumerate(zip(extra, windows.stride, strict=True), 2):
         if more >= step:  # The convolution of such an input has further outputs.
-            zeros = full((*images.shape[:axis], more // step, *images.shape[axis + 1 :]), 0, x.dtype)
+            zeros = full(resized(images.shape, axis, more // step), 0, x.dtype)
             images = concatenate([images, zeros], axis)
     return _finished(name, ConvInputGradient(Conv(windows, groups, method), shape)(images, weight), bias, x)
 

@@ -42,7 +42,7 @@ class Rule(Op):
         assert derivative
         return derivative
 
-    def backward(self, node: Node, gradient: Any) -> Gradients:
+    def backward(self, node: Node, gradient: Gathered) -> Gradients:
         return self.derivative(gradient)
 
 

@@ -6,12 +6,11 @@
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 from pentad import lang as pl
 from pentad.errors import DTypeError
 from pentad.graph.complex import Complex, by_parts, parts
-from pentad.graph.node import OPERATORS, Elementwise, Gradients, Node, Result, op
+from pentad.graph.node import OPERATORS, Elementwise, Gradients, Node, Partials, Result, op
 from pentad.graph.promotion import broadcast_shapes, floating, result_dtype
 from pentad.graph.sources import Operand, scalar
 from pentad.graph.views import broadcast_to
@@ -111,7 +110,7 @@ class Add(Elementwise):
     def emit(self, a: Value, b: Value) -> Value:
         return a + b
 
-    def derivative(self, a: Node, b: Node, result: Node) -> Any:
+    def derivative(self, a: Node, b: Node, result: Node) -> Partials:
         return 1, 1
 
     of_complex = by_parts
@@ -122,7 +121,7 @@ class Subtract(Elementwise):
     def emit(self, a: Value, b: Value) -> Value:
         return a - b
 
-    def derivative(self, a: Node, b: Node, result: Node) -> Any:
+    def derivative(self, a: Node, b: Node, result: Node) -> Partials:
         return 1, -1
 
     of_complex = by_parts
@@ -133,7 +132,7 @@ class Multiply(Elementwise):
     def emit(self, a: Value, b: Value) -> Value:
         return a * b
 
-    def derivative(self, a: Node, b: Node, result: Node) -> Any:
+    def derivative(self, a: Node, b: Node, result: Node) -> Partials:
         return b, a
 
     def of_complex(self, y: Node, z: Node) -> Node:
@@ -176,7 +175,7 @@ class Remainder(Elementwise):
     def emit(self, a: Value, b: Value) -> Value:
         return widely(division.remainder, a, b) if a.dtype.is_float else a % b
 
-    def derivative(self, a: Node, b: Node, result: Node) -> Any:
+    def derivative(self, a: Node, b: Node, result: Node) -> Partials:
         return 1, -(a // b)
 
 
@@ -185,7 +184,7 @@ class Power(Elementwise):
     def emit(self, a: Value, b: Value) -> Value:
         return a**b if a.dtype.is_float else integer_pow(a, b)
 
-    def derivative(self, a: Node, b: Node, result: Node) -> Any:
+    def derivative(self, a: Node, b: Node, result: Node) -> Partials:
         # The guards give the limits at a zero exponent and at a zero base, where the formulas give NaN.
         return b * a ** where(equal(b, 0), 1, b - 1), result * log(where(equal(a, 0), 1, a))
 
@@ -206,7 +205,7 @@ class WholePower(Elementwise):
     def emit(self, x: Value) -> Value:
         return x**self.exponent
 
-    def derivative(self, x: Node, result: Node) -> Any:
+    def derivative(self, x: Node, result: Node) -> Partials:
         return self.exponent * x ** (self.exponent - 1) if self.exponent else None
 
     def backward(self, node: Node, gradient: Node) -> Gradients:
@@ -243,7 +242,7 @@ class Negative(Elementwise):
     def emit(self, x: Value) -> Value:
         return -x
 
-    def derivative(self, x: Node, result: Node) -> Any:
+    def derivative(self, x: Node, result: Node) -> Partials:
         return -1
 
     of_complex = by_parts
@@ -254,7 +253,7 @@ class Abs(Elementwise):
     def emit(self, x: Value) -> Value:
         return abs(x)
 
-    def derivative(self, x: Node, result: Node) -> Any:
+    def derivative(self, x: Node, result: Node) -> Partials:
         return astype(x > 0, x.dtype) - astype(x < 0, x.dtype)
 
     def of_complex(self, z: Node) -> Node:
@@ -349,9 +348,8 @@ def _exact(compare: Callable[..., Node]) -> Callable[..., Node]:
         result = compare(a, b)
         integers = all(isinstance(x, Node) and x.dtype.is_integer for x in (a, b))
         if integers and result_dtype(a, b) is float64:
-            return where(
-                apply("less", a, 0) | apply("less", b, 0), result, compare(astype(a, uint64), astype(b, uint64))
-            )
+            has_negative = apply("less", a, 0) | apply("less", b, 0)
+            return where(has_negative, result, compare(astype(a, uint64), astype(b, uint64)))
         return result
 
     return exact

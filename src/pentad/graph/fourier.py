@@ -8,7 +8,7 @@ from pentad.graph.indexing import take
 from pentad.graph.node import Gradients, LibraryOp, Node, Result, op
 from pentad.graph.promotion import resolve_axes
 from pentad.graph.sources import Iota, Number
-from pentad.graph.views import Slice
+from pentad.graph.views import Slice, resized
 from pentad.ir.types import DType, Shape, accumulator, complex_of, float64, int64
 from pentad.library import fft
 from pentad.library.operands import Fused
@@ -33,7 +33,7 @@ class Fourier(LibraryOp):
     takes_complex = True
 
     def infer(self, x: Node) -> Result:
-        return _resized(x.shape, self.axis, self.kept), x.dtype.part if self.real else complex_of(x.dtype.part)
+        return resized(x.shape, self.axis, self.kept), x.dtype.part if self.real else complex_of(x.dtype.part)
 
     def launches(self, target: Target, inputs: Sequence[View], epilogue: Fused) -> list[Launch]:
         x, out = inputs[0].parts, epilogue.outputs
@@ -47,17 +47,13 @@ class Fourier(LibraryOp):
         return [Fourier(self.axis, self.length, -self.sign, self.scale, x.shape[self.axis], x.dtype.is_float)(gradient)]
 
 
-def _resized(shape: Shape, axis: int, size: int) -> Shape:
-    return (*shape[:axis], size, *shape[axis + 1 :])
-
-
 def _cropped(x: Node, axis: int, size: int) -> Node:
-    return x if x.shape[axis] <= size else Slice((0,) * x.ndim, _resized(x.shape, axis, size), (1,) * x.ndim)(x)
+    return x if x.shape[axis] <= size else Slice((0,) * x.ndim, resized(x.shape, axis, size), (1,) * x.ndim)(x)
 
 
 def _doubled(x: Node, axis: int, length: int) -> Node:
     """Each frequency of a real signal's spectrum stands for its mirror image too, unless it is its own."""
-    k = Iota(_resized((1,) * x.ndim, axis, x.shape[axis]), int64)()
+    k = Iota(resized((1,) * x.ndim, axis, x.shape[axis]), int64)()
     return where(equal(k, 0) | equal(2 * k, length), x, x + x)
 
 

@@ -183,8 +183,9 @@ def varying(nodes: Iterable[Node], sources: Iterable[Node]) -> set[Node]:
     """Those of `nodes`, which come oldest first, whose derivative by `sources` may not be zero."""
     found = set(sources)
     for node in nodes:
-        if _has_derivative(node) and not found.isdisjoint(node.inputs):
-            found.update([node] * any(node.inputs[i] in found for i in flows(node)))
+        is_near = _has_derivative(node) and not found.isdisjoint(node.inputs)  # Which is quicker to tell.
+        if is_near and any(node.inputs[i] in found for i in flows(node)):
+            found.add(node)
     return found
 
 

@@ -44,10 +44,8 @@ class Gather(LibraryOp):
         if self.distinct:
             return [Scatter(add=False, distinct=True)(zeros_like(table), indices, gradient), None]
         wide = accumulator(table.dtype)
-        return [
-            astype(Scatter(add=True)(full(table.shape, 0, wide), indices, astype(gradient, wide)), table.dtype),
-            None,
-        ]
+        sums = Scatter(add=True)(full(table.shape, 0, wide), indices, astype(gradient, wide))
+        return [astype(sums, table.dtype), None]
 
 
 @op
@@ -95,7 +93,7 @@ def _as_table(x: Node, indices: Node, axis: int) -> tuple[Node, Node]:
     return table, broadcast_to(reshape(indices, (1, indices.size)), (batches, indices.size))
 
 
-def take(x: Node, indices: Node, axis: Any, distinct: bool = False) -> Node:
+def take(x: Node, indices: Node, axis: int | None, distinct: bool = False) -> Node:
     _require_integers("take", indices)
     if axis is None and x.ndim != 1:
         raise ShapeError(f"take needs an axis for a tensor of shape {x.shape}.")

@@ -10,7 +10,7 @@ from pentad.graph.elementwise import apply, astype, equal, exp, log, maximum, no
 from pentad.graph.indexing import take, take_along_axis
 from pentad.graph.markers import After
 from pentad.graph.neural import LogSoftmax, as_indices
-from pentad.graph.node import Composite, Elementwise, Gradients, Node, op
+from pentad.graph.node import Composite, Elementwise, Gradients, Node, Partials, op
 from pentad.graph.promotion import broadcast_shapes, promote, require_float
 from pentad.graph.reductions import max_, sum_, widened
 from pentad.graph.sources import Iota
@@ -21,8 +21,10 @@ from pentad.ir.types import int32, int64
 _LOWEST_LOG = -100  # PyTorch's, so that a certain and wrong answer has a finite loss.
 
 
-def _reduced(losses: Node, reduction: str, count: Any) -> Node:
-    return losses if reduction == "none" else sum_(losses) if reduction == "sum" else sum_(losses) / count
+def _reduced(losses: Node, reduction: str, count: Node | int) -> Node:
+    if reduction == "none":
+        return losses
+    return sum_(losses) if reduction == "sum" else sum_(losses) / count
 
 
 # Of two tensors of one shape
@@ -35,7 +37,7 @@ class BinaryCrossEntropy(Elementwise):
     def emit(self, p: Value, target: Value) -> Value:
         return (target - 1) * pl.maximum(pl.log1p(-p), _LOWEST_LOG) - target * pl.maximum(pl.log(p), _LOWEST_LOG)
 
-    def derivative(self, p: Node, target: Node, result: Node) -> Any:
+    def derivative(self, p: Node, target: Node, result: Node) -> Partials:
         # Where a logarithm is held at its lowest, the true slope is 0, and a wrong answer would stay wrong.
         return (p - target) / maximum(p * (1 - p), 1e-12), apply("log1p", -p) - log(p)
 
@@ -145,7 +147,8 @@ def of_classes(
         raise ShapeError(f"{name} needs a weight for each of {classes} classes, not the shape {weight.shape}.")
     logs = LogSoftmax()(widened(rows)) if of_logits else widened(rows)
     weight = None if weight is None else astype(weight, logs.dtype)
-    weighted, dtype = logs if weight is None else logs * weight, logs.dtype if stays_wide else x.dtype
+    weighted = logs if weight is None else logs * weight
+    dtype = logs.dtype if stays_wide else x.dtype
 
     if is_soft:
         shares = move_axis(astype(target, logs.dtype), axis, x.ndim - 1)

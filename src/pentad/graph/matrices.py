@@ -65,9 +65,8 @@ def inverse(x: Node) -> Node:
     if not x.size:
         return x
     size = x.shape[-1]
-    (both,), _ = scan(
-        lambda carry, k: ([_eliminate(*carry, *k)], []), [_beside_identity(x)], [counting((size,), 0)], size
-    )
+    start, columns = _beside_identity(x), counting((size,), 0)
+    (both,), _ = scan(lambda carry, k: ([_eliminate(*carry, *k)], []), [start], [columns], size)
     return Inverse()(x, astype(along(both, x.ndim - 1, slice(size, None)), x.dtype))
 
 
@@ -144,5 +143,6 @@ def singular_values(x: Node) -> Node:
 
 def spectral_norm(x: Node, keepdims: bool, order: float | str) -> Node:
     """`matrix_norm` of the orders "nuc", 2 and -2."""
-    norm = sum_(singular_values(x), -1) if order == "nuc" else (max_ if order == 2 else min_)(singular_values(x), -1)
+    values = singular_values(x)
+    norm = sum_(values, -1) if order == "nuc" else (max_ if order == 2 else min_)(values, -1)
     return astype(reshape(norm, (*norm.shape, *(1, 1) * keepdims)), x.dtype if x.dtype.is_float else norm.dtype)

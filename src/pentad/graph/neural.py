@@ -91,6 +91,5 @@ def linear(x: Node, weight: Node, bias: Node | None) -> Node:
             "weights are (outputs, inputs), and the last axis must hold the inputs."
         )
     require_one_dtype("linear", x, weight, bias)
-    return scale_and_shift(
-        "linear", matmul(x, matrix_transpose(weight)), None, bias, weight.shape[:1], weight.shape[:1]
-    )
+    outputs = weight.shape[:1]
+    return scale_and_shift("linear", matmul(x, matrix_transpose(weight)), None, bias, outputs, outputs)

@@ -22,6 +22,7 @@ from pentad.runtime.view import View
 
 Result: TypeAlias = tuple[Shape, DType]
 Gradients: TypeAlias = "Sequence[Node | None]"
+Partials: TypeAlias = "Node | float | Sequence[Node | float | None] | None"
 OPERATORS: dict[str, Callable[..., Node]] = {}
 _serials = itertools.count()
 
@@ -150,7 +151,7 @@ class Elementwise(Op):
     def flops(self, node: Node) -> int:
         return node.size * node.dtype.is_float
 
-    def derivative(self, *inputs_and_result: Any) -> Any:
+    def derivative(self, *inputs_and_result: Any) -> Partials:
         """The partial derivative by each input: a node, a number, or None for zero."""
         return [None] * (len(inputs_and_result) - 1)
 
@@ -223,3 +224,7 @@ class Composite(Op):
     def infer(self, *inputs: Node) -> Result:
         result = self.define(*inputs)
         return result.shape, result.dtype
+
+    @property
+    def has_own_derivative(self) -> bool:
+        return type(self).backward is not Composite.backward

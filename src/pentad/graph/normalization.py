@@ -4,12 +4,12 @@ The compiler fuses a definition over rows into one kernel.
 """
 
 import math
-from typing import Any
 
 from pentad.errors import ShapeError
 from pentad.graph.elementwise import astype, equal, maximum, sqrt, where
 from pentad.graph.node import Composite, Gradients, Node, op
 from pentad.graph.promotion import (
+    Axes,
     broadcast_shapes,
     promote,
     require_float,
@@ -48,6 +48,7 @@ class Standardize(Composite):
 
 
 def scale_and_shift(name: str, x: Node, weight: Node | None, bias: Node | None, given: Shape, shape: Shape) -> Node:
+    """x × weight + bias. Both must have the shape `given`, and broadcast as `shape`."""
     for what, y in (("weight", weight), ("bias", bias)):
         if y is not None and y.shape != given:
             raise ShapeError(f"{name} needs a {what} of shape {given}, not {y.shape}.")
@@ -62,15 +63,14 @@ def _as_rows(name: str, x: Node, shape: Shape) -> Node:
     return reshape(widened(x), (*x.shape[: -len(shape)], math.prod(shape)))
 
 
-def layer_norm(x: Node, weight: Node | None, bias: Node | None, shape: Any, eps: float) -> Node:
+def layer_norm(x: Node, weight: Node | None, bias: Node | None, shape: int | Shape, eps: float) -> Node:
     rows = _as_rows("layer_norm", x, shape := checked_shape("layer_norm", shape))
-    result = scale_and_shift(
-        "layer_norm", Standardize((rows.ndim - 1,), eps)(rows), weight, bias, shape, rows.shape[-1:]
-    )
+    standard = Standardize((rows.ndim - 1,), eps)(rows)
+    result = scale_and_shift("layer_norm", standard, weight, bias, shape, rows.shape[-1:])
     return reshape(astype(result, x.dtype), x.shape)
 
 
-def rms_norm(x: Node, weight: Node | None, shape: Any, eps: float | None) -> Node:
+def rms_norm(x: Node, weight: Node | None, shape: int | Shape, eps: float | None) -> Node:
     rows = _as_rows("rms_norm", x, shape := checked_shape("rms_norm", shape))
     eps = (2.0**-52 if rows.dtype is float64 else 2.0**-23) if eps is None else eps
     scaled = rows * (1 / sqrt(mean(rows**2, -1, True) + eps))
@@ -85,7 +85,7 @@ def group_norm(x: Node, weight: Node | None, bias: Node | None, groups: int, eps
     return astype(scale_and_shift("group_norm", standard, weight, bias, x.shape[1:2], column), x.dtype)
 
 
-def plain_norm(x: Node, order: float, axis: Any, keepdims: bool = False) -> Node:
+def plain_norm(x: Node, order: float, axis: Axes, keepdims: bool = False) -> Node:
     """Of a widened `x`, in one pass as in PyTorch. Unlike in `norms`, its powers may overflow. At 0 its slope is 0."""
     if order == math.inf:
         return max_(abs(x), axis, keepdims)
@@ -94,7 +94,7 @@ def plain_norm(x: Node, order: float, axis: Any, keepdims: bool = False) -> Node
     return where(equal(total, 0), 0, sqrt(safe) if order == 2 else safe ** (1 / order))
 
 
-def normalize(x: Node, order: float, axis: Any, eps: float) -> Node:
+def normalize(x: Node, order: float, axis: Axes, eps: float) -> Node:
     wide = widened(require_float("normalize", x))
     norm = plain_norm(wide, order, resolve_axes("normalize", axis, x.shape), True)
     return astype(wide / maximum(norm, eps), x.dtype)

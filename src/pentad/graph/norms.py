@@ -1,13 +1,12 @@
 """Norms of vectors and matrices."""
 
 import math
-from typing import Any
 
 from pentad.errors import ShapeError
 from pentad.graph.elementwise import astype, equal, where
 from pentad.graph.node import Node
-from pentad.graph.promotion import resolve_axes
-from pentad.graph.reductions import count_nonzero, max_, min_, root, sum_, widened, without_axes
+from pentad.graph.promotion import Axes, resolve_axes
+from pentad.graph.reductions import count_nonzero, max_, min_, reduced_shape, root, sum_, widened, without_axes
 from pentad.graph.views import full, stop_gradient
 
 
@@ -20,9 +19,7 @@ def _norm(x: Node, axes: tuple[int, ...], order: float) -> Node:
     """It keeps the axes, and a precision of at least 32 bits."""
     sizes = abs(widened(x))
     if any(x.shape[i] == 0 for i in axes):
-        return full(
-            tuple(1 if i in axes else n for i, n in enumerate(x.shape)), math.inf if order < 0 else 0, sizes.dtype
-        )
+        return full(reduced_shape(x.shape, axes), math.inf if order < 0 else 0, sizes.dtype)
     if order == 0:
         return astype(count_nonzero(x, axes, True), sizes.dtype)
     if order == 1:
@@ -44,7 +41,7 @@ def _finished(norm: Node, x: Node, axes: tuple[int, ...], keepdims: bool) -> Nod
     return norm if keepdims else without_axes(norm, axes)
 
 
-def vector_norm(x: Node, axis: Any, keepdims: bool, order: float) -> Node:
+def vector_norm(x: Node, axis: Axes, keepdims: bool, order: float) -> Node:
     axes = resolve_axes("vector_norm", axis, x.shape)
     return _finished(_norm(x, axes, order), x, axes, keepdims)
 

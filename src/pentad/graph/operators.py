@@ -5,9 +5,13 @@ from typing import Any, Self
 
 
 def _pair(name: str) -> tuple[Callable[[Any, Any], Any], Callable[[Any, Any], Any]]:
-    return (lambda self, other: self._operate(name, self, other)), (
-        lambda self, other: self._operate(name, other, self)
-    )
+    def operator(self: Any, other: Any) -> Any:
+        return self._operate(name, self, other)
+
+    def reflected(self: Any, other: Any) -> Any:
+        return self._operate(name, other, self)
+
+    return operator, reflected
 
 
 class Operators:

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from pentad import lang as pl
 from pentad.errors import ArgumentError, DTypeError, ShapeError
@@ -11,10 +10,10 @@ from pentad.graph.complex import by_parts
 from pentad.graph.elementwise import apply, astype, conj, equal, where
 from pentad.graph.indexing import take_along_axis
 from pentad.graph.node import Composite, Elementwise, Gradients, LibraryOp, Node, Result, op
-from pentad.graph.promotion import resolve_axes, resolve_axis
-from pentad.graph.reductions import Reduce, sum_, summed_dtype, widened, without_axes
+from pentad.graph.promotion import Axes, resolve_axes, resolve_axis
+from pentad.graph.reductions import Reduce, reduced_shape, sum_, summed_dtype, widened, without_axes
 from pentad.graph.sources import scalar
-from pentad.graph.views import Alias, along, broadcast_to, concatenate, full, move_axis, permute_dims, reshape
+from pentad.graph.views import Alias, along, broadcast_to, concatenate, full, move_axis, permute_dims, reshape, resized
 from pentad.ir.builder import Value
 from pentad.ir.math.floats import BIAS, FRACTION_BITS
 from pentad.ir.types import DType, int32, int64, signed
@@ -175,21 +174,20 @@ def cumulative(x: Node, name: str, axis: int | None, dtype: DType | None, includ
     axis, adds = resolve_axis(name, axis or 0, x.shape), name == "cumulative_sum"
     if (dtype := dtype or summed_dtype(x.dtype)).kind == "bool":
         raise DTypeError(f"{name} cannot compute in bool.")
-    result = _by_rows(
-        astype(x, dtype), axis, Scan("add") if adds else RunningProduct() if dtype.part.is_float else Scan("mul")
-    )
-    initial = full((*x.shape[:axis], 1, *x.shape[axis + 1 :]), int(not adds), dtype)
+    multiply = RunningProduct() if dtype.part.is_float else Scan("mul")
+    result = _by_rows(astype(x, dtype), axis, Scan("add") if adds else multiply)
+    initial = full(resized(x.shape, axis, 1), int(not adds), dtype)
     return concatenate([initial, result], axis) if include_initial else result
 
 
-def prod(x: Node, axis: Any, keepdims: bool, dtype: DType | None) -> Node:
+def prod(x: Node, axis: Axes, keepdims: bool, dtype: DType | None) -> Node:
     axes, x = resolve_axes("prod", axis, x.shape), astype(x, dtype or summed_dtype(x.dtype))
     if x.dtype.kind == "bool":
         raise DTypeError("prod cannot multiply in bool. Use all.")
     rows = as_rows(x, axes)
     if rows.shape[1] > 1:
         rows = Product()(rows) if x.dtype.part.is_float else Reduce("mul", (1,))(rows)
-    shape = tuple(1 if i in axes else size for i, size in enumerate(x.shape))
+    shape = reduced_shape(x.shape, axes)
     result = reshape(rows, shape) if rows.shape[1] else full(shape, 1, x.dtype)
     return result if keepdims else without_axes(result, axes)
 
@@ -197,9 +195,8 @@ def prod(x: Node, axis: Any, keepdims: bool, dtype: DType | None) -> Node:
 def as_rows(x: Node, axes: Sequence[int]) -> Node:
     """A matrix whose rows run over `axes`."""
     others = [i for i in range(x.ndim) if i not in axes]
-    return reshape(
-        permute_dims(x, (*others, *axes)), tuple(math.prod(x.shape[i] for i in each) for each in (others, axes))
-    )
+    rows, length = (math.prod(x.shape[i] for i in each) for each in (others, axes))
+    return reshape(permute_dims(x, (*others, *axes)), (rows, length))
 
 
 def argsort(x: Node, name: str, axis: int, descending: bool, kept: int | None = None) -> Node:

@@ -1,11 +1,10 @@
 """Elementwise functions with steps or corners: rounding, signs, clipping, and the tests for special values."""
 
 import math
-from typing import Any
 
 from pentad.graph.complex import Complex, by_parts, parts
-from pentad.graph.elementwise import apply, astype, equal, function, maximum, not_equal, register, where, widely
-from pentad.graph.node import OPERATORS, Elementwise, Node, Result, op
+from pentad.graph.elementwise import ANY, apply, astype, equal, function, maximum, not_equal, register, where, widely
+from pentad.graph.node import OPERATORS, Elementwise, Node, Partials, Result, op
 from pentad.graph.promotion import result_dtype
 from pentad.graph.sources import Operand
 from pentad.graph.views import stop_gradient
@@ -30,7 +29,7 @@ class Rounded(Elementwise):
 
 
 for _name in ("ceil", "floor", "trunc", "round"):
-    register(_name, Rounded(_name), "bool int uint float")
+    register(_name, Rounded(_name), ANY)
 
 
 @function("sign")
@@ -61,7 +60,7 @@ class Copysign(Elementwise):
     def emit(self, size: Value, sign: Value) -> Value:
         return widely(floats.copysign, size, sign)
 
-    def derivative(self, size: Node, sign: Node, result: Node) -> Any:
+    def derivative(self, size: Node, sign: Node, result: Node) -> Partials:
         return apply("sign", size) * apply("sign", result), None
 
 
@@ -70,7 +69,7 @@ class Nextafter(Elementwise):
     def emit(self, x: Value, towards: Value) -> Value:
         return floats.nextafter(x, towards)
 
-    def derivative(self, x: Node, towards: Node, result: Node) -> Any:
+    def derivative(self, x: Node, towards: Node, result: Node) -> Partials:
         return 1, None
 
 

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 from pentad.errors import ArgumentError
 from pentad.graph.elementwise import apply, astype, maximum, where
@@ -11,7 +10,7 @@ from pentad.graph.node import Gradients, Node, Result, op
 from pentad.graph.reductions import arg_extreme, sum_, widened
 from pentad.graph.sources import Iota
 from pentad.graph.views import reshape
-from pentad.graph.windows import Sliding, checked_windows, for_each_axis
+from pentad.graph.windows import Sizes, Sliding, checked_windows, for_each_axis
 from pentad.ir.types import Shape, int32, int64
 from pentad.library import conv as library
 from pentad.library.conv import Windows
@@ -40,6 +39,10 @@ class MaxPool(Sliding):
         return [SpreadPool(self.windows, x.shape)(gradient, MaxPool(self.windows, choose=True)(x))]
 
 
+def _choices(inputs: Sequence[View]) -> View | None:
+    return inputs[1] if len(inputs) > 1 else None
+
+
 @op
 class SumPool(Sliding):
     """With choices as a second input, only the chosen element of each window counts."""
@@ -50,7 +53,7 @@ class SumPool(Sliding):
         return MaxPool(self.windows).infer(x)
 
     def launches(self, target: Target, inputs: Sequence[View], epilogue: Fused) -> list[Launch]:
-        return library.sum_pool(target, inputs[0], [*inputs, None][1], self.windows, epilogue)
+        return library.sum_pool(target, inputs[0], _choices(inputs), self.windows, epilogue)
 
     def flops(self, node: Node) -> int:
         return node.size * math.prod(self.windows.taps)
@@ -71,7 +74,7 @@ class SpreadPool(Sliding):
         return self.shape, y.dtype
 
     def launches(self, target: Target, inputs: Sequence[View], epilogue: Fused) -> list[Launch]:
-        return library.spread_pool(target, inputs[0], [*inputs, None][1], self.windows, epilogue)
+        return library.spread_pool(target, inputs[0], _choices(inputs), self.windows, epilogue)
 
     def flops(self, node: Node) -> int:
         return node.inputs[0].size * math.prod(self.windows.taps)
@@ -93,18 +96,14 @@ class RoundedUp(Windows):
 def window_means(images: Node, windows: Windows, counts_padding: bool, divisor: int | None) -> Node:
     """What a window covers beyond the padding never counts."""
     sums = SumPool(windows)(widened(images))
-    counts: Any = 1
+    counts: Node | int = 1
     for axis, (size, width, pad) in enumerate(zip(images.shape[2:], windows.taps, windows.padding, strict=True)):
-        margin, step, column = (
-            pad * counts_padding,
-            windows.stride[axis],
-            (sums.shape[2 + axis], *[1] * (sums.ndim - 3 - axis)),
-        )
+        margin = pad * counts_padding
         if pad > margin or isinstance(windows, RoundedUp):
-            start = Iota(column, int64, 0, step)() - pad
-            counts = counts * astype(
-                apply("minimum", start + width, size + margin) - maximum(start, -margin), sums.dtype
-            )
+            column = (sums.shape[2 + axis], *[1] * (sums.ndim - 3 - axis))
+            start = Iota(column, int64, 0, windows.stride[axis])() - pad
+            covered = apply("minimum", start + width, size + margin) - maximum(start, -margin)
+            counts = counts * astype(covered, sums.dtype)
         else:
             counts = counts * width
     return astype(sums / (counts if divisor is None else divisor), images.dtype)
@@ -114,10 +113,10 @@ def pool(
     x: Node,
     kind: str,
     rank: int,
-    taps: Any,
-    stride: Any,
-    padding: Any,
-    dilation: Any,
+    taps: Sizes,
+    stride: Sizes,
+    padding: Sizes,
+    dilation: Sizes,
     ceil: bool = False,
     counts_padding: bool = True,
     divisor: int | None = None,
@@ -132,7 +131,7 @@ def pool(
     return reshape(result, result.shape[-x.ndim :])
 
 
-def adaptive_pool(x: Node, kind: str, rank: int, sizes: Any) -> Node:
+def adaptive_pool(x: Node, kind: str, rank: int, sizes: Sizes) -> Node:
     """Output i of n takes the inputs from ⌊i × size / n⌋ up to ⌈(i + 1) × size / n⌉. It goes an axis at a time."""
     name = f"adaptive_{kind}_pool{rank}d"
     checked_windows(name, x, rank, 1, 1, 0, 1)
@@ -140,7 +139,7 @@ def adaptive_pool(x: Node, kind: str, rank: int, sizes: Any) -> Node:
     # From the last axis, so that of equal maxima the first in row-major order gets the gradient.
     for axis, count in reversed(list(enumerate(for_each_axis(name, "output_size", sizes, rank, 1), x.ndim - rank))):
         before, size, after = result.shape[:axis], result.shape[axis], result.shape[axis + 1 :]
-        lengths: Any
+        lengths: Node | int
         if size % count == 0:
             bins, lengths = reshape(result, (*before, count, size // count, *after)), size // count
         else:
@@ -148,9 +147,9 @@ def adaptive_pool(x: Node, kind: str, rank: int, sizes: Any) -> Node:
             first, end = starts // count, (starts + (size + count - 1)) // count
             places = first + Iota((longest,), int64)()
             bins = take(result, where(places < end, places, first), axis)
-            inside, lengths = (
-                reshape(y, (*y.shape, *[1] * len(after))) for y in (places < end, astype(end - first, result.dtype))
-            )
+            trailing = (1,) * len(after)
+            inside = reshape(places < end, (count, longest, *trailing))
+            lengths = reshape(astype(end - first, result.dtype), (count, 1, *trailing))
             bins = bins if kind == "max" else where(inside, bins, 0)
         if kind == "max":
             pooled = take_along_axis(bins, arg_extreme(bins, "max", axis + 1, True), axis + 1)

@@ -57,6 +57,7 @@ class MatMul(LibraryOp):
 
 
 def _is_transposed(x: Node) -> bool:
+    """Whether it is a transposed matrix, perhaps converted."""
     is_swap = x.op == Permute((1, 0))
     return is_swap != _is_transposed(x.inputs[0]) if is_swap or isinstance(x.op, Cast) else False
 

@@ -1,7 +1,7 @@
 """Which dtype and shape operands meet in: the array API's rules and, where it is silent, NumPy's."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
 
@@ -9,6 +9,8 @@ from pentad.errors import AxisError, DTypeError, ShapeError
 from pentad.graph.node import Node
 from pentad.graph.sources import LateNumber, Operand
 from pentad.ir.types import DType, Shape, bfloat16, bool_, complex_of, float16, float32, int64, tensor_dtype
+
+Axes: TypeAlias = int | tuple[int, ...] | None  # None is all of them.
 
 
 def promote(a: DType, b: DType) -> DType:
@@ -51,16 +53,14 @@ def broadcast_shapes(name: str, shapes: Sequence[Shape]) -> Shape:
     result = []
     for sizes in zip(*((1,) * (rank - len(shape)) + shape for shape in shapes), strict=True):
         if len(distinct := set(sizes) - {1}) > 1:
-            listed, clash = (
-                " and ".join(map(str, filter(None, shapes))),
-                " and ".join(map(str, sorted(distinct))),
-            )
+            listed = " and ".join(map(str, filter(None, shapes)))
+            clash = " and ".join(map(str, sorted(distinct)))
             raise ShapeError(f"{name} cannot broadcast the shapes {listed}: {clash} must match, or be 1.")
         result.append(distinct.pop() if distinct else 1)
     return tuple(result)
 
 
-def resolve_axis(name: str, axis: Any, shape: Shape, extra: int = 0) -> int:
+def resolve_axis(name: str, axis: int, shape: Shape, extra: int = 0) -> int:
     """`extra` counts axes that the result has beyond `shape`."""
     rank = len(shape) + extra
     if not isinstance(axis, int | np.integer) or isinstance(axis, bool) or not -rank <= axis < rank:
@@ -68,7 +68,7 @@ def resolve_axis(name: str, axis: Any, shape: Shape, extra: int = 0) -> int:
     return int(axis) % rank
 
 
-def resolve_axes(name: str, axes: Any, shape: Shape, extra: int = 0) -> tuple[int, ...]:
+def resolve_axes(name: str, axes: Axes, shape: Shape, extra: int = 0) -> tuple[int, ...]:
     if axes is None:
         return tuple(range(len(shape)))
     found = tuple(resolve_axis(name, axis, shape, extra) for axis in (axes if isinstance(axes, tuple) else [axes]))

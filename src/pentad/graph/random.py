@@ -12,7 +12,7 @@ from pentad.ir.builder import Value
 from pentad.ir.types import DType, Shape, bfloat16, float16, float32, float64, int32, int64, uint64
 from pentad.lang.random import threefry
 
-_FRACTION_BITS = {float16: 11, bfloat16: 8, float32: 24, float64: 53}
+_SIGNIFICANT_BITS = {float16: 11, bfloat16: 8, float32: 24, float64: 53}
 
 
 @op
@@ -32,7 +32,7 @@ def branched(seed: Node, number: Node) -> Node:
 
 def _fraction(bits: Node, dtype: DType) -> Node:
     """The top bits as a number in [0, 1) that `dtype` holds exactly."""
-    count = _FRACTION_BITS[dtype]
+    count = _SIGNIFICANT_BITS[dtype]
     whole = astype(bits >> (64 - count), int32 if count < 32 else int64)
     return astype(whole, float64 if dtype is float64 else float32) * 2.0**-count
 

@@ -1,13 +1,12 @@
 """Reductions. One op does them all, and keeps the reduced axes; the rest is defined on it."""
 
 import math
-from typing import Any
 
 from pentad.errors import DTypeError, ShapeError
 from pentad.graph.complex import by_parts, parts
 from pentad.graph.elementwise import astype, equal, not_equal, sqrt, where
 from pentad.graph.node import OPERATORS, Composite, Gradients, Node, Op, Result, op
-from pentad.graph.promotion import resolve_axes, resolve_axis
+from pentad.graph.promotion import Axes, resolve_axes, resolve_axis
 from pentad.graph.sources import Iota
 from pentad.graph.views import broadcast_to, reshape, stop_gradient
 from pentad.ir.types import DType, Shape, accumulator, bool_, float64, int32, int64, uint64
@@ -19,7 +18,7 @@ class Reduce(Op):
     axes: tuple[int, ...]
 
     def infer(self, x: Node) -> Result:
-        return tuple(1 if axis in self.axes else size for axis, size in enumerate(x.shape)), x.dtype
+        return reduced_shape(x.shape, self.axes), x.dtype
 
     def of_complex(self, z: Node) -> Node:
         return by_parts(self, z) if self.combine == "add" else super().of_complex(z)
@@ -39,13 +38,17 @@ class Reduce(Op):
         return [where(winners, astype(gradient / ties, x.dtype), 0)]
 
 
-def _reduce(name: str, combine: str, x: Node, axis: Any, keepdims: bool) -> Node:
+def _reduce(name: str, combine: str, x: Node, axis: Axes, keepdims: bool) -> Node:
     axes = resolve_axes(name, axis, x.shape)
     if combine in ("min", "max") and any(x.shape[i] == 0 for i in axes):
         raise ShapeError(f"{name} of no elements is undefined, and the shape is {x.shape}.")
     real = tuple(sorted(i for i in axes if x.shape[i] != 1))
     result = Reduce(combine, real)(x) if real else x
     return result if keepdims else without_axes(result, axes)
+
+
+def reduced_shape(shape: Shape, axes: tuple[int, ...]) -> Shape:
+    return tuple(1 if axis in axes else size for axis, size in enumerate(shape))
 
 
 def without_axes(x: Node, axes: tuple[int, ...]) -> Node:
@@ -56,26 +59,26 @@ def summed_dtype(dtype: DType) -> DType:
     return dtype if dtype.part.is_float else uint64 if dtype.kind == "uint" else int64
 
 
-def sum_(x: Node, axis: Any = None, keepdims: bool = False, dtype: DType | None = None) -> Node:
+def sum_(x: Node, axis: Axes = None, keepdims: bool = False, dtype: DType | None = None) -> Node:
     dtype = dtype or summed_dtype(x.dtype)
     if dtype is bool_:
         raise DTypeError("sum cannot add in bool. Use any.")
     return _reduce("sum", "add", astype(x, dtype), axis, keepdims)
 
 
-def max_(x: Node, axis: Any = None, keepdims: bool = False) -> Node:
+def max_(x: Node, axis: Axes = None, keepdims: bool = False) -> Node:
     return _reduce("max", "max", x, axis, keepdims)
 
 
-def min_(x: Node, axis: Any = None, keepdims: bool = False) -> Node:
+def min_(x: Node, axis: Axes = None, keepdims: bool = False) -> Node:
     return _reduce("min", "min", x, axis, keepdims)
 
 
-def any_(x: Node, axis: Any = None, keepdims: bool = False) -> Node:
+def any_(x: Node, axis: Axes = None, keepdims: bool = False) -> Node:
     return sum_(astype(x, bool_), resolve_axes("any", axis, x.shape), keepdims) > 0
 
 
-def all_(x: Node, axis: Any = None, keepdims: bool = False) -> Node:
+def all_(x: Node, axis: Axes = None, keepdims: bool = False) -> Node:
     return ~any_(~astype(x, bool_), resolve_axes("all", axis, x.shape), keepdims)
 
 
@@ -88,7 +91,7 @@ def _like(result: Node, x: Node) -> Node:
     return astype(result, x.dtype) if x.dtype.is_float else result
 
 
-def mean(x: Node, axis: Any = None, keepdims: bool = False) -> Node:
+def mean(x: Node, axis: Axes = None, keepdims: bool = False) -> Node:
     axes = resolve_axes("mean", axis, x.shape)
     result = _like(sum_(widened(x), axes, True) / math.prod(x.shape[i] for i in axes), x)
     return result if keepdims else without_axes(result, axes)
@@ -106,7 +109,7 @@ def centred_and_variance(x: Node, axes: Shape) -> tuple[Node, Node]:
     return rough - error, where(variance < 0, 0, variance)
 
 
-def var(x: Node, axis: Any = None, keepdims: bool = False, correction: float = 0) -> Node:
+def var(x: Node, axis: Axes = None, keepdims: bool = False, correction: float = 0) -> Node:
     axes = resolve_axes("var", axis, x.shape)
     if x.dtype.is_complex:
         real, imaginary = (var(part, axis, keepdims, correction) for part in parts(x))
@@ -121,11 +124,11 @@ def root(squares: Node) -> Node:
     return where(equal(squares, 0), 0, sqrt(where(equal(squares, 0), 1, squares)))
 
 
-def std(x: Node, axis: Any = None, keepdims: bool = False, correction: float = 0) -> Node:
+def std(x: Node, axis: Axes = None, keepdims: bool = False, correction: float = 0) -> Node:
     return _like(root(var(widened(x), resolve_axes("std", axis, x.shape), keepdims, correction)), x)
 
 
-def count_nonzero(x: Node, axis: Any = None, keepdims: bool = False) -> Node:
+def count_nonzero(x: Node, axis: Axes = None, keepdims: bool = False) -> Node:
     return sum_(astype(x, bool_), resolve_axes("count_nonzero", axis, x.shape), keepdims)
 
 
@@ -143,7 +146,7 @@ class ArgExtreme(Composite):
         return astype(min_(where(found, places, size), self.axis, True), int64)
 
 
-def arg_extreme(x: Node, combine: str, axis: Any, keepdims: bool) -> Node:
+def arg_extreme(x: Node, combine: str, axis: int | None, keepdims: bool) -> Node:
     if axis is None:
         return reshape(ArgExtreme(combine, 0)(reshape(x, (x.size,))), (1,) * x.ndim * keepdims)
     axis = resolve_axis(f"arg{combine}", axis, x.shape)

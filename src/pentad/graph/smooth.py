@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from pentad import lang as pl
 from pentad.graph.complex import Complex, parts
 from pentad.graph.elementwise import apply, equal, exp, function, register, sqrt, where, widely
-from pentad.graph.node import Elementwise, Node, op
+from pentad.graph.node import Elementwise, Node, Partials, op
+from pentad.graph.sources import Operand
 from pentad.ir.builder import Value
 from pentad.ir.math import angles, complex_plane, floats, hyperbolic, logarithm, trigonometric
 
@@ -51,7 +52,7 @@ class Smooth(Elementwise):
     def emit(self, x: Value) -> Value:
         return widely(_FUNCTIONS[self.name].emit, x)
 
-    def derivative(self, x: Node, result: Node) -> Any:
+    def derivative(self, x: Node, result: Node) -> Partials:
         return _FUNCTIONS[self.name].derivative(x, result)
 
     def of_complex(self, z: Node) -> Node:
@@ -71,7 +72,7 @@ class SmoothPart(Elementwise):
     def emit(self, a: Value, b: Value) -> Value:
         return complex_plane.FUNCTIONS[self.name](a, b)[self.imaginary]
 
-    def derivative(self, a: Node, b: Node, result: Node) -> Any:
+    def derivative(self, a: Node, b: Node, result: Node) -> Partials:
         # By the equations of Cauchy and Riemann, the complex derivative holds all four partial ones.
         p, q = parts(_FUNCTIONS[self.name].derivative(Complex()(a, b), _of_parts(self.name, a, b)))
         return (q, p) if self.imaginary else (p, -q)
@@ -90,12 +91,12 @@ class Hypot(Elementwise):
     def emit(self, a: Value, b: Value) -> Value:
         return widely(floats.hypot, a, b)
 
-    def derivative(self, a: Node, b: Node, result: Node) -> Any:
+    def derivative(self, a: Node, b: Node, result: Node) -> Partials:
         length = where(equal(result, 0), 1, result)  # A slope of 0 at the origin, as `abs` has.
         return a / length, b / length
 
 
-def hypot(a: Any, b: Any) -> Node:
+def hypot(a: Operand, b: Operand) -> Node:
     return apply("hypot", a, b)
 
 
@@ -104,7 +105,7 @@ class Atan2(Elementwise):
     def emit(self, y: Value, x: Value) -> Value:
         return widely(angles.atan2, y, x)
 
-    def derivative(self, y: Node, x: Node, result: Node) -> Any:
+    def derivative(self, y: Node, x: Node, result: Node) -> Partials:
         length = where(equal(y, 0) & equal(x, 0), 1, hypot(y, x))
         return x / length / length, -y / length / length
 
@@ -114,7 +115,7 @@ class Logaddexp(Elementwise):
     def emit(self, a: Value, b: Value) -> Value:
         return widely(logarithm.logaddexp, a, b)
 
-    def derivative(self, a: Node, b: Node, result: Node) -> Any:
+    def derivative(self, a: Node, b: Node, result: Node) -> Partials:
         # From the gap, because `a - result` has lost it when the operands are large.
         gap = where(equal(a, b) & equal(abs(a), math.inf), 0, a - b)
         return exp(-apply("logaddexp", 0, -gap)), exp(-apply("logaddexp", 0, gap))

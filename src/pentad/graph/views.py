@@ -8,7 +8,7 @@ from typing import Any
 from pentad import limits
 from pentad.errors import ShapeError
 from pentad.graph.node import OPERATORS, Composite, Gradients, Node, Result, Update, ViewOp, op
-from pentad.graph.promotion import resolve_axes, resolve_axis
+from pentad.graph.promotion import Axes, resolve_axes, resolve_axis
 from pentad.graph.sources import Iota, Number, scalar
 from pentad.ir.types import DType, Shape, int32, int64
 from pentad.library.fused import copy
@@ -132,6 +132,10 @@ def checked_shape(name: str, shape: Any, lowest: int = 0) -> Shape:
     return tuple(map(int, sizes))
 
 
+def resized(shape: Shape, axis: int, size: int) -> Shape:
+    return (*shape[:axis], size, *shape[axis + 1 :])
+
+
 def require_few_axes(shape: Shape) -> None:
     """Only for what users get. Within an op, a shape may have more."""
     limits.require(ShapeError, len(shape), limits.AXES, "A tensor cannot have {} axes.")
@@ -155,7 +159,8 @@ def broadcast_to(x: Node, shape: Any) -> Node:
     shape = checked_shape("broadcast_to", shape)
     if x.ndim > len(shape) or any(old not in (1, new) for old, new in zip(x.shape[::-1], shape[::-1], strict=False)):
         raise ShapeError(f"broadcast_to cannot repeat a tensor of shape {x.shape} into the shape {shape}.")
-    return reshape(x, shape) if math.prod(shape) == x.size != 0 else x if shape == x.shape else Broadcast(shape)(x)
+    repeats_nothing = shape == x.shape or math.prod(shape) == x.size != 0
+    return reshape(x, shape) if repeats_nothing else Broadcast(shape)(x)
 
 
 def full(shape: Any, value: Number, dtype: DType) -> Node:
@@ -184,13 +189,13 @@ def matrix_transpose(x: Node) -> Node:
     return move_axis(x, x.ndim - 1, x.ndim - 2)
 
 
-def expand_dims(x: Node, axis: Any) -> Node:
+def expand_dims(x: Node, axis: Axes) -> Node:
     new = resolve_axes("expand_dims", axis, x.shape, len(axis) if isinstance(axis, tuple) else 1)
     sizes = iter(x.shape)
     return reshape(x, tuple(1 if i in new else next(sizes) for i in range(x.ndim + len(new))))
 
 
-def squeeze(x: Node, axis: Any) -> Node:
+def squeeze(x: Node, axis: Axes) -> Node:
     axes = resolve_axes("squeeze", axis, x.shape)
     if any(x.shape[i] != 1 for i in axes):
         raise ShapeError(f"squeeze removes axes of size 1, but axis {axis} of {x.shape} is not.")
@@ -227,7 +232,7 @@ class Concat(Composite):
 
     def define(self, *pieces: Node) -> Node:
         shape, length = pieces[0].shape, sum(x.shape[self.axis] for x in pieces)
-        result = full((*shape[: self.axis], length, *shape[self.axis + 1 :]), 0, pieces[0].dtype)
+        result = full(resized(shape, self.axis, length), 0, pieces[0].dtype)
         for x, place in zip(pieces, self._places(pieces), strict=True):
             result = SetSlice(place)(result, x)
         return result
@@ -240,11 +245,8 @@ def concatenate(pieces: Sequence[Node], axis: int) -> Node:
     """The pieces have one dtype."""
     first = pieces[0].shape
     axis = resolve_axis("concat", axis, first)
-    if any(
-        x.ndim != len(first) or x.shape[:axis] + x.shape[axis + 1 :] != first[:axis] + first[axis + 1 :] for x in pieces
-    ):
-        raise ShapeError(
-            f"concat: the shapes {', '.join(str(x.shape) for x in pieces)} may differ only along axis {axis}."
-        )
+    if any(x.ndim != len(first) or resized(x.shape, axis, first[axis]) != first for x in pieces):
+        shapes = ", ".join(str(x.shape) for x in pieces)
+        raise ShapeError(f"concat: the shapes {shapes} may differ only along axis {axis}.")
     pieces = [x for x in pieces if x.shape[axis]] or pieces[:1]
     return Concat(axis)(*pieces) if len(pieces) > 1 else pieces[0]

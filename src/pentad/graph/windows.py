@@ -1,7 +1,7 @@
 """What convolution and pooling share: the layout of their results, and the checks of their windows."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TypeAlias
 
 from pentad.errors import ArgumentError, ShapeError
 from pentad.graph.node import LibraryOp, Node
@@ -11,14 +11,16 @@ from pentad.ir.types import Shape
 from pentad.library import conv as library
 from pentad.library.conv import Windows
 
+Sizes: TypeAlias = int | Sequence[int]  # One for every axis of an image, or one for each.
+
 
 class Sliding(LibraryOp):
     def order(self, rank: int) -> Sequence[int]:
         return library.channels_last(rank)
 
 
-def for_each_axis(name: str, what: str, value: Any, rank: int, lowest: int) -> Shape:
-    values = value if isinstance(value, tuple | list) else (value,) * rank
+def for_each_axis(name: str, what: str, value: Sizes, rank: int, lowest: int) -> Shape:
+    values = value if isinstance(value, Sequence) else (value,) * rank
     if len(values) != rank or not all(hasattr(v, "__index__") and v >= lowest for v in values):
         raise ArgumentError(f"{name}: {what} is one integer of at least {lowest}, or {rank} of them, not {value!r}.")
     return tuple(map(int, values))
@@ -28,10 +30,10 @@ def checked_windows(
     name: str,
     x: Node,
     rank: int,
-    taps: Any,
-    stride: Any,
-    padding: Any,
-    dilation: Any,
+    taps: Sizes,
+    stride: Sizes,
+    padding: Sizes,
+    dilation: Sizes,
     must_fit: bool = True,
     kind: type[Windows] = Windows,
 ) -> tuple[Node, Windows]:

@@ -16,6 +16,7 @@ import ast
 import dataclasses
 import math
 import re
+from collections.abc import Iterable
 from typing import Any
 
 from pentad.errors import IRError
@@ -30,7 +31,7 @@ _OPTIONS = {f.name: f.default for f in dataclasses.fields(Kernel) if f.default i
 def to_text(kernel: Kernel, locations: bool = True) -> str:
     names: dict[Value, str] = {}
 
-    def define(values: Any) -> str:
+    def define(values: Iterable[Value]) -> str:
         return ", ".join(f"{names.setdefault(value, f'%{len(names)}')}: {value.type}" for value in values)
 
     def write(block: Block, indent: str) -> None:
@@ -156,9 +157,8 @@ def _parse_type(text: str) -> Type:
         return Tile(DTYPES[match[1]], tuple(map(int, match[2].split(","))) if match[2] else ())
     if (match := re.fullmatch(r"(\w+)<(\w+)>", text)) and match[1] in SPACES and match[2] in DTYPES:
         return Pointer(DTYPES[match[2]], match[1])
-    if (match := re.fullmatch(r"tensormap<(.+),(\d+)((?:,-?\d+:-?\d+:\d+)*)>", text)) and isinstance(
-        box := _parse_type(match[1]), Tile
-    ):
+    match = re.fullmatch(r"tensormap<(.+),(\d+)((?:,-?\d+:-?\d+:\d+)*)>", text)
+    if match and isinstance(box := _parse_type(match[1]), Tile):
         sweep = [tuple(map(int, axis.split(":"))) for axis in match[3].split(",")[1:]]
         return TensorMap(box.dtype, box.shape, int(match[2]), tuple((low, high, step) for low, high, step in sweep))
     raise IRError(f"{text!r} is not a type.")

@@ -12,11 +12,11 @@ from typing import Any, TypeVar
 import numpy as np
 
 from pentad.errors import ArgumentError, DTypeError
+from pentad.graph.promotion import Axes
 from pentad.ir.types import DType, tensor_dtype
 from pentad.targets import get_device
 from pentad.tensor.handle import Tensor, from_host, type_name
 
-Axes = int | tuple[int, ...] | None
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 

@@ -136,6 +136,6 @@ class Mapped(Composite):
 
 @rule.register
 def _(self: Composite, lanes: Lanes) -> Node:
-    if type(self).backward is Composite.backward:
+    if not self.has_own_derivative:
         return mapped(lambda *lane: [self.define(*lane)], lanes.inputs, lanes.flags, lanes.busy)[0]
     return Mapped(self)(*lanes.all_batched)

@@ -14,6 +14,7 @@ from pentad.ir.instructions.table import define, element_of, require, same
 from pentad.ir.types import Pointer, TensorMap, Tile, Type, accumulator, bool_, float32, int8, int32, uint64
 
 WARPGROUP = 128  # Threads: four warps, the first of which has a number that four divides.
+WGMMA = ("wgmma", "wgmma_registers")  # The two forms of the product.
 WGMMA_ROWS, WGMMA_DEPTH = 64, 16
 WGMMA_SWIZZLE = 128  # Bytes.
 
@@ -36,9 +37,6 @@ def _box(tensor: Type, pointer: Type, corner: Sequence[Type]) -> None:
     same(element_of(pointer, "shared"), Tile(tensor.dtype))
     require(len(corner) == len(_tensor_map(tensor).box), "one coordinate for each axis")
     _int32(*corner)
-
-
-WGMMA = ("wgmma", "wgmma_registers")  # The two forms of the product.
 
 
 @define("cluster_rank", level="thread", feature="clusters")

@@ -28,6 +28,7 @@ from pentad.graph.views import (
     full,
     permute_dims,
     reshape,
+    resized,
 )
 from pentad.ir.types import DType, Shape, float64, int64
 from pentad.runtime.view import View
@@ -42,10 +43,6 @@ def axis_of(x: Node, dim: int) -> int:
 
 def at_least_1d(x: Node) -> Node:
     return reshape(x, x.shape or (1,))
-
-
-def resized(shape: Shape, axis: int, size: int) -> Shape:
-    return (*shape[:axis], size, *shape[axis + 1 :])
 
 
 @op
