@@ -61,6 +61,12 @@ def test_worked_examples(device):
         assert each.run()[0].ravel().tolist() == expected, each
 
 
+def test_a_mean_or_a_sum_of_many_halves_does_not_overflow_on_the_way(device):
+    large = np.float16([4e4, 3e4])
+    for each in call("Mean", large, large, large), call("Sum", large, large, -large):
+        np.testing.assert_array_equal(each.run()[0], large, strict=True)
+
+
 def test_bad_input_is_named(device):
     image, square = ROW[None], np.ones((2, 2), np.float32)
     examples = [

@@ -42,6 +42,11 @@ def test_special_values(device):
     check(f, torch.tensor([math.nan, math.inf, -math.inf, -0.0, 200, -200], device=device), gradients=False)
 
 
+def test_floor_division_at_infinities():
+    x = torch.tensor([math.nan, -math.inf, -2.5, 0.0, 2.0, math.inf])
+    check(lambda a, b: (a // b, a // 2, a // math.inf, 2 // a), x[:, None], x.clone(), gradients=False)
+
+
 def test_views_and_joins(randn):
     def f(x):
         a, b = x.split([2, 4], 1)

@@ -41,7 +41,7 @@ def is_float(x: Either) -> bool:
     return tensor_dtype(x.dtype).is_float
 
 
-def widened(x: Tensor) -> Tensor:
+def widened(x: Either) -> Either:
     """16-bit floats as float32, so that an op of several steps rounds once."""
     return cast(x, pt.float32) if is_float(x) and x.dtype.itemsize < 4 else x
 
@@ -106,8 +106,10 @@ def power(node: Node, base: Either, exponent: Either) -> Either:
 def of_many(node: Node, *operands: Either) -> Either:
     _one_dtype(*operands)
     xp = namespace(operands[0])
-    result = functools.reduce({"Max": xp.maximum, "Min": xp.minimum}.get(node.op, xp.add), operands)
-    return result / len(operands) if node.op == "Mean" else result
+    if node.op in ("Max", "Min"):
+        return functools.reduce(xp.maximum if node.op == "Max" else xp.minimum, operands)
+    total = functools.reduce(xp.add, map(widened, operands))
+    return cast(total / len(operands) if node.op == "Mean" else total, operands[0].dtype)
 
 
 @op("Clip", were_attributes={"min": 1, "max": 2}, shapes=True)

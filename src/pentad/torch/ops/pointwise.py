@@ -1,6 +1,7 @@
 """Elementwise ops. As in PyTorch, 16-bit floats are computed in float32, and each op's result is rounded."""
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -119,12 +120,20 @@ def fmod(a: Operand, b: Any) -> Node:
     return where(not_equal(rest, 0) & not_equal(a < 0, b < 0), rest - b, rest)
 
 
+def _floored(a: Node, b: Node) -> Node:
+    """At infinities `//` follows the array API, and PyTorch follows Python."""
+    quotient = where(isinf(b) & (a * b < 0), -1, a // b)
+    return where(isinf(a) & not_equal(b, 0), math.nan, quotient)
+
+
 @lowers("div.Tensor_mode div.Scalar_mode")
 def divide(a: Any, b: Any, *, rounding_mode: str | None, dtype: DType) -> Node:
     a, b = _in(working(dtype), (a, b))
     if rounding_mode == "trunc":
         return apply("trunc", a / b) if dtype.is_float else (a - fmod(astype(a, dtype), b)) // b
-    return a // b if rounding_mode == "floor" else a / b
+    if rounding_mode == "floor":
+        return _floored(astype(a, working(dtype)), astype(b, working(dtype))) if dtype.is_float else a // b
+    return a / b
 
 
 @arithmetic("clamp clamp.Tensor")
