@@ -54,6 +54,11 @@ class Instruction:
         (only,) = self.results
         return only
 
+    def inside(self) -> Iterator[Instruction]:
+        """Every instruction of its blocks, at any depth, in program order."""
+        for block in self.blocks:
+            yield from block.walk()
+
 
 @dataclass(eq=False, slots=True)
 class Block:
@@ -130,7 +135,8 @@ def _arrays_assigned(line: str) -> list[str]:
     if not isinstance(statement, ast.Assign):
         return []
     sides = [[*map(ast.unparse, getattr(side, "elts", [side]))] for side in (statement.targets[0], statement.value)]
-    return [name for name, value in zip(*sides, strict=False) if re.match(r"[\w.]*(shared|local|constant)\(", value)]
+    new_array = r"[\w.]*(shared|local|constant)\(.*[^]]"  # And not one of its elements.
+    return [name for name, value in zip(*sides, strict=False) if re.fullmatch(new_array, value)]
 
 
 def root_of(pointer: Value) -> Value:

@@ -6,11 +6,11 @@ are cut into parts. A first launch then finds each part's total, from which the 
 
 from pentad import lang as pl
 from pentad.ir.builder import elementwise
+from pentad.ir.instructions.common import neutral
 from pentad.ir.types import accumulator
 from pentad.lang.reductions import reduce_with
 from pentad.lang.scalars import unravel
 from pentad.lang.specialize import tile_template
-from pentad.library.fused.reductions import neutral
 from pentad.library.operands import Fused, Work, positions
 from pentad.library.sizes import covering
 from pentad.runtime.launch import Launch

@@ -11,8 +11,9 @@ class Arena:
         self._starts: dict[int, int] = {}  # And its start by its end.
 
     def take(self, size: int) -> int:
-        if (i := bisect.bisect_left(self._holes, (size, 0))) < len(self._holes):
-            start = self._holes[i][1]
+        smallest = bisect.bisect_left(self._holes, (size, 0))
+        if smallest < len(self._holes):
+            start = self._holes[smallest][1]
         else:  # The range grows, by less if it ends in a hole.
             start = self._starts.get(self.size, self.size)
         end = self._remove(start) if start in self._ends else start
@@ -25,11 +26,14 @@ class Arena:
             return
         end = self._remove(start + size) if start + size in self._ends else start + size
         if start in self._starts:
-            self._remove(start := self._starts[start])
+            start = self._starts[start]
+            self._remove(start)
         self._ends[start], self._starts[end] = end, start
         bisect.insort(self._holes, (end - start, start))
 
     def _remove(self, start: int) -> int:
-        del self._starts[end := self._ends.pop(start)]
+        """Forgets the hole that starts there, and returns its end."""
+        end = self._ends.pop(start)
+        del self._starts[end]
         del self._holes[bisect.bisect_left(self._holes, (end - start, start))]
         return end

@@ -66,8 +66,9 @@ class Array:
 
     def synchronize(self) -> None:
         """Waits until the elements have been written."""
-        with self.device.using(queue := self.device.current_queue(), [self.buffer], ()):
-            pass
+        queue = self.device.current_queue()
+        with self.device.using(queue, [self.buffer], ()):
+            pass  # The queue now comes after whichever wrote them.
         self.device.finish(queue)
 
 

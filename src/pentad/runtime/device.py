@@ -183,7 +183,8 @@ class Device(ABC):
             if (queue := self._new_queue()) is None:
                 return self.queue
             if self.order is None:
-                self._before_order, self.order = self.queue.record(), (order := Order())
+                self._before_order = self.queue.record()
+                order = self.order = Order()
                 self.pool.suits = lambda address: order.is_free_for(self.current_queue(), address)
             queue.wait(self._before_order)  # What that work used was not noted.
             self._more_queues.append(queue)
@@ -259,7 +260,9 @@ class Device(ABC):
         over = threading.Event()
         pool = ThreadPoolExecutor(_COMPILING_THREADS, initializer=progress.work_until, initargs=(over,))
         try:
-            list(zip(progress.compiling(kernels), pool.map(self._function, kernels), strict=True))
+            results = pool.map(self._function, kernels)
+            for _ in progress.compiling(kernels):
+                next(results)
         finally:  # Ctrl-C does not wait for them.
             over.set()
             pool.shutdown(wait=False, cancel_futures=True)

@@ -90,7 +90,8 @@ class Schedule:
             for memory in launch.memories():
                 if memory not in self._places:
                     size = -(-memory.nbytes // _ARENA_ALIGNMENT) * _ARENA_ALIGNMENT
-                    self._places[memory] = Word(ARENA, start := arena.take(size))
+                    start = arena.take(size)
+                    self._places[memory] = Word(ARENA, start)
                     dying.setdefault(last_use[memory], []).append((start, size))
             for block in dying.pop(now, ()):
                 arena.give_back(*block)

@@ -11,7 +11,8 @@ _locks: set[weakref.ref[Any]] = set()  # A `WeakSet` runs Python as a member die
 
 
 def new_lock() -> threading.RLock:
-    _locks.add(weakref.ref(lock := threading.RLock(), _locks.discard))
+    lock = threading.RLock()
+    _locks.add(weakref.ref(lock, _locks.discard))
     return lock
 
 

@@ -140,7 +140,7 @@ class Pool:
 
     def _fresh(self, size: int) -> tuple[int, Any]:
         if size < 1 << 60:
-            for make_room in (self.release, self._collect, tuple):
+            for make_room in (self.release, self._collect, lambda: None):
                 try:
                     return self._reserve(size)
                 except MemoryError:

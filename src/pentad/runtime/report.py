@@ -5,6 +5,7 @@ import functools
 import math
 import sys
 from collections.abc import Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
@@ -43,7 +44,8 @@ def stray_index(kernel: Kernel, bounds: Instruction) -> str:
 
 def register_failure(message: str) -> int:
     """The code for a `KernelError` that a back end finds itself."""
-    _FAILURES[code := code_of("KernelError", message)] = "KernelError", message
+    code = code_of("KernelError", message)
+    _FAILURES[code] = "KernelError", message
     return code
 
 
@@ -53,7 +55,8 @@ def register(kernel: Kernel) -> list[int]:
     for instruction in kernel.body.walk():
         if instruction.op in ("check", "bounds"):
             message = instruction["message"] if instruction.op == "check" else stray_index(kernel, instruction)
-            codes.append(code_of(error := instruction.attributes.get("error", "KernelError"), message))
+            error = instruction.attributes.get("error", "KernelError")
+            codes.append(code_of(error, message))
             _FAILURES[codes[-1]] = error, message
         elif instruction.op == "print":
             types = [(value.dtype, value.shape) for value in instruction.operands]
@@ -105,6 +108,19 @@ class Report:
         if code:
             name, message = _FAILURES.get(code, ("KernelError", "A kernel wrote outside its arrays."))
             raise getattr(errors, name)(next((text for text, explains in lines if explains), message))
+
+    @contextmanager
+    def delivering(self) -> Iterator[None]:
+        """Surrounds a launch of a back end that runs kernels in Python."""
+        try:
+            yield
+        except errors.KernelError:
+            self.deliver()  # What was printed comes out, and a failed assertion is the better message.
+            raise
+        except BaseException:
+            self.clear()
+            raise
+        self.deliver()
 
     def _lines(self, claimed: int) -> Iterator[tuple[str, bool]]:
         position, end = FIRST_RECORD, min(FIRST_RECORD + claimed, REPORT_WORDS)

@@ -38,7 +38,8 @@ def take(nbytes: int) -> np.ndarray[Any, Any]:
 
 def empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> np.ndarray[Any, Any]:
     """A new array, which the caller fills at once."""
-    require(nbytes := math.prod(shape) * dtype.itemsize)
+    nbytes = math.prod(shape) * dtype.itemsize
+    require(nbytes)
     try:
         return np.empty(shape, dtype)
     except MemoryError:
@@ -73,7 +74,8 @@ def _limited_groups(root: Path) -> list[tuple[Path, int, str, str]]:
     for controller, path in re.findall(r"^\d+:(|memory):/(.*)", _read(root / "proc/self/cgroup"), re.M):
         limit_file, usage_file, cached = _GROUPS[controller]
         for group in (Path(path), *Path(path).parents):
-            limit = _read((folder := root / "sys/fs/cgroup" / controller / group) / limit_file)
+            folder = root / "sys/fs/cgroup" / controller / group
+            limit = _read(folder / limit_file)
             if limit.isdecimal() and int(limit) < 1 << 62:
                 found.append((folder, int(limit), usage_file, cached))
     return found

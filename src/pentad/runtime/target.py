@@ -4,8 +4,7 @@ import os
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Protocol
 
-from pentad.errors import KernelError
-from pentad.ir import Instruction, Location
+from pentad.ir import Location
 
 
 class LayerTiling(NamedTuple):
@@ -43,6 +42,7 @@ class Target:
 
     threads            runs blocks of threads with shared memory, over which tiles are spread
     vectors            cores with vector registers and caches
+    nan_minmax         has a minimum and a maximum that keep NaN
     fma                multiplies and adds with one rounding
     convert_float16    converts between float16 and float32 in hardware; convert_bfloat16 likewise
     dot_bfloat16       has `dot_words` for that dtype; dot_int16 and dot_int8 too, with dot_unsigned only in that form
@@ -94,13 +94,3 @@ class Target:
         broadcast element of the left.
         """
         return 6, self.vector_registers // 8 * self.vector_bytes // itemsize
-
-
-def unsupported(instruction: Instruction, reason: str) -> KernelError:
-    return KernelError(reason + (f"\n  {instruction.location}" if instruction.location else ""))
-
-
-def lacking(instruction: Instruction, feature: str, target: Target) -> KernelError:
-    return unsupported(
-        instruction, f"{instruction.op} needs the feature {feature}, which {target.instruction_set} lacks."
-    )

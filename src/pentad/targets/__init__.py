@@ -1,6 +1,12 @@
 """The back ends, found by name. Internal.
 
 A back end is a package whose module `device` has `count()` and `open_device(index)`. docs/new-device.md is the guide.
+They share:
+
+llvm              LLVM's text and tools, for cpu and cuda
+simt, lockstep    tiles to threads, and threads to tiles
+numerics          elementwise instructions in NumPy, for the simulated devices
+refusals, waits   the errors for what a target lacks, and for a wait without an end
 """
 
 import importlib

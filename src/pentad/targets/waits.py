@@ -6,6 +6,7 @@ neighbour but its length, so each such loop counts its rounds.
 
 from pentad.ir import Block, Instruction, Kernel, Value
 from pentad.ir.builder import as_value, const, cursor, emit, emit_all, new_program, open_block, where
+from pentad.ir.instructions.thread import MEETINGS
 from pentad.ir.passes import finish, rewrite
 from pentad.ir.types import Tile, int64, uint64
 from pentad.runtime.report import register_failure
@@ -22,7 +23,7 @@ def _is_wait(loop: Instruction) -> bool:
     """Whether it polls with an atomic and does no work: it neither stores nor counts."""
     if loop.op != "while":
         return False
-    writers = [each for block in loop.blocks for each in block.walk() if each.definition.writes]
+    writers = [each for each in loop.inside() if each.definition.writes]
     return bool(writers) and all(
         each.op == "atomic" and (each["combine"] != "add" or each.operands[2].constant == 0) for each in writers
     )
@@ -51,10 +52,9 @@ def _limit_in(block: Block, most_rounds: int) -> None:
 
 def _emit_counting(loop: Instruction, block: Block, most_rounds: int) -> None:
     (test, body), cursor.location = loop.blocks, loop.location
-    inside = [each for own in loop.blocks for each in own.walk()]
     # After any failure the other blocks give up too, or each would wait in its turn. Not so threads that meet in
     # the loop, which might learn of it in different rounds.
-    may_give_up = not any(each.op in ("sync_threads", "sync_warp", "shuffle", "ballot") for each in inside)
+    may_give_up = not any(each.op in MEETINGS for each in loop.inside())
     for own in loop.blocks:
         _limit_in(own, most_rounds)
     with open_block([Tile(int64)], resume=test):

@@ -15,6 +15,11 @@ ATOMICS = dict.fromkeys(("add", "min", "max", "exchange", "compare_exchange"), t
 ATOMICS |= dict.fromkeys(("and", "or", "xor"), ("int", "uint"))
 
 
+def neutral(combine: str, dtype: DType) -> float:
+    """The element that a reduction by `combine` may take in without a change."""
+    return {"add": 0, "mul": 1, "min": dtype.limits[1], "max": dtype.limits[0]}[combine]
+
+
 @define("const")
 def const(*, value: float, dtype: DType) -> Tile:
     """A scalar known at compile time."""

@@ -12,6 +12,9 @@ from pentad.ir.types import DType, Tile, Type, bool_, int32, uint32
 
 WARP = 32
 ALL_LANES = (1 << WARP) - 1
+# The instructions at which threads wait for each other: those of a warp, and those of a warp or a block.
+WARP_MEETINGS = ("sync_warp", "shuffle", "ballot")
+MEETINGS = ("sync_threads", *WARP_MEETINGS)
 
 
 def _lanes(members: Type) -> None:

@@ -11,12 +11,12 @@ from typing import Any, NamedTuple
 
 from pentad import lang as pl
 from pentad.ir.builder import as_value, broadcast_to, elementwise
+from pentad.ir.instructions.common import neutral
 from pentad.ir.types import Shape, accumulator
 from pentad.lang.reductions import reduce_with
 from pentad.lang.specialize import tile_template
 from pentad.lang.tiles import store_window
 from pentad.library.fused.maps import tile_corner, tile_grid
-from pentad.library.fused.reductions import neutral
 from pentad.library.operands import Fused, Work, positions, repeats
 from pentad.library.sizes import covering, dividing
 from pentad.runtime.launch import Launch

@@ -9,7 +9,8 @@ from collections.abc import Sequence
 
 from pentad import lang as pl
 from pentad.ir.builder import as_value, broadcast_to, elementwise
-from pentad.ir.types import DType, accumulator
+from pentad.ir.instructions.common import neutral
+from pentad.ir.types import accumulator
 from pentad.lang.reductions import reduce_with
 from pentad.lang.scalars import unravel
 from pentad.lang.specialize import tile_template
@@ -20,10 +21,6 @@ from pentad.runtime.target import Target
 from pentad.runtime.view import View, merge_axes
 
 _MOST_STEPS = 32  # Of one program.
-
-
-def neutral(combine: str, dtype: DType) -> float:
-    return {"add": 0, "mul": 1, "min": dtype.limits[1], "max": dtype.limits[0]}[combine]
 
 
 def reduce(target: Target, work: Fused, axes: Sequence[int], combine: str) -> list[Launch]:

@@ -7,10 +7,10 @@ import math
 
 from pentad import lang as pl
 from pentad.ir.builder import as_value, broadcast_to
+from pentad.ir.instructions.common import neutral
 from pentad.lang.reductions import reduce_with
 from pentad.lang.specialize import tile_template
 from pentad.library.fused.maps import tile_corner, tile_grid
-from pentad.library.fused.reductions import neutral
 from pentad.library.operands import Fused, Work, positions, repeats
 from pentad.library.sizes import holding
 from pentad.runtime.launch import Launch

@@ -52,7 +52,9 @@ def _runner(kernel: Kernel) -> str:
         return w.assign(element, f"load {element}, {address}")
 
     grid = [word(axis, "i64") for axis in range(3)]
-    fixed = [*(w.convert("trunc", size, "i32") for size in grid), report := word(3, "ptr"), Reg("ptr", "%scratch")]
+    fixed = [w.convert("trunc", size, "i32") for size in grid]
+    report = word(3, "ptr")
+    fixed += [report, Reg("ptr", "%scratch")]
     fixed += [word(4 + i, _type_of(parameter)) for i, parameter in enumerate(kernel.parameters)]
     with w.count(Reg("i64", "%begin"), Reg("i64", "%end")) as program:
         leave_if_asked(w, report)

@@ -25,6 +25,17 @@ _DOT_WORDS = {
 _PAIRS = {16: "llvm.x86.avx512.pmaddw.d.512", 8: "llvm.x86.avx2.pmadd.wd", 4: "llvm.x86.sse2.pmadd.wd"}  # Of int16.
 
 
+def _multiply_words(w: Writer, dot: Instruction, lanes: int, x: Reg, y: Reg, sums: Reg) -> Reg:
+    """Adds to each lane's sum the inner product of the narrow numbers in that lane of `x` and `y`."""
+    element = "bfloat" if dot.result.dtype.is_float else f"i{32 // dot['count']}"
+    factors = [w.convert("bitcast", each, element, dot["count"] * lanes) for each in (x, y)]
+    if element != "i16":
+        return w.call(_DOT_WORDS[element, dot["unsigned"], sums.lanes], sums.element, [sums, *factors], lanes)
+    added = w.binary("add", sums, w.call(_PAIRS[lanes], sums.element, factors, lanes))
+    # LLVM cannot see through the empty assembly. It would regroup the additions, and run out of registers.
+    return w.assign(sums.element, f'call {sums.type} asm sideeffect "", "=v,0"({added})', lanes)
+
+
 def emit_dot(w: Writer, target: Target, dot: Instruction, read: Callable[[Value, Spot], Reg], out: Region) -> None:
     a, b, total = dot.operands
     (rows, columns), dtype = total.shape, total.dtype
@@ -38,13 +49,7 @@ def emit_dot(w: Writer, target: Target, dot: Instruction, read: Callable[[Value,
 
     def multiply_add(x: Reg, y: Reg, z: Reg) -> Reg:
         if dot.op == "dot_words":
-            element = "bfloat" if dtype.is_float else f"i{32 // dot['count']}"
-            factors = [w.convert("bitcast", each, element, dot["count"] * lanes) for each in (x, y)]
-            if element == "i16":
-                added = w.binary("add", z, w.call(_PAIRS[lanes], z.element, factors, lanes))
-                # LLVM cannot see through the empty assembly. It would regroup the additions, and run out of registers.
-                return w.assign(z.element, f'call {z.type} asm sideeffect "", "=v,0"({added})', lanes)
-            return w.call(_DOT_WORDS[element, dot["unsigned"], z.lanes], z.element, [z, *factors], lanes)
+            return _multiply_words(w, dot, lanes, x, y, z)
         return w.intrinsic("fmuladd", x, y, z) if dtype.is_float else w.binary("add", w.binary("mul", x, y), z)
 
     def block(corner: tuple[Index, ...], counts: dict[int, int]) -> None:

@@ -33,7 +33,7 @@ def _most(bound: Value) -> float:
 
 
 def may_take_long(loop: Instruction) -> bool:
-    if loop.op == "while" or any(inner.op in ("for", "while") for inner in loop.blocks[0].walk()):
+    if loop.op == "while" or any(inner.op in ("for", "while") for inner in loop.inside()):
         return True
     start, stop, step = (bound.constant for bound in loop.operands[:3])
     if start is None or step is None or (stop is None and step < 0):

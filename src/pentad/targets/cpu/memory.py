@@ -37,7 +37,10 @@ class Region:
 
     def write(self, spot: Spot, vector: Reg) -> None:
         place = self.w, self.dtype, vector, self.address(spot.at), self._stride(spot)
-        _store_inside(*place, *self._bounds(spot)) if self.edges else _store(*place)
+        if self.edges:
+            _store_inside(*place, *self._bounds(spot))
+        else:
+            _store(*place)
 
     def _stride(self, spot: Spot) -> Index:
         return 1 if spot.axis is None or spot.lanes == 1 else self.strides[spot.axis]
@@ -61,7 +64,10 @@ def _load(w: Writer, dtype: DType, lanes: int, address: Reg, stride: Index) -> R
 
 
 def _store(w: Writer, dtype: DType, vector: Reg, address: Reg, stride: Index) -> None:
-    w.store(address, dtype, vector) if stride == 1 else _store_lanes(w, dtype, vector, address, as_reg(stride))
+    if stride == 1:
+        w.store(address, dtype, vector)
+    else:
+        _store_lanes(w, dtype, vector, address, as_reg(stride))
 
 
 @helper

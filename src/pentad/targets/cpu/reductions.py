@@ -84,7 +84,8 @@ class Lines:
                     lanes = [lane - distance if lane >= distance else count for lane in range(count)]
                     vector = self._combine(w.shuffle(vector, constant(neutral, dtype, count), lanes), vector)
                     distance *= 2
-                out.write(spot, vector := self._combine(w.splat(w.get(before), vector.lanes), vector))
+                vector = self._combine(w.splat(w.get(before), vector.lanes), vector)
+                out.write(spot, vector)
                 w.set(before, w.extract(vector, count - 1) if self._across else vector)
 
             chunks(w, self._size, self._width, step, self.unroll)

@@ -64,10 +64,10 @@ class TileEmitter(Emitter):
         elif instruction.op in DOTS:
             emit_dot(self.w, self.target, instruction, self.read, buffer)
         elif instruction.op in ("reduce", "scan"):
-            lines = Lines(
-                self.w, self.target, instruction, self.read, self._in_registers(instruction.operands[0].shape)
-            )
-            lines.reduce(buffer) if instruction.op == "reduce" else lines.scan(buffer)
+            unroll = self._in_registers(instruction.operands[0].shape)
+            lines = Lines(self.w, self.target, instruction, self.read, unroll)
+            fill = lines.reduce if instruction.op == "reduce" else lines.scan
+            fill(buffer)
         elif instruction.op == "take":
             self._take(instruction, buffer)
         elif instruction.op == "scatter_atomic":
@@ -220,7 +220,8 @@ class TileEmitter(Emitter):
     def _buffer_of(self, value: Value) -> Region:
         if value in self._buffers:
             return self._buffers[value]
-        self._copy(value, buffer := self._new_buffer(value.dtype, value.shape))
+        buffer = self._new_buffer(value.dtype, value.shape)
+        self._copy(value, buffer)
         return buffer
 
     def _in_rows(self, value: Value) -> Region:

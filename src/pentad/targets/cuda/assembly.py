@@ -7,6 +7,7 @@ from pentad.ir.types import DType
 from pentad.targets.llvm.emitter import Emitter
 from pentad.targets.llvm.writer import Reg, escaped, register_type
 
+FACTOR_TYPES = {"float16": "f16", "bfloat16": "bf16", "float32": "tf32", "int8": "s8"}  # As Tensor Cores name them.
 _CONSTRAINTS = {"i1": "b", "i16": "h", "i32": "r", "i64": "l", "ptr": "l", "float": "f", "double": "d"}
 
 

@@ -4,18 +4,17 @@ import math
 import re
 from collections.abc import Sequence
 
-from pentad.errors import KernelError
 from pentad.ir import Instruction, Kernel, Pointer, TensorMap, Value
 from pentad.ir.expand import expand
 from pentad.ir.instructions.thread import WARP
 from pentad.ir.types import uint64
 from pentad.runtime.report import register_failure, stray_index
-from pentad.runtime.target import Target, unsupported
+from pentad.runtime.target import Target
 from pentad.targets.cuda.hopper import HopperEmitter
 from pentad.targets.cuda.matrix import MatrixEmitter
 from pentad.targets.llvm import toolchain
 from pentad.targets.llvm.writer import Reg, literal, memory_type, register_type
-from pentad.targets.simt import place_shared, to_threads
+from pentad.targets.simt import lay_out_shared, to_threads
 
 GLOBAL, SHARED = "ptr addrspace(1)", "ptr addrspace(3)"
 SHARED_ALIGNMENT = 1024  # The period of the widest swizzle pattern.
@@ -46,9 +45,9 @@ class ThreadEmitter(MatrixEmitter, HopperEmitter):
     def __init__(self, kernel: Kernel, target: Target, by_threads: bool) -> None:
         """`by_threads` says that the kernel was written at the thread level, and not lowered to it."""
         super().__init__(kernel, target)
-        self.report, self.shared_bytes = Reg(GLOBAL, "%report"), 0
+        self.report = Reg(GLOBAL, "%report")
         self._failure_ends_thread = by_threads
-        self._offsets = {} if by_threads else place_shared(kernel)
+        self._offsets, self.shared_bytes = lay_out_shared(kernel, target, by_tiles=not by_threads)
 
     def module(self) -> str:
         kernel = self.kernel
@@ -62,8 +61,6 @@ class ThreadEmitter(MatrixEmitter, HopperEmitter):
         if any(instruction.op == "claim_registers" for instruction in kernel.body.walk()):
             attributes += ' "nvvm.minctasm"="1"'  # ptxas ignores the claim unless it knows the count at entry.
         if kernel.cluster > 1:
-            if not self.target.has("clusters"):
-                raise KernelError(f"{kernel.name} needs the feature clusters, which {self.target.processor} lacks.")
             attributes += f' "nvvm.cluster_dim"="{kernel.cluster},1,1"'
         header = f"define ptx_kernel void @{entry_name(kernel)}({', '.join([*parameters, str(self.report)])})"
         shared = f"@shared = external addrspace(3) global [0 x i8], align {SHARED_ALIGNMENT}"
@@ -104,15 +101,7 @@ class ThreadEmitter(MatrixEmitter, HopperEmitter):
         dtype, size, alignment = instruction["dtype"], instruction["size"], instruction["alignment"]
         if instruction["space"] == "local":
             return self.w.stack(f"[{size} x {memory_type(dtype)}]", alignment)
-        start = self._offsets.get(instruction, math.ceil(self.shared_bytes / alignment) * alignment)
-        self.shared_bytes = max(self.shared_bytes, start + size * dtype.itemsize)
-        if self.shared_bytes > self.target.near_bytes:
-            raise unsupported(
-                instruction,
-                f"{self.kernel.name} needs {self.shared_bytes:,} bytes of shared memory, and a block of this "
-                f"GPU has {self.target.near_bytes:,}. Use smaller tiles or arrays.",
-            )
-        return self.w.assign(SHARED, f"getelementptr i8, {SHARED} @shared, i32 {start}")
+        return self.w.assign(SHARED, f"getelementptr i8, {SHARED} @shared, i32 {self._offsets[instruction]}")
 
     def emit_prefetch(self, instruction: Instruction) -> None:
         if (pointer := self.operands(instruction)[0]).element == GLOBAL:

@@ -1,4 +1,7 @@
-"""Finds NVIDIA GPUs. Nothing here fails on a machine without a driver until a GPU is asked for."""
+"""Finds NVIDIA GPUs. Nothing here fails on a machine without a driver until a GPU is asked for.
+
+That is why the modules that need the driver's bindings are imported late.
+"""
 
 from functools import cache
 

@@ -4,10 +4,8 @@ from collections.abc import Sequence
 
 from pentad.ir import Instruction, Value
 from pentad.ir.instructions.hopper import WGMMA_DEPTH, WGMMA_SWIZZLE
-from pentad.targets.cuda.assembly import AssemblyEmitter, operand_list
+from pentad.targets.cuda.assembly import FACTOR_TYPES, AssemblyEmitter, operand_list
 from pentad.targets.llvm.writer import Reg, literal, register_type
-
-_KINDS = {"float16": "f16", "bfloat16": "bf16", "float32": "tf32", "int8": "s8"}
 
 
 def _split_constant(pointer: Value) -> tuple[Value, int]:
@@ -130,7 +128,7 @@ class HopperEmitter(AssemblyEmitter):
         return self._wgmma(instruction, self._words(rest[:8]), b, rest[8:], instruction["k_major"])
 
     def _wgmma(self, instruction: Instruction, a: list[Reg], b: Value, sums: list[Value], *k_major: bool) -> list[Reg]:
-        count, kind, total = len(instruction.results), _KINDS[b.dtype.name], instruction.results[0].dtype
+        count, kind, total = len(instruction.results), FACTOR_TYPES[b.dtype.name], instruction.results[0].dtype
         shape = f"m64n{instruction['columns']}k{2 * WGMMA_DEPTH // b.dtype.itemsize}"
         name = f"wgmma.mma_async.sync.aligned.{shape}.{'f32' if total.is_float else 's32'}.{kind}.{kind}"
         left = operand_list(count, len(a)) if len(a) > 1 else f"${count}"

@@ -1,20 +1,17 @@
 """A warp's Tensor Core instructions, and asynchronous copies, as inline PTX."""
 
 from pentad.ir import Instruction
-from pentad.ir.instructions.matrix import mma_counts, mma_feature
-from pentad.targets.cuda.assembly import AssemblyEmitter, operand_list
+from pentad.ir.instructions.matrix import mma_counts
+from pentad.targets.cuda.assembly import FACTOR_TYPES, AssemblyEmitter, operand_list
 from pentad.targets.llvm.writer import Reg, literal
-
-_TYPES = {"float16": "f16", "bfloat16": "bf16", "float32": "tf32", "int8": "s8"}
 
 
 class MatrixEmitter(AssemblyEmitter):
     def emit_mma(self, instruction: Instruction) -> list[Reg]:
         operands, depth = instruction.operands, instruction["depth"]
-        self.require(instruction, mma_feature(operands[0].dtype, depth))
         left, right, count = mma_counts(depth)
         a, b = self._words(operands[:left]), self._words(operands[left : left + right])
-        sums, kind = [self.scalars[value] for value in operands[-count:]], _TYPES[operands[0].dtype.name]
+        sums, kind = [self.scalars[value] for value in operands[-count:]], FACTOR_TYPES[operands[0].dtype.name]
         wide, results = "s32" if kind == "s8" else "f32", operand_list(0, count)
         factors = f"{operand_list(count, len(a))}, {operand_list(count + len(a), len(b))}"
         text = f"mma.sync.aligned.m16n8k{depth}.row.col.{wide}.{kind}.{kind}.{wide} {results}, {factors}, {results};"

@@ -2,7 +2,11 @@
 
 chip, chip_file, presets/                  what a chip is made of
 isa, encoding, assembly                    its instructions, as words and as text
-codegen: lowering, slots, allocation       from the tile IR to instructions
-translation, launch, core, execute/        run them, which gives values and a trace
-timing, offchip, matrix                    turn a trace into cycles
+codegen: atomics, lowering, emitter        from the tile IR to instructions
+         virtual, slots, allocation        and then their addresses and registers
+device, programs, stages                   the device; programs in assembly; what `explain` shows
+translation, launch, core, execute/        run instructions, which gives values and a `trace`
+registers, memory, scoreboard, races       a core's numbers and bytes, and the order of its accesses
+timing, offchip, matrix, figures           turn a trace into cycles
+multiplier_table                           a user's own int8 products
 """

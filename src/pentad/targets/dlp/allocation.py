@@ -38,8 +38,11 @@ def _choose(code: Sequence[Instruction], places: range) -> tuple[dict[Register, 
         if i - _GENERAL >= len(places):
             raise KernelError(f"A kernel for this chip has at most {WORDS:,} arguments and scalars at once.")
         taken[i] |= needed
-        numbers[x], words[x] = (i, -1) if i < _GENERAL else (-1, places[i - _GENERAL])
-    return {x: i for x, i in numbers.items() if i >= 0}, {x: i for x, i in words.items() if i >= 0}
+        if i < _GENERAL:
+            numbers[x] = i
+        else:
+            words[x] = places[i - _GENERAL]
+    return numbers, words
 
 
 def _made(x: Register, number: int) -> list[Instruction]:
@@ -59,8 +62,10 @@ def allocate_registers(entry: Sequence[Instruction], code: Sequence[Instruction]
         for carrier, (letter, (kind, x)) in enumerate(zip(letters, instruction.operands, strict=True), _GENERAL):
             if x in words:
                 move = Instruction("SGET", (), (Operand("register", carrier), Operand("number", words[x])))
-                after += [move._replace(mnemonic="SPUT")] * (letter == "d")
-                done += [move] * (letter != "d")
+                if letter == "d":
+                    after.append(move._replace(mnemonic="SPUT"))
+                else:
+                    done.append(move)
             elif isinstance(x, Register) and x not in numbers:
                 done += _made(x, carrier)
             operands.append(Operand(kind, numbers.get(x, carrier) if isinstance(x, Register) else x))

@@ -8,7 +8,7 @@ import numpy as np
 from pentad.errors import KernelError
 from pentad.ir import Kernel, Value
 from pentad.ir.expand import expand
-from pentad.runtime.target import Accelerator, LayerTiling, Target, lacking
+from pentad.runtime.target import Accelerator, LayerTiling, Target
 from pentad.targets.dlp import isa
 from pentad.targets.dlp.allocation import allocate_registers
 from pentad.targets.dlp.atomics import only_exchanges
@@ -17,6 +17,7 @@ from pentad.targets.dlp.lowering import Lowering
 from pentad.targets.dlp.matrix import MatrixUnit
 from pentad.targets.dlp.slots import place_slots
 from pentad.targets.lockstep import to_tiles
+from pentad.targets.refusals import require_features
 
 _FEATURES = frozenset({"scratchpads", "fma", "convert_float16", "convert_bfloat16", "bounds"})
 _LARGEST_TILE = 8192
@@ -29,8 +30,11 @@ def dlp_target(chip: Chip, tilings: Mapping[str, LayerTiling] | None = None) -> 
     side = 1 << (min(tile, max(sizes.wram_bytes // 16, 64)).bit_length() - 1) // 2
     accelerator = Accelerator(chip.cores, sizes.sram_bytes, MatrixUnit(chip.matrix), tuple((tilings or {}).items()))
     return Target(
-        *("dlp", "", "", "DLP"),
-        _FEATURES,
+        triple="dlp",
+        processor="",
+        flags="",
+        instruction_set="DLP",
+        features=_FEATURES,
         units=chip.all_cores,
         tile_elements=tile,
         row_elements=tile,
@@ -54,9 +58,7 @@ def _is_native(op: str, operands: Sequence[Value]) -> bool:
 
 
 def to_tile_level(kernel: Kernel, target: Target) -> Kernel:
-    for instruction in kernel.body.walk():
-        if (feature := instruction.definition.feature) and not target.has(feature):
-            raise lacking(instruction, feature, target)
+    require_features(kernel, target)
     kernel = expand(kernel, target.features, _is_native)
     return only_exchanges(kernel if kernel.level == "tile" else to_tiles(kernel, target))
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from pentad.errors import DeviceError, KernelError
+from pentad.errors import DeviceError
 from pentad.ir import Kernel, Tile
 from pentad.runtime import host, report
 from pentad.runtime.device import Device, Plan
@@ -50,7 +50,8 @@ class Processor(Device):
         self.queue: _Queue = _Queue(self)
         self._traces: list[list[Trace]] = []  # Of each `running` block that it is in.
         self._choosing = threading.RLock()  # Held by the thread that opened those blocks.
-        self._become(Machine(chip := Chip(), self.dram, values=True), dlp_target(chip))
+        chip = Chip()
+        self._become(Machine(chip, self.dram, values=True), dlp_target(chip))
 
     def _become(self, machine: Machine, target: Target) -> None:
         self.machine, self.chip, self.target = machine, machine.chip, target
@@ -88,15 +89,8 @@ class Processor(Device):
         **options: Any,
     ) -> None:
         trace, words = Trace(name, origin, current.location or caller(), position), self.queue.report
-        try:
+        with words.delivering():
             Launch(self.machine, program, trace, words.fail, **options).run(grid, arguments)
-        except KernelError:
-            words.deliver()  # What was printed comes out, and a failed assertion is the better message.
-            raise
-        except BaseException:
-            words.clear()
-            raise
-        words.deliver()
         if self._traces:
             self._traces[-1].append(trace)
 

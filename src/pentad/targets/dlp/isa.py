@@ -58,6 +58,7 @@ class Definition(NamedTuple):
 DEFINITIONS: dict[str, Definition] = {}
 _ANY, _NUMBER, _INTEGER, _FLOAT = "bool int uint float", "int uint float", "int uint", "float"
 _BITS, _FACTOR = "bool int uint", "int4 int uint float"
+# Those of Cambricon's paper. The rest are extensions.
 ORIGINAL = frozenset(
     """JUMP CB MLOAD MSTORE MMOVE VLOAD VSTORE VMOVE SLOAD SSTORE SMOVE MMV VMM MMS OP MAM MSM VAV VSV VMV VDV VAS VEXP
     VLOG IP RV VMAX VMIN VGT VE VAND VOR VNOT VGTM SADD SSUB SMUL SDIV SEXP SLOG SGT SE SAND SOR SNOT""".split()  # noqa: SIM905
@@ -121,6 +122,7 @@ for _table, _meaning in ((REDUCTIONS, "The {} along the middle axis."), (SCANS, 
         _words = _meaning.format(_mnemonic[1:].lower())
         _define("vector", _mnemonic, [_NUMBER], "n:out r:outer r:length r:inner n:a", _words)
 
+_FUNCTIONS = ("sqrt", "floor", "ceil", "trunc", "round", "exp", "exp2", "expm1", "log", "log1p", "tanh", "sin", "cos")
 # Elementwise functions, each with a scalar and a vector instruction: their names, kinds, operands and meaning.
 _ELEMENTWISE = {
     "add": ("SADD VAV", _NUMBER, "ab", "a + b"),
@@ -134,24 +136,7 @@ _ELEMENTWISE = {
     "abs": ("SABS VABS", _NUMBER, "a", "The magnitude of a."),
     "copysign": ("SSIGN VSIGN", _FLOAT, "ab", "a with the sign of b"),
     "pow": ("SPOW VPOW", _FLOAT, "ab", "a to the power b"),
-    **{
-        op: (f"S{op.upper()} V{op.upper()}", _FLOAT, "a", f"{op}(a)")
-        for op in (
-            "sqrt",
-            "floor",
-            "ceil",
-            "trunc",
-            "round",
-            "exp",
-            "exp2",
-            "expm1",
-            "log",
-            "log1p",
-            "tanh",
-            "sin",
-            "cos",
-        )
-    },
+    **{op: (f"S{op.upper()} V{op.upper()}", _FLOAT, "a", f"{op}(a)") for op in _FUNCTIONS},
     "cast": ("SCAST VCAST", _ANY, "a", "a, of the first type, as the second"),
 }
 _LOGIC = {

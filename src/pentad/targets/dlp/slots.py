@@ -89,11 +89,8 @@ def place_slots(name: str, code: Code, capacities: Mapping[str, int]) -> tuple[C
                 addresses[slot] = Register((Instruction("SADD", (int64,), (base, Operand("number", offset))),))
         else:
             addresses |= {slot: constant(offset) for slot, offset in offsets.items()}
-    return (
-        entry,
-        [
-            each._replace(operands=tuple(Operand(kind, addresses.get(x, x)) for kind, x in each.operands))
-            for each in code
-        ],
-        spill_bytes,
-    )
+
+    def with_addresses(instruction: Instruction) -> Instruction:
+        return instruction._replace(operands=tuple(Operand(k, addresses.get(x, x)) for k, x in instruction.operands))
+
+    return entry, list(map(with_addresses, code)), spill_bytes

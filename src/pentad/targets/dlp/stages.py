@@ -1,6 +1,6 @@
 """What a kernel becomes on its way to the deep-learning processor, for `explain`."""
 
-from typing import Any
+from collections.abc import Callable
 
 from pentad.ir import Kernel
 from pentad.runtime.stages import Stages, own_level, show
@@ -8,7 +8,7 @@ from pentad.runtime.target import Target
 from pentad.targets.dlp.assembly import disassemble
 from pentad.targets.dlp.codegen import compile_kernel, to_tile_level
 
-TARGETS: dict[str, Any] = {}
+TARGETS: dict[str, Callable[[], Target]] = {}
 LAYERS = ("thread", "tile", "assembly")
 
 

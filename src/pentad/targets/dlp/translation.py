@@ -18,16 +18,27 @@ from pentad.targets.dlp.registers import number_in, register_of
 FILE = "<dlp program>"
 _JUMPS = ("JUMP", "CB", "CBZ")
 _ALL = (1 << 64) - 1
+# Each function of integers as an expression of Python, before it is cut to its type.
 _INTEGER = {
-    **{op: f"{{0}} {sign} {{1}}" for op, sign in (("add", "+"), ("sub", "-"), ("mul", "*"))},
-    **{op: f"{{0}} {sign} {{1}}" for op, sign in (("and", "&"), ("or", "|"), ("xor", "^"))},
-    **{
-        op: f"1 if {{0}} {sign} {{1}} else 0"
-        for op, sign in zip(COMPARISONS, (">", "<", "<=", "==", "!="), strict=True)
-    },
-    **{"neg": "-{0}", "abs": "abs({0})", "not": "~{0}"},
-    **{op: f"{{0}} {sign} ({{1}} if 0 <= {{1}} < 64 else 64)" for op, sign in (("shl", "<<"), ("shr", ">>"))},
-    **{"min": "{0} if {0} < {1} else {1}", "max": "{0} if {0} > {1} else {1}", "cast": "{0}"},
+    "add": "{0} + {1}",
+    "sub": "{0} - {1}",
+    "mul": "{0} * {1}",
+    "and": "{0} & {1}",
+    "or": "{0} | {1}",
+    "xor": "{0} ^ {1}",
+    "gt": "1 if {0} > {1} else 0",
+    "lt": "1 if {0} < {1} else 0",
+    "le": "1 if {0} <= {1} else 0",
+    "eq": "1 if {0} == {1} else 0",
+    "ne": "1 if {0} != {1} else 0",
+    "neg": "-{0}",
+    "abs": "abs({0})",
+    "not": "~{0}",
+    "shl": "{0} << ({1} if 0 <= {1} < 64 else 64)",
+    "shr": "{0} >> ({1} if 0 <= {1} < 64 else 64)",
+    "min": "{0} if {0} < {1} else {1}",
+    "max": "{0} if {0} > {1} else {1}",
+    "cast": "{0}",
     "quot": "{0} // {1} if {0} >= 0 < {1} else quotient({0}, {1})",
     "rem": "{0} - quotient({0}, {1}) * {1}",
 }

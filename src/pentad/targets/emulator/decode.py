@@ -63,7 +63,7 @@ def decode(kernel: Kernel) -> Code:
 
 def polls(loop: Instruction) -> bool:
     """Whether a loop could be waiting for another thread. Watching it with a plain load is a race."""
-    return loop.op == "while" and any(inner.op == "atomic" for block in loop.blocks for inner in block.walk())
+    return loop.op == "while" and any(inner.op == "atomic" for inner in loop.inside())
 
 
 class _Reader:
@@ -136,9 +136,8 @@ class _Reader:
         advance: Callable[[], Sequence[Any]],
     ) -> None:
         inside, after, body = Segment(), Segment(), instruction.blocks[-1]
-        self.aliases.update(
-            zip(instruction.results, head.arguments[::-1][: len(instruction.results)][::-1], strict=True)
-        )
+        carried = head.arguments[len(head.arguments) - len(instruction.results) :]
+        self.aliases.update(zip(instruction.results, carried, strict=True))
         self.leave(Jump(head, initial))
         self.loops.append((self.position + 1, set()))
         self.start(head)
@@ -252,7 +251,7 @@ def _steering(loop: Instruction) -> list[bool]:
     for early, late, following in zip(first.arguments, body.arguments, body.yielded, strict=True):
         feeds[early], feeds[late] = [following], [early]
     pending, found = [first.yielded[0]], set()
-    for inner in (*first.walk(), *body.walk()):
+    for inner in loop.inside():
         yielded = [block.yielded for block in inner.blocks]
         if inner.op == "if":
             feeds.update({result: [arm[i] for arm in yielded] for i, result in enumerate(inner.results)})

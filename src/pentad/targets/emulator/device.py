@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from pentad.errors import DeviceError, KernelError
+from pentad.errors import DeviceError
 from pentad.ir import Kernel
 from pentad.runtime import host, room
 from pentad.runtime.device import Device, Plan
@@ -63,13 +63,6 @@ class _Plan(Plan):
     def enqueue(self, queue: host.HostQueue, bindings: Sequence[int]) -> None:
         given = self.schedule.arguments(queue.arena(self.schedule.arena_bytes), bindings)
         for launch, program, words in zip(self.schedule.launches, self._programs, given, strict=True):
-            try:
+            with queue.report.delivering():
                 program.run(launch, words, queue.report)
-            except KernelError:
-                queue.report.deliver()  # What was printed comes out, and a failed assertion is the better message.
-                raise
-            except BaseException:
-                queue.report.clear()
-                raise
-            queue.report.deliver()
         room.unwritten.clear()

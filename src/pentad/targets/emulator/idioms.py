@@ -8,8 +8,8 @@ def first_guesses(kernel: Kernel) -> set[Instruction]:
     """The loads whose value a `while` takes as its first guess for a compare-and-swap of the same array."""
     found = set()
     for loop in (each for each in kernel.body.walk() if each.op == "while"):
-        inside = [each for block in loop.blocks for each in block.walk()]
-        swapped = {root_of(each.operands[0]) for each in inside if each.attributes.get("combine") == "compare_exchange"}
+        swaps = (each for each in loop.inside() if each.attributes.get("combine") == "compare_exchange")
+        swapped = {root_of(swap.operands[0]) for swap in swaps}
         for value in loop.operands:
             while value.producer and value.producer.op == "bitcast":
                 value = value.producer.operands[0]

@@ -1,7 +1,6 @@
 """Runs one launch: gives each parameter and allocation its memory, and takes the grid a wave at a time."""
 
 import ctypes
-import itertools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -12,13 +11,12 @@ from pentad.errors import KernelError
 from pentad.ir import DType, Instruction, Kernel, Tile, Value
 from pentad.ir.expand import expand
 from pentad.ir.instructions.hopper import WGMMA
-from pentad.ir.instructions.matrix import mma_feature
 from pentad.ir.printing import REPORT_WORDS
 from pentad.ir.program import root_of
 from pentad.ir.types import Shape
 from pentad.runtime.launch import Launch
 from pentad.runtime.report import Report, register
-from pentad.runtime.target import Target, lacking, unsupported
+from pentad.runtime.target import Target
 from pentad.runtime.view import View, dense_strides
 from pentad.targets.emulator.counters import counting
 from pentad.targets.emulator.decode import decode, polls
@@ -29,7 +27,8 @@ from pentad.targets.emulator.memory import LONGEST_ACCESS, Memory, padded
 from pentad.targets.emulator.scheduler import run_wave
 from pentad.targets.emulator.shadow import Shadow
 from pentad.targets.emulator.wave import Run, Unit, Wave
-from pentad.targets.simt import place_shared, to_threads
+from pentad.targets.refusals import require_features
+from pentad.targets.simt import lay_out_shared, to_threads
 
 # A wave is wide enough to hide NumPy's cost for each call, and its registers still fit in a cache.
 _WAVE_THREADS, _WAVE_BYTES = 1 << 14, 1 << 22
@@ -47,7 +46,7 @@ class Program:
         self.by_tiles, kernel = kernel.level == "tile", expand(kernel, target.features)
         self.kernel = kernel = to_threads(kernel, target) if self.by_tiles else kernel
         self._instructions = instructions = list(kernel.body.walk())
-        _check_features(kernel, target)
+        require_features(kernel, target)
         check_sums_in_flight(kernel)
         self.code, self._guesses = decode(kernel), first_guesses(kernel)
         self._cell_bytes: dict[Value, int] = {}
@@ -61,10 +60,12 @@ class Program:
         self._allocations = [each for each in instructions if each.op == "allocate"]
         self._names = {each.result: kernel.describe(each.result) for each in self._allocations}
         self._shapes = {each.result: self._shape(each) for each in self._allocations}
-        self._addresses, shared_bytes = _lay_out(kernel, self._allocations, self.by_tiles, target)
+        self._addresses, shared_bytes = lay_out_shared(kernel, target, self.by_tiles)
         self._loops = [each for each in instructions if each.op == "while"]
         threads = math.prod(kernel.threads)
-        local_bytes = sum(_nbytes(each) for each in self._allocations if each["space"] == "local")
+        local_bytes = sum(
+            each["size"] * each["dtype"].itemsize for each in self._allocations if each["space"] == "local"
+        )
         blocks = min(_WAVE_THREADS // threads, _WAVE_BYTES // (shared_bytes + threads * local_bytes + 1))
         if any(map(polls, self._loops)):
             fitting = min(_RESIDENT_THREADS // threads, _RESIDENT_BLOCKS, target.near_bytes // max(shared_bytes, 1))
@@ -142,20 +143,9 @@ class Program:
         data = np.zeros(padded(size) * (len(wave.blocks) if space == "shared" else wave.size), dtype.numpy)
         shape, cell_bytes = self._shapes[root], self._cell_bytes.get(root, PIECE)
         memory = Memory(self._names[root], space, dtype, data, range(size), shape, dense_strides(shape))
-        memory.pitch, memory.address, memory.cell_bytes = padded(size), self._addresses.get(root, 0), cell_bytes
+        memory.pitch, memory.address, memory.cell_bytes = padded(size), self._addresses.get(allocation, 0), cell_bytes
         memory.shadow = Shadow(data.nbytes // cell_bytes, by_block=root not in self._in_background)
         return memory
-
-
-def _check_features(kernel: Kernel, target: Target) -> None:
-    for instruction in kernel.body.walk():
-        feature = instruction.definition.feature
-        if instruction.op == "mma":
-            feature = mma_feature(instruction.operands[0].dtype, instruction["depth"])
-        if feature and not target.has(feature):
-            raise lacking(instruction, feature, target)
-    if kernel.cluster > 1 and not target.has("clusters"):
-        raise KernelError(f"{kernel.name} needs the feature clusters, which {target.instruction_set} lacks.")
 
 
 def _access_sizes(instruction: Instruction) -> list[tuple[Value, int]]:
@@ -177,24 +167,6 @@ def _access_sizes(instruction: Instruction) -> list[tuple[Value, int]]:
     return []
 
 
-def _nbytes(allocation: Instruction) -> int:
-    return allocation["size"] * allocation["dtype"].itemsize
-
-
-def _lay_out(
-    kernel: Kernel, allocations: list[Instruction], by_tiles: bool, target: Target
-) -> tuple[dict[Value, int], int]:
-    """The address of each shared array, as on a GPU, and the end of the last."""
-    addresses, end, placed = {}, 0, place_shared(kernel) if by_tiles else {}
-    for each in allocations:
-        if each["space"] == "shared":
-            addresses[each.result] = placed.get(each, math.ceil(end / each["alignment"]) * each["alignment"])
-            if (end := max(end, addresses[each.result] + _nbytes(each))) > target.near_bytes:
-                problem = f"{kernel.name} needs {end:,} bytes of shared memory, and a block of this GPU has"
-                raise unsupported(each, f"{problem} {target.near_bytes:,}. Use smaller tiles or arrays.")
-    return addresses, end
-
-
 def _value(parameter: Value, word: int) -> Any:
     if not isinstance(parameter.type, Tile):
         return np.int64(0)
@@ -203,7 +175,7 @@ def _value(parameter: Value, word: int) -> Any:
 
 def _at_address(name: str, address: int, dtype: DType, shape: Shape, strides: Shape) -> Memory:
     """The array over the host's bytes is rounded out to whole vectors. Only `valid` is ever touched."""
-    reaches = list(itertools.starmap(lambda size, stride: (size - 1) * stride, zip(shape, strides, strict=True)))
+    reaches = [(size - 1) * stride for size, stride in zip(shape, strides, strict=True)]
     valid = range(sum(min(r, 0) for r in reaches), sum(max(r, 0) for r in reaches) + 1) if all(shape) else range(0)
     origin = (address // dtype.itemsize + valid.start) % LONGEST_ACCESS - valid.start
     room = ctypes.c_char * (padded(origin + valid.stop) * dtype.itemsize)
@@ -212,6 +184,5 @@ def _at_address(name: str, address: int, dtype: DType, shape: Shape, strides: Sh
 
 
 def _bytes(memory: Memory) -> range:
-    return range(
-        *(memory.address + offset * memory.dtype.itemsize for offset in (memory.valid.start, memory.valid.stop))
-    )
+    itemsize = memory.dtype.itemsize
+    return range(memory.address + memory.valid.start * itemsize, memory.address + memory.valid.stop * itemsize)

@@ -19,7 +19,7 @@ from pentad.targets.emulator.memory import Access
 from pentad.targets.emulator.ordering import Array
 from pentad.targets.emulator.wave import Strand, Unit, Wave, action, at, error
 
-_G, _T = np.divmod(np.arange(WARP), 4)
+_GROUP, _IN_GROUP = np.divmod(np.arange(WARP), 4)  # Of each lane. Four lanes share a row.
 _TF32 = np.uint32(0xFFFFE000)
 _LINE = WGMMA_SWIZZLE // 2  # Elements of a row of a factor in shared memory.
 
@@ -28,12 +28,12 @@ _LINE = WGMMA_SWIZZLE // 2  # Elements of a row of a factor in shared memory.
 def _places(operand: str, count: int, in_word: int) -> tuple[Array, Array]:
     """The row and the column of each of a lane's elements, by element and lane."""
     number = np.arange(count)[:, None]
-    word, along = number // in_word, number % in_word + in_word * _T
+    word, along = number // in_word, number % in_word + in_word * _IN_GROUP
     if operand == "a":
-        return _G + 8 * (word % 2), along + 4 * in_word * (word // 2)
+        return _GROUP + 8 * (word % 2), along + 4 * in_word * (word // 2)
     if operand == "b":
-        return along + 4 * in_word * word, _G + 0 * word
-    return _G + 8 * (number // 2 % 2), 8 * (number // 4) + 2 * _T + number % 2
+        return along + 4 * in_word * word, _GROUP + 0 * word
+    return _GROUP + 8 * (number // 2 % 2), 8 * (number // 4) + 2 * _IN_GROUP + number % 2
 
 
 def _gather(stacked: Array, operand: str, shape: tuple[int, int]) -> Array:
@@ -91,7 +91,8 @@ def _factor(
     wave: Wave, instruction: Instruction, which: int, k_major: bool, leaders: Array, pointer: Any, rows: Array
 ) -> Array:
     """For each warp, the `rows` that it needs of the factor that is operand `which`."""
-    step = PIECE // (memory := memory_of(wave, instruction, which)).dtype.itemsize
+    memory = memory_of(wave, instruction, which)
+    step = PIECE // memory.dtype.itemsize
     if k_major:
         offsets = step * (WGMMA_SWIZZLE // PIECE * rows[:, :, None] + np.arange(2))
     else:
@@ -163,9 +164,10 @@ def check_sums_in_flight(kernel: Kernel) -> None:
     flows = []  # Control flow passes values on.
     for each in instructions:
         if each.blocks:
-            sources = [block.yielded for block in each.blocks[each.op == "while" :]] + [each.operands] * (
-                each.op != "if"
-            )
+            bodies = each.blocks[1:] if each.op == "while" else each.blocks
+            sources = [block.yielded for block in bodies]
+            if each.op != "if":
+                sources.append(each.operands)
             targets = [each.results, *(block.arguments for block in each.blocks)]
             flows += [pair for s in sources for t in targets for pair in zip(s[::-1], t[::-1], strict=False)]
     while found := {target: flying[source] for source, target in flows if source in flying and target not in flying}:

@@ -1,13 +1,13 @@
 """What a kernel becomes on its way to the emulator, for `explain`."""
 
-from typing import Any
+from collections.abc import Callable
 
 from pentad.ir import Kernel
 from pentad.runtime.stages import Stages
 from pentad.runtime.target import Target
 from pentad.targets.simt.stages import both_levels
 
-TARGETS: dict[str, Any] = {}
+TARGETS: dict[str, Callable[[], Target]] = {}
 LAYERS = ("tile", "thread")
 
 

@@ -9,9 +9,10 @@ from typing import Any
 from pentad.ir import Block, Instruction, Kernel, Value
 from pentad.ir.types import bool_, uint64
 from pentad.runtime.report import failure_code
-from pentad.runtime.target import Target, lacking
+from pentad.runtime.target import Target
 from pentad.targets.llvm import arithmetic
 from pentad.targets.llvm.writer import Reg, Writer, constant, escaped, literal, register_type
+from pentad.targets.refusals import require_features
 
 # LLVM's names, for floats, signed and unsigned integers.
 _ATOMICS = {
@@ -28,6 +29,7 @@ class Emitter:
     atomic_scope = ""
 
     def __init__(self, kernel: Kernel, target: Target) -> None:
+        require_features(kernel, target)
         self.kernel, self.target = kernel, target
         self.w = Writer()
         self.scalars: dict[Value, Reg] = {}
@@ -37,12 +39,7 @@ class Emitter:
             if instruction.op != "yield":
                 self.instruction(instruction)
 
-    def require(self, instruction: Instruction, feature: str | None) -> None:
-        if feature and not self.target.has(feature):
-            raise lacking(instruction, feature, self.target)
-
     def instruction(self, instruction: Instruction) -> None:
-        self.require(instruction, instruction.definition.feature)
         if instruction.definition.elementwise:
             results = self.elementwise(instruction, self.operands(instruction))
         else:

@@ -1,16 +1,12 @@
 """Finds along which axes of its block each value of a thread kernel differs, and what cannot run in lockstep."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 
 from pentad.ir import Block, Instruction, Kernel, Value
+from pentad.ir.instructions.thread import MEETINGS
 
 Axes = frozenset[int]
-_TOGETHER = ("sync_threads", "sync_warp", "shuffle", "ballot")
-
-
-def walk(instructions: Sequence[Instruction]) -> Iterator[Instruction]:
-    return Block(instructions=list(instructions)).walk()
 
 
 def stretches(block: Block) -> Iterator[tuple[list[Instruction], bool]]:
@@ -21,9 +17,9 @@ def stretches(block: Block) -> Iterator[tuple[list[Instruction], bool]]:
     """
     alone: list[Instruction] = []
     for instruction in block.instructions:
-        inside = list(walk([instruction]))
-        together = instruction.op == "yield" or any(each.op in _TOGETHER for each in inside)
-        spins = any(each.op == "atomic" for loop in inside if loop.op == "while" for each in walk([loop]))
+        inside = [instruction, *instruction.inside()]
+        together = instruction.op == "yield" or any(each.op in MEETINGS for each in inside)
+        spins = any(each.op == "atomic" for loop in inside if loop.op == "while" for each in loop.inside())
         if not together and (alone or spins):
             alone.append(instruction)
             continue

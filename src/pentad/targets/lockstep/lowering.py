@@ -27,25 +27,24 @@ from pentad.ir.builder import (
     where,
 )
 from pentad.ir.control import Values, branch, loop, repeat
+from pentad.ir.instructions.thread import WARP_MEETINGS
 from pentad.ir.passes import finish
 from pentad.ir.program import root_of
 from pentad.ir.types import DType, Shape, int32, int64, uint64
 from pentad.runtime.report import register_failure, stray_index
-from pentad.runtime.target import Target, lacking
-from pentad.targets.lockstep.divergence import stretches, varying_axes, walk
+from pentad.runtime.target import Target
+from pentad.targets.lockstep.divergence import stretches, varying_axes
 from pentad.targets.lockstep.lanes import Lanes, any_within, extremes
+from pentad.targets.refusals import require_features
 
 _AT_ENTRY = ("allocate", "constant", "report", "thread_id")
-_MEETINGS = ("sync_warp", "shuffle", "ballot")
 _APART = "Every lane that a mask names must reach the same call, not one in another branch. The emulator names them."
 register_failure(_APART)
 _SHORT_ARM = 24  # Instructions. Running so few under an empty mask costs no more than testing the mask.
 
 
 def to_tiles(kernel: Kernel, target: Target) -> Kernel:
-    for instruction in kernel.body.walk():
-        if feature := instruction.definition.feature:
-            raise lacking(instruction, feature, target)
+    require_features(kernel, target)
     with new_program() as body:
         _Lockstep(kernel).block(kernel.body)
     return finish(dataclasses.replace(kernel, level="tile", body=body, threads=(1, 1, 1)))
@@ -102,7 +101,7 @@ class _Lockstep:
     def run(self, instructions: Sequence[Instruction]) -> None:
         for instruction in instructions:
             op, cursor.location = instruction.op, instruction.location
-            if op in _MEETINGS and self.apart and not self.alone:
+            if op in WARP_MEETINGS and self.apart and not self.alone:
                 self.check_members(instruction)
             if op in (*_AT_ENTRY, "yield", "sync_threads", "sync_warp", "fence", "prefetch"):
                 continue  # Fences too: every atomic on a CPU orders the accesses around it.
@@ -199,7 +198,7 @@ class _Lockstep:
 
         if not condition.shape:
             return branch(condition, arm(first), arm(second))
-        both_meet = all(any(each.op in _MEETINGS for each in block.walk()) for block in instruction.blocks)
+        both_meet = all(any(each.op in WARP_MEETINGS for each in block.walk()) for block in instruction.blocks)
         outer, arms = self.apart, []
         for block, mask in ((first, condition), (second, ~condition)):
             self.apart = [*outer, self.active & ~mask] if both_meet else outer
@@ -251,7 +250,8 @@ class _Lockstep:
 
     def one_by_one(self, instructions: Sequence[Instruction]) -> None:
         """A loop over the threads. The tiles that go in and come out pass through arrays."""
-        inside, lanes, yes = dict.fromkeys(walk(instructions)), self.lanes, as_value(True)
+        inside = dict.fromkeys(Block(instructions=list(instructions)).walk())
+        lanes, yes = self.lanes, as_value(True)
         made = {result for each in inside if each.op not in _AT_ENTRY for result in each.results}
         made |= {argument for each in inside for block in each.blocks for argument in block.arguments}
         given = {x: self.values[x] for each in inside for x in each.operands if x not in made and self.values[x].shape}

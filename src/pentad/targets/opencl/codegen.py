@@ -5,16 +5,17 @@ A kernel's parameters are its own, with a buffer and an offset in elements for e
 
 import re
 
-from pentad.errors import KernelError
-from pentad.ir import Kernel, Pointer, TensorMap
+from pentad.ir import Kernel, Pointer
 from pentad.ir.expand import expand
+from pentad.ir.instructions.thread import MEETINGS
 from pentad.ir.types import float64
 from pentad.runtime.target import Target
 from pentad.targets.opencl.arithmetic import memory_type
 from pentad.targets.opencl.emitter import Emitter, Place
 from pentad.targets.opencl.stepping import StepEmitter
 from pentad.targets.opencl.turns import TurnEmitter, needs_turns
-from pentad.targets.opencl.warps import MEETINGS, WarpEmitter
+from pentad.targets.opencl.warps import WarpEmitter
+from pentad.targets.refusals import require_features
 from pentad.targets.simt import place_shared, to_threads
 from pentad.targets.waits import limit_waits
 
@@ -30,6 +31,7 @@ def to_source(kernel: Kernel, target: Target) -> str:
     kernel = expand(limit_waits(kernel, _LONGEST_WAIT), target.features)
     by_tiles = kernel.level == "tile"
     kernel = to_threads(kernel, target) if by_tiles else kernel
+    require_features(kernel, target)
     if not by_tiles and needs_turns(kernel):  # A tile kernel's threads all take the same path.
         emitter: Emitter = TurnEmitter(kernel, target)
     elif target.has("one_barrier") and any(each.op in MEETINGS for each in kernel.body.walk()):
@@ -39,7 +41,6 @@ def to_source(kernel: Kernel, target: Target) -> str:
     emitter.offsets = place_shared(kernel) if by_tiles else {}
     parameters = [_parameter(emitter, position) for position in range(len(kernel.parameters))]
     statements = emitter.body()
-    _require_features(kernel, target)
     extensions = [name for feature, names in EXTENSIONS.items() if target.has(feature) for name in names]
     return "\n".join(
         [
@@ -55,13 +56,6 @@ def to_source(kernel: Kernel, target: Target) -> str:
             "}\n",
         ]
     )
-
-
-def _require_features(kernel: Kernel, target: Target) -> None:
-    """Those that no instruction has asked for."""
-    maps = any(isinstance(parameter.type, TensorMap) for parameter in kernel.parameters)
-    for feature in ["clusters"] * (kernel.cluster > 1) + ["tma"] * maps:
-        raise KernelError(f"{kernel.name} needs the feature {feature}, which {target.instruction_set} lacks.")
 
 
 def _parameter(emitter: Emitter, position: int) -> str:

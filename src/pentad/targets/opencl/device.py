@@ -1,4 +1,7 @@
-"""Finds OpenCL devices, numbered across all platforms. Nothing here fails until one is asked for."""
+"""Finds OpenCL devices, numbered across all platforms. Nothing here fails until one is asked for.
+
+That is why the modules that need pyopencl, an extra, are imported late.
+"""
 
 from functools import cache
 from typing import Any

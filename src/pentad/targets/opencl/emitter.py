@@ -15,9 +15,10 @@ from pentad.ir import Block, Instruction, Kernel, Location, Pointer, Value
 from pentad.ir.program import root_of
 from pentad.ir.types import DType, float32, float64, int64, uint8, uint32, uint64, unsigned
 from pentad.runtime.report import failure_code, register_failure, stray_index
-from pentad.runtime.target import Target, lacking, unsupported
+from pentad.runtime.target import Target
 from pentad.targets.opencl import arithmetic
 from pentad.targets.opencl.arithmetic import Operand, bare, from_bits, literal, memory_type, true_type, variable_type
+from pentad.targets.refusals import require, require_shared
 
 _LONGEST_INLINED = 56  # Characters.
 _SPACES = {"global": "__global", "shared": "__local", "local": "__private", "constant": "__constant"}
@@ -96,10 +97,6 @@ class Emitter:
     def operands(self, instruction: Instruction, first: int = 0) -> list[Operand]:
         return [self.operand(value) for value in instruction.operands[first:]]
 
-    def require(self, instruction: Instruction, feature: str | None) -> None:
-        if feature and not self.target.has(feature):
-            raise lacking(instruction, feature, self.target)
-
     # Instructions
 
     def body(self) -> list[str]:
@@ -112,9 +109,8 @@ class Emitter:
             if instruction.op in ("yield", "prefetch"):
                 continue
             self._location = instruction.location
-            self.require(instruction, instruction.definition.feature)
             if any(value.dtype is float64 for value in (*instruction.operands, *instruction.results)):
-                self.require(instruction, "float64")
+                require(self.target, instruction, "float64")
             if instruction.definition.elementwise:
                 self.elementwise(instruction)
             else:
@@ -123,7 +119,7 @@ class Emitter:
     def elementwise(self, instruction: Instruction) -> None:
         op, result, features = instruction.op, instruction.result, self.target.features
         if op in ("div", "sqrt") and result.dtype is float32 and "float64" not in features:
-            self.require(instruction, "exact_division")
+            require(self.target, instruction, "exact_division")
         text = arithmetic.elementwise(op, self.operands(instruction), result.dtype, features)
         if text.isidentifier() or (self._uses[result] == 1 and len(text) <= _LONGEST_INLINED):
             self.texts[result] = text
@@ -174,12 +170,7 @@ class Emitter:
     def array(self, instruction: Instruction, space: str, dtype: DType, name: str, size: int) -> None:
         self.declarations.append(f"{_SPACES[space]} {memory_type(dtype)} {name}[{size}] __attribute__((aligned(16)));")
         self.shared_bytes += math.ceil(size * dtype.itemsize / 16) * 16 * (space == "shared")
-        if self.shared_bytes > self.target.near_bytes:
-            raise unsupported(
-                instruction,
-                f"{self.kernel.name} needs {self.shared_bytes:,} bytes of shared memory, and a block of this "
-                f"OpenCL device has {self.target.near_bytes:,}. Use smaller tiles or arrays.",
-            )
+        require_shared(self.kernel, self.target, instruction, self.shared_bytes)
 
     def emit_constant(self, instruction: Instruction) -> None:
         dtype, name = instruction["dtype"], self.fresh("table")
@@ -222,7 +213,7 @@ class Emitter:
         producer = root_of(pointer).producer
         if producer and producer.op == "report" and not self.target.has("atomics64"):
             dtype = uint32  # The low half of the count is enough.
-        self.require(instruction, "atomics64" if dtype.itemsize == 8 else None)
+        require(self.target, instruction, "atomics64" if dtype.itemsize == 8 else None)
         prefix, word = "atomic" if dtype.itemsize == 4 else "atom", memory_type(unsigned(dtype.itemsize))
         if dtype.is_float and combine not in _ATOMICS:
             function = self._float_atomic(pointer, combine, prefix, word)

@@ -10,7 +10,8 @@ from collections import Counter
 from textwrap import indent
 
 from pentad.ir import Instruction
-from pentad.targets.opencl.warps import BARRIER, MEETINGS, WarpEmitter, within
+from pentad.ir.instructions.thread import MEETINGS
+from pentad.targets.opencl.warps import BARRIER, WarpEmitter
 
 _STEPS = """\
 for (uint resume = 0; resume != {end};) {{
@@ -41,7 +42,7 @@ class Coroutine(WarpEmitter):
     def pauses_at_times(loop: Instruction) -> bool:
         """Then every round must. A jump into the middle of a real loop is more than OpenCL promises."""
         always = any(each.op in MEETINGS for block in loop.blocks for each in block.instructions)
-        return not always and any(each.op in MEETINGS for each in within(loop))
+        return not always and any(each.op in MEETINGS for each in loop.inside())
 
 
 class StepEmitter(Coroutine):

@@ -9,13 +9,14 @@ Then all meet at the only barriers, and each looks whether those that it waits f
 from textwrap import indent
 
 from pentad.ir import Instruction, Kernel, Value
+from pentad.ir.instructions.thread import MEETINGS
 from pentad.ir.program import root_of
 from pentad.ir.types import int64, uint32
 from pentad.runtime.report import register_failure
 from pentad.runtime.target import Target
 from pentad.targets.opencl.arithmetic import bare, from_bits, memory_type
 from pentad.targets.opencl.stepping import Coroutine
-from pentad.targets.opencl.warps import BARRIER, MEETINGS, within
+from pentad.targets.opencl.warps import BARRIER
 
 _DEADLOCK = register_failure(
     "Threads wait for others that never come, at a barrier, shuffle or vote. The emulator can name them."
@@ -90,7 +91,7 @@ class TurnEmitter(Coroutine):
         self._pause(self.operands(instruction)[-1].text)
 
     def end_round(self, loop: Instruction) -> None:
-        if self.pauses_at_times(loop) or not self._spinning.isdisjoint(within(loop)):
+        if self.pauses_at_times(loop) or not self._spinning.isdisjoint([loop, *loop.inside()]):
             self._pause("NOTHING")
 
     def emit_sync_threads(self, instruction: Instruction) -> None:
@@ -120,14 +121,14 @@ def spinning_loops(kernel: Kernel) -> set[Instruction]:
         producer = root_of(each.operands[0]).producer
         return producer is None or producer.op != "report"
 
-    return {loop for loop in kernel.body.walk() if loop.op == "while" and any(map(asks, within(loop)))}
+    return {loop for loop in kernel.body.walk() if loop.op == "while" and any(map(asks, loop.inside()))}
 
 
 def needs_turns(kernel: Kernel) -> bool:
     varying = _varying(kernel)
     for instruction in kernel.body.walk():
         diverges = instruction.blocks and not varying.isdisjoint(_deciding(instruction))
-        if diverges and any(each.op in MEETINGS for each in within(instruction)):
+        if diverges and any(each.op in MEETINGS for each in instruction.inside()):
             return True
     return bool(spinning_loops(kernel))
 

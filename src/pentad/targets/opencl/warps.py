@@ -3,7 +3,7 @@
 OpenCL 1.2 has no warps. A thread offers its value in shared memory, and takes another's after a barrier.
 """
 
-from pentad.ir import Block, Instruction, Kernel
+from pentad.ir import Instruction, Kernel
 from pentad.ir.instructions.thread import WARP
 from pentad.ir.lazy import lazy
 from pentad.ir.types import DType, uint32, uint64
@@ -12,7 +12,6 @@ from pentad.targets.opencl.arithmetic import bare, from_bits
 from pentad.targets.opencl.emitter import Emitter
 
 BARRIER = "barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);"
-MEETINGS = ("sync_threads", "sync_warp", "shuffle", "ballot")
 _MOST_OFFERS = 1024  # Before one barrier.
 
 _PARTNER = """\
@@ -27,10 +26,6 @@ uint votes({word} __local *offers, uint thread) {{
     for (uint lane = 0; lane < min(32u, {threads}u - first); lane++) bits |= (uint)(offers[first + lane] & 1) << lane;
     return bits;
 }}"""
-
-
-def within(instruction: Instruction) -> list[Instruction]:
-    return list(Block(instructions=[instruction]).walk())
 
 
 class WarpEmitter(Emitter):

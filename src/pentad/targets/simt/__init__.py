@@ -8,6 +8,6 @@ barriers, placement, stages                where threads wait; shared memory's a
 """
 
 from pentad.targets.simt.lowering import to_threads
-from pentad.targets.simt.placement import place_shared
+from pentad.targets.simt.placement import lay_out_shared, place_shared
 
-__all__ = ["place_shared", "to_threads"]
+__all__ = ["lay_out_shared", "place_shared", "to_threads"]

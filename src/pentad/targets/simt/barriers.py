@@ -23,7 +23,7 @@ def needing_barriers(kernel: Kernel) -> set[Instruction]:
                 pending = set()
             pending = pending | own
             if instruction.op in ("for", "while"):  # The last round's accesses come before this round's.
-                pending = pending.union(*(accesses(i) for inner in instruction.blocks for i in inner.walk()))
+                pending = pending.union(*map(accesses, instruction.inside()))
             pending = pending.union(*[visit(inner, pending) for inner in instruction.blocks])
         return pending
 

@@ -63,7 +63,7 @@ class Factors:
 
     def before(self, loop: Instruction) -> Pipeline[Side] | None:
         """Stages what the loop does not change, and starts the ring for what it loads."""
-        inside = {each for block in loop.blocks for each in block.walk()}
+        inside = set(loop.inside())
         blocks = {block for each in (loop, *inside) for block in each.blocks}
         sides = [(dot, side) for dot in self.products if dot in inside for side in (0, 1)]
         sources = {side: self._source(side) for side in sides}

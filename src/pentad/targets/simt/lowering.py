@@ -310,8 +310,8 @@ class _Lowering:
 
     def hold_invariants(self, loop: Instruction) -> None:
         """Loads, before a loop, the tiles that it would otherwise load in every round."""
-        inside = {instruction for block in loop.blocks for instruction in block.walk()}
-        uses = [(each, i) for block in loop.blocks for each in block.walk() for i in range(len(each.operands))]
+        inside = set(loop.inside())
+        uses = [(each, i) for each in loop.inside() for i in range(len(each.operands))]
         pending = [each.operands[i] for each, i in uses if (each, i) not in self.factors.staged]
         seen: set[Value] = set()
         while pending:

@@ -1,4 +1,4 @@
-"""Gives the shared allocations of a lowered tile kernel their addresses. Those that are never live together overlap.
+"""Gives shared allocations their addresses. In a lowered tile kernel, those that are never live together overlap.
 
 That is safe because of two habits of the lowering: a barrier stands between each allocation and its first use, and
 copies and products are waited for before anything else is allocated in their place.
@@ -8,6 +8,8 @@ import itertools
 
 from pentad.ir import Block, Instruction, Kernel, Pointer
 from pentad.ir.program import root_of
+from pentad.runtime.target import Target
+from pentad.targets.refusals import require_shared
 
 
 def place_shared(kernel: Kernel) -> dict[Instruction, int]:
@@ -21,6 +23,17 @@ def place_shared(kernel: Kernel) -> dict[Instruction, int]:
                 offset = max(offset, -(-(offsets[old] + _bytes(old)) // new["alignment"]) * new["alignment"])
         offsets[new] = offset
     return offsets
+
+
+def lay_out_shared(kernel: Kernel, target: Target, by_tiles: bool) -> tuple[dict[Instruction, int], int]:
+    """The offsets on a GPU, and the bytes in all. The arrays of a kernel that was written for threads never overlap."""
+    offsets, end = place_shared(kernel) if by_tiles else {}, 0
+    for each in kernel.body.walk():
+        if each.op == "allocate" and each["space"] == "shared":
+            start = offsets.setdefault(each, -(-end // each["alignment"]) * each["alignment"])
+            end = max(end, start + _bytes(each))
+            require_shared(kernel, target, each, end)
+    return offsets, end
 
 
 def _bytes(allocation: Instruction) -> int:

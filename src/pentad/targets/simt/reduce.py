@@ -3,6 +3,7 @@
 from functools import reduce
 
 from pentad.ir.builder import Value, as_value, emit, emit_all, where
+from pentad.ir.instructions.common import neutral
 from pentad.ir.instructions.thread import ALL_LANES, WARP
 from pentad.ir.types import uint32
 from pentad.targets.simt.layout import Layout, Registers, Spread
@@ -12,14 +13,13 @@ from pentad.targets.simt.memory import Block, shared
 def reduce_axis(block: Block, tile: Spread, axis: int, op: str) -> Spread:
     """Every thread that held a part of a row ends with the whole row's result, to the same bits."""
     layout, dtype = tile.layout, next(iter(tile.registers.values())).dtype
-    neutral = {"add": 0, "mul": 1, "min": dtype.limits[1], "max": dtype.limits[0]}[op]
 
     def combine(a: Value, b: Value) -> Value:
         return emit(op, a, b)
 
     totals: Registers = {}
     for offset, element in tile.registers.items():
-        element = where(layout.exists(block.thread, offset, [axis]), element, as_value(neutral, dtype))
+        element = where(layout.exists(block.thread, offset, [axis]), element, as_value(neutral(op, dtype), dtype))
         row = (*offset[:axis], 0, *offset[axis + 1 :])
         totals[row] = combine(totals[row], element) if row in totals else element
 
