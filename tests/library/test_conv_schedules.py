@@ -13,8 +13,11 @@ from pentad.library.conv import choice, fourier, integer, winograd
 from pentad.library.conv.windows import Windows
 from pentad.nn import functional as F
 from pentad.targets.cpu.host import cpu_target
+from pentad.targets.cuda.architectures import cuda_target
+from pentad.targets.emulator.device import Emulator
 from pentad.tensor.handle import apply
 from support.comparing import as_torch, assert_close, normal
+from support.launching import Bench
 from support.programs import program
 
 
@@ -164,3 +167,12 @@ def test_the_cost_model_picks(monkeypatch, images, weights, kernel):
     names = [launch.kernel.name for launch in made.schedule.launches]
     is_transformed = not {"spread_patches", "transform_in_lanes"}.isdisjoint(names)
     assert kernel in names and is_transformed == (kernel in ("spread_patches", "transform_in_lanes"))
+
+
+@pytest.mark.parametrize("dtype", [pt.float32, pt.float64], ids=str)
+def test_the_weights_gradient_fits_the_least_shared_memory(rng, dtype):
+    bench = Bench(Emulator(cuda_target("sm_75", shared_bytes=32 << 10)))
+    x, gradient = normal(rng, (1, 64, 9, 8), dtype), normal(rng, (1, 64, 8, 8), dtype)
+    out, windows = bench.poisoned((64, 64, 2, 1), dtype), Windows((2, 1), (1, 1), (0, 0), (1, 1))
+    bench.run(choice.conv_weight_gradient(bench.target, bench.put(x), bench.put(gradient), windows, 1, out, None))
+    assert_close(pt.asarray(bench.get(out)), torch.nn.grad.conv2d_weight(as_torch(x), out.shape, as_torch(gradient)))

@@ -76,8 +76,11 @@ def in_parts(target: Target, out: View, tiles: int, steps: int) -> tuple[View, i
 
 def weight_gradient(target: Target, x: View, gradient: View, windows: Windows, out: View) -> list[Launch]:
     """Takes images, and gives filters."""
-    box = pixel_box(gradient.shape[1:-1], _PIXELS)
-    tile = (dividing(out.shape[-2], 64), dividing(out.shape[-1], 64))
+    tile, pixels = (dividing(out.shape[-2], 64), dividing(out.shape[-1], 64)), _PIXELS
+    # Both factors of a step lie in shared memory, with some padding. OpenCL promises only 32 KiB of that.
+    while target.has("threads") and pixels * (sum(tile) + 8) * accumulator(x.dtype).itemsize > target.near_bytes:
+        pixels //= 2
+    box = pixel_box(gradient.shape[1:-1], pixels)
     tiles, steps = math.prod(tile_grid(out.shape, tile)), math.prod(tile_grid(gradient.shape[1:-1], box))
     partial, share, after = in_parts(target, out, tiles, steps)
     arguments = (x, gradient, windows.argument(), partial, share, box, tile)
