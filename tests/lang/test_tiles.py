@@ -115,6 +115,16 @@ def test_elements_outside_read_as_zero_and_only_literals_count_from_the_end(devi
     assert (out.tolist(), total) == ([7, 0, 0, 2], 5)
 
 
+def test_a_numpy_integer_counts_from_the_end_too(device, rng):
+    @pl.kernel
+    def pick(x, out):
+        for i in np.arange(-3, 0):
+            out[i] = x[i]
+
+    x = rng.standard_normal(7, np.float32)
+    np.testing.assert_array_equal(launch(pick[1], device, x, np.zeros(3, np.float32))[1], x[-3:])
+
+
 @pytest.mark.parametrize("index", [np.int8, np.uint32, np.int64])
 def test_gather_and_scatter_skip_what_is_masked_or_outside(device, rng, index):
     @pl.kernel

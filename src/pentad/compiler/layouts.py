@@ -107,4 +107,4 @@ def _with_aligned_rows(node: Node, order: Sequence[int]) -> View:
     size, step = node.shape[-1], _LINE // node.dtype.itemsize
     is_ragged = (row := size * node.dtype.itemsize) >= _SHORTEST_PADDED and row % ALIGNMENT
     padded = View.empty((*node.shape[:-1], -(-size // step) * step if is_ragged else size), node.dtype, order)
-    return padded.slice([0] * node.ndim, node.shape) if is_ragged else padded
+    return padded.crop(node.shape) if is_ragged else padded

@@ -9,6 +9,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
+import numpy as np
+
 from pentad.errors import KernelError
 from pentad.ir.builder import (
     Number,
@@ -67,7 +69,7 @@ class Array:
         write(self, self._indices(key), value, True)
 
     def _indices(self, key: Any) -> list[Number]:
-        indices = list(key) if isinstance(key, tuple) else [key]
+        indices = [int(i) if isinstance(i, np.integer) else i for i in (key if isinstance(key, tuple) else [key])]
         if len(indices) > self.ndim:
             raise KernelError(f"An array with {self.ndim} axes cannot take {len(indices)} indices.")
         for axis, (index, size) in enumerate(zip(indices, self.shape, strict=False)):

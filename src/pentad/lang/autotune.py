@@ -84,9 +84,8 @@ class Tuned:
         def read(config: Config) -> tuple[Any, ...]:
             return self._kernel._read(grid, block, args, kwargs | config._arguments)
 
-        call, _, arrays, _ = self._kernel._read(
-            (1, 1, 1), block and (1, 1, 1), args, kwargs | self._configs[0]._arguments
-        )
+        one = (1, 1, 1)  # Only the arguments matter here, so neither the grid nor the block is computed.
+        call, _, arrays, _ = self._kernel._read(one, block and one, args, kwargs | self._configs[0]._arguments)
         if not call.on_tensors and borrowed.refused.get():
             raise borrowed.under_jit(call)
         device = arrays[0]._trial_device() if call.on_tensors else borrowed.device_of(arrays)

@@ -122,8 +122,7 @@ class Call:
                 scalars.append(item.kind(item.dtype, next(values)))
                 return scalars[-1]
             if isinstance(item, _Nest):
-                items = list(map(rebuild, item.items))
-                return item.kind(*items) if hasattr(item.kind, "_fields") else item.kind(items)
+                return signature.like(item.kind, list(map(rebuild, item.items)))
             return next(arrays) if isinstance(item, type) else item[0]
 
         arguments = list(map(rebuild, self.marks))

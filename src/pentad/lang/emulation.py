@@ -10,7 +10,8 @@ from pentad.targets.emulator.counters import Counters, counting
 @contextmanager
 def emulate() -> Iterator[Counters]:
     """Makes the emulator the default device, for NumPy's arrays too. It yields the counts of what runs there."""
-    token = counting.set((*counting.get(), counters := Counters()))
+    counters = Counters()
+    token = counting.set((*counting.get(), counters))
     try:
         with get_device("emulator"):
             yield counters

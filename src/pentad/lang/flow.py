@@ -13,6 +13,7 @@ from pentad.errors import KernelError
 from pentad.ir.builder import Value, as_value, broadcast_to, common_dtype, emit_all, open_block
 from pentad.ir.program import Block
 from pentad.ir.types import Tile, Type, bool_
+from pentad.lang.signature import like
 
 Variables: TypeAlias = dict[str, Any]
 ANYTHING: Any = type("Anything", (), {})()  # Stands for a variable on a path that will never read it.
@@ -39,9 +40,9 @@ def _same(a: Any, b: Any) -> bool:
 def _join(name: str, a: Any, b: Any, visit: Callable[[Any, Any], Any]) -> Any:
     """Walks two values of a variable together, with `visit` on each pair of numbers that differ."""
     if a is ANYTHING and isinstance(b, tuple | list):
-        return _like(b, [_join(name, a, y, visit) for y in b])
+        return like(type(b), [_join(name, a, y, visit) for y in b])
     if b is ANYTHING and isinstance(a, tuple | list):
-        return _like(a, [_join(name, x, b, visit) for x in a])
+        return like(type(a), [_join(name, x, b, visit) for x in a])
     if a is ANYTHING or b is ANYTHING:
         other = b if a is ANYTHING else a
         return visit(a, b) if isinstance(other, Value) else other
@@ -50,15 +51,11 @@ def _join(name: str, a: Any, b: Any, visit: Callable[[Any, Any], Any]) -> Any:
     if _is_number(a) and _is_number(b):
         return visit(a, b)
     if isinstance(a, tuple | list) and type(a) is type(b) and len(a) == len(b):
-        return _like(a, [_join(name, x, y, visit) for x, y in zip(a, b, strict=True)])
+        return like(type(a), [_join(name, x, y, visit) for x, y in zip(a, b, strict=True)])
     raise KernelError(
         f"{_label(name)} is {_describe(a)} on one path and {_describe(b)} on another, and the path is chosen at "
         "run time. Only numbers and tiles, or tuples and lists of them, may differ."
     )
-
-
-def _like(model: Any, items: list[Any]) -> Any:
-    return type(model)(*items) if hasattr(model, "_fields") else type(model)(items)
 
 
 def _label(name: str) -> str:
@@ -96,7 +93,7 @@ def _fill(template: Any, values: Sequence[Value]) -> Any:
         return {name: _fill(item, values) for name, item in template.items()}
     if isinstance(template, tuple | list):
         items = [_fill(item, values) for item in template]
-        return template if all(a is b for a, b in zip(items, template, strict=True)) else _like(template, items)
+        return template if all(a is b for a, b in zip(items, template, strict=True)) else like(type(template), items)
     return template
 
 
@@ -132,7 +129,7 @@ def _numbers(x: Any, path: tuple[Any, ...]) -> Iterator[tuple[tuple[Any, ...], A
 
 def _template(x: Any, path: tuple[Any, ...], paths: list[tuple[Any, ...]]) -> Any:
     if isinstance(x, tuple | list):
-        return _like(x, [_template(item, (*path, i), paths) for i, item in enumerate(x)])
+        return like(type(x), [_template(item, (*path, i), paths) for i, item in enumerate(x)])
     return _Slot(paths.index(path)) if _is_number(x) else x
 
 

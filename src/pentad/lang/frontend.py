@@ -53,7 +53,8 @@ def function(helper: Callable[Parameters, Result]) -> Callable[Parameters, Resul
 
 def static_range(*bounds: int) -> Sequence[int]:
     """Like `range`, but a loop over it is unrolled, and its index is a Python integer."""
-    limits.require(KernelError, len(steps := range(*bounds)), limits.UNROLLED, "A loop of {} steps cannot be unrolled.")
+    steps = range(*bounds)
+    limits.require(KernelError, len(steps), limits.UNROLLED, "A loop of {} steps cannot be unrolled.")
     return tuple(steps)
 
 

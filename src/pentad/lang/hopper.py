@@ -8,8 +8,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from pentad.ir.builder import Number, Value, as_value, emit, emit_all
+from pentad.ir.instructions.thread import ALL_LANES, WARP
 from pentad.ir.types import DType, Shape, int32, uint64
 from pentad.lang.array import Array, allocate, subarray
+from pentad.lang.threads import thread_idx
+from pentad.lang.warps import shfl_sync
 
 _SWIZZLE_PATTERN = 1024  # Bytes: eight rows of the widest swizzle.
 
@@ -23,6 +26,11 @@ def swizzled(box: Array, row: Any, column: Any) -> tuple[Value, Value]:
     """Where the copy engine keeps element (row, column) of a box whose rows are one period long."""
     itemsize, period = box.dtype.itemsize, box.shape[-1] * box.dtype.itemsize
     return row, column ^ (((row * period) >> 3) & (period - 16)) // itemsize
+
+
+def warp_id() -> Value:
+    """After a shuffle, ptxas knows that the lanes agree, and keeps what follows from it in uniform registers."""
+    return shfl_sync(ALL_LANES, thread_idx.x // WARP, 0)
 
 
 def cluster_rank() -> Value:

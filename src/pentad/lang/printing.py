@@ -48,10 +48,10 @@ def assert_at_run_time(condition: Value, message: str | None) -> None:
     if not condition.shape:
 
         def explain() -> tuple[()]:
-            program = _place("program_id")
-            who = (
-                f"program {program}" if context().level == "tile" else f"block {program}, thread {_place('thread_id')}"
-            )
+            if context().level == "tile":
+                who = f"program {_place('program_id')}"
+            else:
+                who = f"block {_place('program_id')}, thread {_place('thread_id')}"
             _emit_print(f"An assertion failed in {who}{ending}\n  {without_marks(str(cursor.location))}", True)
             return ()
 

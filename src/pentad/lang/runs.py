@@ -11,15 +11,18 @@ from pentad.lang.array import Array, as_index, inside, space_of
 def exists(x: Array, place: Sequence[Value]) -> Value:
     """Whether to touch an element. A window may hang over a global array's edge, and must stay inside any other."""
     found = as_value(True)
-    for index, size in zip(place, x.shape, strict=True) if space_of(x) == "global" else ():
-        found &= inside(index, size)
+    if space_of(x) == "global":
+        for index, size in zip(place, x.shape, strict=True):
+            found &= inside(index, size)
     return found
 
 
 def has_runs(x: Array, count: int) -> bool:
     """Whether each row of `x` is known to consist of aligned runs of `count` elements, none of them cut short."""
     *outer, last = map(as_index, x.strides)
-    numbers = [x._pointer, *outer, *[as_index(x.shape[-1])] * (space_of(x) == "global")]
+    numbers = [x._pointer, *outer]
+    if space_of(x) == "global":
+        numbers.append(as_index(x.shape[-1]))
     return last.constant == 1 and count * x.dtype.itemsize <= 16 and not any(known_factor(n) % count for n in numbers)
 
 

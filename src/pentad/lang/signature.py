@@ -65,8 +65,7 @@ class _Group:
     items: tuple[Any, ...]
 
     def declare(self) -> Any:
-        items = [item.declare() for item in self.items]
-        return self.kind(*items) if hasattr(self.kind, "_fields") else self.kind(items)
+        return like(self.kind, [item.declare() for item in self.items])
 
 
 @dataclass(frozen=True)
@@ -107,6 +106,11 @@ def _numbers_text(x: Any) -> str:
     if isinstance(x, tuple):
         return type(x).__name__ + ",".join(map(_numbers_text, x))
     return f"{type(x).__name__} {x}" if isinstance(x, int | float | np.generic) else ""
+
+
+def like(kind: type, items: list[Any]) -> Any:
+    """A list, a tuple or a named tuple of that kind."""
+    return kind(*items) if hasattr(kind, "_fields") else kind(items)
 
 
 def leaves(argument: Any) -> Iterator[Any]:

@@ -102,9 +102,9 @@ def _by_alignment(
         offset, inside = locate(x, places[0], locate(x, places[-1], mask)[1])
         return whole(emit("advance", x._pointer, offset), inside)
 
-    return (
-        at_once() if known_factor(first) % count == 0 else branch(first % count == 0, at_once, lambda: singly(places))
-    )
+    if known_factor(first) % count == 0:
+        return at_once()
+    return branch(first % count == 0, at_once, lambda: singly(places))
 
 
 def load_vector(x: Array, indices: Any, count: int, mask: Number = True, fill: Number = 0) -> tuple[Value, ...]:

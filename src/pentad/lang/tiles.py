@@ -11,6 +11,7 @@ from pentad.lang.array import Array, allocate, as_array, as_index, read, static_
 from pentad.lang.context import context
 
 MAX_TILE_ELEMENTS = 1 << 20
+Ragged = bool | Sequence[bool]  # Whether a window may hang over its array's edge: for all its axes, or for each.
 
 
 def tile_shape(name: str, shape: Any) -> Shape:
@@ -115,14 +116,14 @@ def store(x: Array, at: Any, value: Value, mask: Number = True) -> None:
     return write(_array("pl.store", x), starts, tile, broadcast_to(as_value(mask, bool_), tile.shape))
 
 
-def load_window(x: Array, at: Any, shape: Sequence[int], fill: Number = 0, ragged: Any = True) -> Value:
+def load_window(x: Array, at: Any, shape: Sequence[int], fill: Number = 0, ragged: Ragged = True) -> Value:
     """Internal: `load`, where the caller promises that axes whose `ragged` flag is false stay inside."""
     sizes = tile_shape("pl.load", shape)
     pointer, geometry, flags = _window(_array("pl.load", x), at, sizes, _flags(ragged, sizes))
     return emit("load_tile", pointer, as_value(fill, x.dtype), *geometry, shape=sizes, ragged=flags)
 
 
-def store_window(x: Array, at: Any, value: Value, ragged: Any = True) -> None:
+def store_window(x: Array, at: Any, value: Value, ragged: Ragged = True) -> None:
     """Internal: `store`, with the promise of `load_window`."""
     tile = as_value(value, _array("pl.store", x).dtype)
     if not tile.shape:
@@ -132,7 +133,7 @@ def store_window(x: Array, at: Any, value: Value, ragged: Any = True) -> None:
     return None
 
 
-def _flags(ragged: bool | Sequence[bool], shape: Shape) -> Sequence[bool]:
+def _flags(ragged: Ragged, shape: Shape) -> Sequence[bool]:
     return [ragged] * len(shape) if isinstance(ragged, bool) else ragged
 
 

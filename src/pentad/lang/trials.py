@@ -61,7 +61,7 @@ class Trial:
         self._originals = arrays[0]._for_trial(arrays) if on_tensors else list(map(borrowed.lend, arrays))
         stretches: list[_Stretch] = []
         spans = [[x.address + offset for offset in borrowed.reach(x.form)] for x in self._originals]
-        for (start, stop), i in sorted(zip(spans, range(len(spans)), strict=True)):
+        for i, (start, stop) in sorted(enumerate(spans), key=lambda pair: pair[1]):
             if not stretches or start >= stretches[-1].stop:
                 stretches.append(_Stretch(start, stop, []))
             stretches[-1].stop = max(stop, stretches[-1].stop)

@@ -53,9 +53,8 @@ def scatter(
     tiles = batches * pl.cdiv(columns, width)
     wanted = target.units * (8 if target.has("threads") else 1)
     owners = max(1, min(wanted // max(tiles, 1), count // 8))
-    return [
-        scatter_rows.bind(target, tiles * owners, table, indices, rows, owners, width, combine, owners >= _MANY_OWNERS)
-    ]
+    searches = owners >= _MANY_OWNERS
+    return [scatter_rows.bind(target, tiles * owners, table, indices, rows, owners, width, combine, searches)]
 
 
 def _checked(index: pl.Value, size: pl.Value, counts: pl.Value | Literal[False]) -> pl.Value:

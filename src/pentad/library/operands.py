@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from pentad.ir.builder import Number, Value, as_value, broadcast_to, emit
 from pentad.ir.types import Shape
 from pentad.lang.array import Array
-from pentad.lang.tiles import load_window, store_window
+from pentad.lang.tiles import Ragged, load_window, store_window
 from pentad.runtime.launch import Launch
 from pentad.runtime.view import Memory, Preparation, Scalar, View
 
@@ -78,9 +78,11 @@ class Ramp(NamedTuple):
         return sum(moved, self.start)
 
 
-def as_argument(view: View) -> Any:
-    if isinstance(view.source, Memory | Scalar):
-        return view if view.in_memory else view.source
+def as_argument(view: View) -> View | Scalar | Ramp:
+    if isinstance(view.source, Memory):
+        return view
+    if isinstance(view.source, Scalar):
+        return view.source
     return Ramp(Scalar(view.dtype, view.offset), tuple(Scalar(view.dtype, s) if s else None for s in view.strides))
 
 
@@ -91,11 +93,11 @@ class Work(NamedTuple):
     inputs: tuple[Any, ...]
     outputs: tuple[Any, ...]
 
-    def read(self, at: Sequence[Number], shape: Shape, ragged: Any = True) -> list[Value]:
+    def read(self, at: Sequence[Number], shape: Shape, ragged: Ragged = True) -> list[Value]:
         """The inputs' tiles. One that repeats along an axis has size 1 there."""
         return [read_tile(operand, at, shape, ragged) for operand in self.inputs]
 
-    def finish(self, result: Value, at: Sequence[Number], ragged: Any = True) -> None:
+    def finish(self, result: Value, at: Sequence[Number], ragged: Ragged = True) -> None:
         """Runs the epilogue on one tile of a result, and stores its outputs."""
         tiles = self.function(result, *self.read(at, result.shape, ragged))
         for output, tile in zip(self.outputs, tiles, strict=True):
@@ -117,7 +119,7 @@ def repeats(x: Array, axis: int) -> bool:
     return has_stride(x, axis, 0)
 
 
-def read_tile(operand: Any, at: Sequence[Number], shape: Shape, ragged: Any) -> Value:
+def read_tile(operand: Array | Ramp | Value, at: Sequence[Number], shape: Shape, ragged: Ragged) -> Value:
     leading = len(at) - len(shape)
     if isinstance(operand, Array):
         sizes = [1 if repeats(operand, axis) else size for axis, size in enumerate(shape, leading)]

@@ -18,7 +18,7 @@ from pentad.library import fused
 from pentad.library.operands import Function, Fused
 from pentad.runtime.launch import Launch
 from pentad.runtime.target import Target
-from pentad.runtime.view import ALIGNMENT, View
+from pentad.runtime.view import View
 
 Terms = tuple[tuple[int, int], ...]
 _HUGE, _TINY = 2.0**127, 2.0**-110  # Outside these, the first bfloat16 piece could overflow, or the last underflow.
@@ -136,12 +136,6 @@ def magnitude(x: pl.Value) -> Sequence[pl.Value]:
     return [abs(x)]
 
 
-def _distinct(view: View) -> View:
-    """Without the repeats along all but the last two axes."""
-    sizes = [size if stride else 1 for size, stride in zip(view.shape[:-2], view.strides, strict=False)]
-    return view.slice([0] * view.ndim, (*sizes, *view.shape[-2:]))
-
-
 def _largest(target: Target, view: View, method: Method, axes: Sequence[int]) -> tuple[tuple[View, ...], list[Launch]]:
     if not method.scales:
         return (), []
@@ -164,15 +158,14 @@ def split(
     target: Target, view: View, method: Method, side: int, alarm: View | None, by_rows: bool, axes: Sequence[int]
 ) -> Split:
     """The pieces lie as `view` does, or else `by_rows`, in aligned lines. What shares a scale runs along `axes`."""
-    source = _distinct(view)
+    source = view.without_repeats()
     largest, launches = _largest(target, source, method, axes)
     by_columns = not by_rows and view.strides[-2] == 1
 
     def new_piece() -> View:
-        *outer, length = shape = (source.mT if by_columns else source).shape
-        step = ALIGNMENT // method.dtype.itemsize
-        piece = View.empty((*outer, pl.cdiv(length, step) * step), method.dtype).slice([0] * view.ndim, shape)
-        return piece.mT if by_columns else piece
+        if by_columns:
+            return View.empty_rows(source.mT.shape, method.dtype).mT
+        return View.empty_rows(source.shape, method.dtype)
 
     pieces = tuple(new_piece() for _ in range(method.pieces(side)))
     inputs = (source, *(x.broadcast_to(source.shape) for x in largest))
@@ -182,7 +175,7 @@ def split(
 
 def rounded(target: Target, view: View, method: Method, side: int, axes: Sequence[int]) -> tuple[View, list[Launch]]:
     """For plain cores: a copy with only the bits that its pieces would have. `axes` are as for `split`."""
-    source = _distinct(view)
+    source = view.without_repeats()
     largest, launches = _largest(target, source, method, axes)
     out = View.empty(source.shape, float32, source.order)
     inputs = (source, *(x.broadcast_to(source.shape) for x in largest))

@@ -57,9 +57,8 @@ def total_parts(x: pl.Array, totals: pl.Array, share: int, TILE: pl.const, COMBI
 @tile_template
 def scan_parts(x: pl.Array, starts: pl.Array | None, epilogue: Work, share: int, TILE: pl.const, COMBINE: str) -> None:
     (i, part, end), fill, dtype = _place(x, share, TILE[0]), neutral(COMBINE, x.dtype), accumulator(x.dtype)
-    running = (
-        pl.full((TILE[0], 1), fill, dtype) if starts is None else pl.load(starts, (i, part - 1), (TILE[0], 1), fill)
-    )
+    column = (TILE[0], 1)
+    running = pl.full(column, fill, dtype) if starts is None else pl.load(starts, (i, part - 1), column, fill)
     for j in range(part * share, end, TILE[1]):
         tile = (pl.cumsum if COMBINE == "add" else pl.cumprod)(pl.load(x, (i, j), TILE, fill).to(dtype), 1)
         tile = elementwise(COMBINE, running, tile)

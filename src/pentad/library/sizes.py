@@ -22,9 +22,9 @@ def dividing(size: int, largest: int, smallest: int = 1) -> int:
 
 
 def holding(size: int) -> int:
-    """The smallest power of two, or three quarters of one, that is at least `size`."""
+    """The smallest power of two or, from 96 on, three quarters of one, that is at least `size`."""
     power = 1 << max(size - 1, 1).bit_length()
-    return power * 3 // 4 if 96 <= power * 3 // 4 >= size else power
+    return power * 3 // 4 if power * 3 // 4 >= max(size, 96) else power
 
 
 def pixel_box(sizes: Sequence[int], budget: int) -> Shape:

@@ -28,13 +28,16 @@ def argsort(target: Target, x: View, descending: bool, out: View) -> list[Launch
     programs = pl.cdiv(rows, tile[0]) * pl.cdiv(length, run)
 
     def stage() -> tuple[View | None, View]:
+        """Where the keys and the indices of runs of the present length go."""
         return (None, out) if run >= length else (View.empty(x.shape, key), View.empty(x.shape, index))
 
-    launches = [sort_runs.bind(target, programs, x, *(runs := stage()), tile, descending)]
+    runs = stage()
+    launches = [sort_runs.bind(target, programs, x, *runs, tile, descending)]
     while run < length:
-        earlier, run = runs, 2 * run
-        numbers = run // 2, min(run // 2, kept).bit_length(), kept
-        launches.append(merge_runs.bind(target, programs, *earlier, *(runs := stage()), *numbers))
+        numbers = run, min(run, kept).bit_length(), kept
+        run *= 2
+        earlier, runs = runs, stage()
+        launches.append(merge_runs.bind(target, programs, *earlier, *runs, *numbers))
     return launches
 
 
@@ -70,9 +73,8 @@ def sort_runs(x: pl.Array, keys: pl.Array | None, indices: pl.Array, TILE: pl.co
             other, other_origin = (pl.take_along_axis(y, place ^ distance) for y in (key, origin))
             is_later = (key > other) | (key == other) & (origin > other_origin)
             wants_earlier = (place & distance == 0) == (place >> level & 1 == 0)
-            key, origin = (
-                pl.where(is_later == wants_earlier, *pair) for pair in ((other, key), (other_origin, origin))
-            )
+            swaps = is_later == wants_earlier
+            key, origin = pl.where(swaps, other, key), pl.where(swaps, other_origin, origin)
     pl.store(indices, at, at[1] + origin)
     if keys is not None:
         pl.store(keys, at, key)

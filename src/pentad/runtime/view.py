@@ -76,6 +76,12 @@ class View:
         return View(Memory(math.prod(shape) * dtype.itemsize), dtype, shape, dense_strides(shape, order))
 
     @staticmethod
+    def empty_rows(shape: Sequence[int], dtype: DType, row_bytes: int = ALIGNMENT) -> View:
+        """A view of new memory, in which each row starts at a multiple of `row_bytes`."""
+        step = row_bytes // dtype.itemsize
+        return View.empty((*shape[:-1], -(-shape[-1] // step) * step), dtype).crop(shape)
+
+    @staticmethod
     def repeat(scalar: Scalar, shape: Shape) -> View:
         return View(scalar, scalar.dtype, shape, (0,) * len(shape))
 
@@ -144,6 +150,20 @@ class View:
         moved = sum(start * stride for start, stride in zip(starts, self.strides, strict=True))
         strides = tuple(a * b for a, b in zip(self.strides, steps, strict=True)) if steps else self.strides
         return replace(self, shape=tuple(shape), strides=strides, offset=self.offset + moved)
+
+    def crop(self, shape: Sequence[int]) -> View:
+        """The first elements along each axis."""
+        return replace(self, shape=tuple(shape))
+
+    def unstack(self) -> tuple[View, ...]:
+        """Its parts along the first axis."""
+        step, rest = self.strides[0], replace(self, shape=self.shape[1:], strides=self.strides[1:])
+        return tuple(replace(rest, offset=self.offset + i * step) for i in range(self.shape[0]))
+
+    def without_repeats(self) -> View:
+        """With size 1 for each axis that repeats, other than the last two."""
+        batch = [size if stride else 1 for size, stride in zip(self.shape[:-2], self.strides, strict=False)]
+        return self.crop((*batch, *self.shape[-2:]))
 
     def try_reshape(self, shape: Sequence[int]) -> View | None:
         """The same elements in row-major order under another shape, if strides can express that."""

@@ -26,15 +26,16 @@ from pentad.runtime.view import View
 def gradients(target: Target, x: Operands, g: View, logs: View, overlaps: View, *outs: View) -> list[Launch]:
     """`outs` are the gradient of the queries, or those of the keys and the values."""
     if hopper.suits(target, x, g):
-        return hopper.gradients(
-            target, x, g, logs, overlaps, outs, lambda y: gradients(target, y, g, logs, overlaps, *outs)
-        )
+
+        def portable(guarded: Operands) -> list[Launch]:
+            return gradients(target, guarded, g, logs, overlaps, *outs)
+
+        return hopper.gradients(target, x, g, logs, overlaps, outs, portable)
     kernel, name = (attention_by_queries, "queries") if len(outs) == 1 else (attention_by_keys, "keys")
     tile = sizes(target, x, name)
     programs = math.prod(x.batch) * pl.cdiv(outs[0].shape[-2], tile.own)
-    return [
-        kernel.bind(target, programs, x, g, logs, overlaps, *outs, tile, threads=tile.threads, num_stages=tile.stages)
-    ]
+    arguments = x, g, logs, overlaps, *outs, tile
+    return [kernel.bind(target, programs, *arguments, threads=tile.threads, num_stages=tile.stages)]
 
 
 @tile_template

@@ -27,8 +27,9 @@ def attend(target: Target, x: Operands, out: View, logs: View) -> list[Launch]:
     tile = sizes(target, x, "forward")
     programs, steps = math.prod(x.batch) * pl.cdiv(x.queries, tile.own), max(1, pl.cdiv(x.keys, tile.step))
     wanted = target.units * (4 if target.has("threads") and tile.threads <= 128 else 1) // programs
-    wanted *= x.guard is None  # Merging the parts is not guarded.
-    parts = pl.cdiv(steps, share := pl.cdiv(steps, max(1, min(wanted, steps // _FEWEST_STEPS, _MOST_PARTS))))
+    most = _MOST_PARTS if x.guard is None else 1  # Merging the parts is not guarded.
+    share = pl.cdiv(steps, max(1, min(wanted, steps // _FEWEST_STEPS, most)))
+    parts = pl.cdiv(steps, share)
     if hopper.suits(target, x) and (parts == 1 or x.causal or x.keys <= 8 * x.queries):
         return hopper.attend(target, x, out, logs, lambda guarded: attend(target, guarded, out, logs))
     partial = [

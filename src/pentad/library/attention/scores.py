@@ -50,9 +50,8 @@ class Operands(NamedTuple):
             scores = pl.where(tile, scores, -math.inf) if tile.dtype is pl.bool else scores + tile.to(scores.dtype)
         if at_edge:
             query, key = positions(shape, int(by_keys), i), positions(shape, int(not by_keys), j)
-            scores = pl.where(
-                key <= (pl.minimum(query, self.keys - 1) if self.causal else self.keys - 1), scores, -math.inf
-            )
+            last_seen = pl.minimum(query, self.keys - 1) if self.causal else self.keys - 1
+            scores = pl.where(key <= last_seen, scores, -math.inf)
         return scores
 
     def dropped(self, tile: pl.Value, batch: Any, i: Number, j: Number, by_keys: bool = False) -> pl.Value:

@@ -2,6 +2,13 @@
 
 Views have PyTorch's axes: (batch, channels, *positions), and weights (outputs, inputs a group, *taps). Any
 strides work, and channels last is the fastest.
+
+choice, problem        picks a schedule; a convolution as the schedules take it
+windows                the geometry of sliding windows
+portable, depthwise    the direct sum on any device, with channels or with groups in the lanes
+hopper, unfolded       the direct sum by the matrix product's kernels, on Hopper and on a CPU
+winograd, fourier      the transforms
+integer, pool          int8; pooling
 """
 
 from pentad.library.conv.choice import conv, conv_input_gradient, conv_weight_gradient

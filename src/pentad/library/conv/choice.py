@@ -6,7 +6,7 @@ sum, which is queued behind it, does the work again.
 """
 
 import math
-from typing import Any
+from types import ModuleType
 
 from pentad.ir.types import float32
 from pentad.library import precision, scratchpads
@@ -31,6 +31,7 @@ def conv(
 def conv_input_gradient(
     target: Target, gradient: View, weight: View, windows: Windows, groups: int, epilogue: Fused, method: Method | None
 ) -> list[Launch]:
+    """Each phase of the inputs is a convolution of the gradient, with inputs and outputs exchanged."""
     launches = []
     for phase in windows.phases(epilogue.outputs[0].shape[2:]):
         filters = as_filters(phase.of_taps(weight), groups).mT
@@ -49,13 +50,11 @@ def conv_weight_gradient(
         gradient, of_gradient = precision.rounded(target, gradient, method, 1, range(x.ndim))
         before = [*of_x, *of_gradient]
     x, gradient, out = as_images(x, groups), as_images(gradient, groups), as_filters(out, groups)
-    return [
-        *before,
-        *_direct(target, out).weight_gradient(target, x, gradient, windows, out),
-    ]
+    return [*before, *_direct(target, out).weight_gradient(target, x, gradient, windows, out)]
 
 
-def _direct(target: Target, filters: View) -> Any:
+def _direct(target: Target, filters: View) -> ModuleType:
+    """The faster of the two schedules that every device has."""
     return min((portable, depthwise), key=lambda kind: kind.slowness(target, filters))
 
 
@@ -90,7 +89,7 @@ def _correlate(
         x, of_x = precision.rounded(target, task.x, method, 0, range(task.x.ndim))
         filters, of_filters = precision.rounded(target, filters, method, 1, range(1, filters.ndim - 1))
         return [*of_x, *of_filters, *_directly(target, task._replace(x=x, filters=filters))]
-    best: Any = min((winograd, fourier), key=lambda kind: kind.cost(target, task))
+    best = min((winograd, fourier), key=lambda kind: kind.cost(target, task))
     if target.has("scratchpads") or best.cost(target, task) >= _direct_cost(target, task):
         return _directly(target, task)
     alarm, launches = precision.new_alarm(target)

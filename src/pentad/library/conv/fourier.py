@@ -54,7 +54,9 @@ def _spectrum(target: Target, x: View, lengths: Sequence[int], launches: list[La
     for axis in range(-1, -1 - len(lengths), -1):
         shape = list(signal[0].shape)
         shape[axis] = lengths[axis] // 2 + 1 if axis == -1 else lengths[axis]
-        launches += fft.transform(target, signal, signal := signals.empty(shape, x.dtype), axis, lengths[axis], -1)
+        transformed = signals.empty(shape, x.dtype)
+        launches += fft.transform(target, signal, transformed, axis, lengths[axis], -1)
+        signal = transformed
     return signal
 
 
@@ -85,7 +87,7 @@ def _check_range(target: Target, x: View, taps: Sequence[int], alarm: View) -> l
     """`x` is (group, batch, channel, *positions). Every window inside it holds a whole stretch."""
     sides = [min(pl.cdiv(k, 2), size) for k, size in zip(taps, x.shape[3:], strict=True)]
     cuts = [(size // side, side) for size, side in zip(x.shape[3:], sides, strict=True)]
-    whole = x.slice([0] * x.ndim, (*x.shape[:3], *map(math.prod, cuts))).reshape(sum(cuts, x.shape[:3]))
+    whole = x.crop((*x.shape[:3], *map(math.prod, cuts))).reshape(sum(cuts, x.shape[:3]))
     stretches = View.empty(sum(((count, 1) for count, _ in cuts), x.shape[:3]), x.dtype)
     images = View.empty((*x.shape[:3], *[1] * len(cuts)), x.dtype)
     repeated = images.reshape((*images.shape, *[1] * len(cuts))).broadcast_to(stretches.shape)
@@ -97,7 +99,8 @@ def _check_range(target: Target, x: View, taps: Sequence[int], alarm: View) -> l
 
 
 def schedule(target: Target, task: Correlation, alarm: View) -> list[Launch]:
-    x, filters, windows, epilogue = task = task.with_taps_running(-1)
+    task = task.with_taps_running(-1)
+    x, filters, windows, epilogue = task
     (groups, batch, *_, inputs), outputs, lengths, last = x.shape, task.shape[-1], _lengths(task), x.ndim - 1
     x, filters = x.permute([0, 1, last, *range(2, last)]), filters.permute([0, last, last - 1, *range(1, last - 1)])
     epilogue = epilogue.map(lambda view: view.permute([0, 1, last, *range(2, last)]))
@@ -120,10 +123,8 @@ def schedule(target: Target, task: Correlation, alarm: View) -> list[Launch]:
         sizes[axis] = (counts[axis] - 1) * step - padding + 1
         result = signals.empty(sizes, x.dtype)[: 1 if axis == last else 2]
         launches += fft.transform(target, signal, result, axis, n, 1, 1 / n)
-        starts, steps = (
-            [value if i == axis else rest for i in range(x.ndim)] for value, rest in ((-padding, 0), (step, 1))
-        )
-        sizes[axis] = counts[axis]
+        starts, steps = [0] * x.ndim, [1] * x.ndim
+        starts[axis], sizes[axis], steps[axis] = -padding, counts[axis], step
         signal = signals.each(result, lambda view: view.slice(starts, sizes, steps))
     finish = Fused(_Checked(epilogue.function), (*signal, *epilogue.inputs), epilogue.outputs)
     return [*launches, *fused.elementwise(target, finish, alarm)]

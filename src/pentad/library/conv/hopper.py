@@ -7,8 +7,8 @@ engine gives for what lies outside the array. Here images are (batch, *positions
 
 import itertools
 import math
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Callable, Sequence
+from dataclasses import astuple, replace
 from typing import Any, NamedTuple
 
 from pentad import lang as pl
@@ -55,9 +55,8 @@ class Unfolded(NamedTuple):
         *tap, part = unravel(step, (*self.taps, self.steps))
         start = [lowest + i * stride for i, (lowest, _, stride) in zip(pixel, self.tensor.type.sweep, strict=True)]
         corner = [image + sum(batch), *start, part * box.shape[-1]]
-        hopper.tma_load_pixels(
-            self.tensor, corner, [t * d for t, d in zip(tap, self.dilation, strict=True)], box, barrier
-        )
+        offsets = [t * d for t, d in zip(tap, self.dilation, strict=True)]
+        hopper.tma_load_pixels(self.tensor, corner, offsets, box, barrier)
 
 
 def as_matrices(epilogue: Fused) -> Fused | None:
@@ -70,6 +69,7 @@ def as_matrices(epilogue: Fused) -> Fused | None:
 
 
 def _sweep(sizes: Sequence[int], outputs: Sequence[int], windows: Windows) -> tuple[tuple[int, int, int], ...]:
+    """Along each axis: the first window's start, the last one's counted from the last pixel, and the stride."""
     axes = zip(sizes, outputs, windows.padding, windows.stride, strict=True)
     return tuple((-pad, (count - 1) * stride - pad - (size - 1), stride) for size, count, pad, stride in axes)
 
@@ -93,23 +93,25 @@ def product_of(x: View, filters: View, matrices: Fused) -> Product:
     return Product(View.empty((*rows, k), x.dtype), View.empty((k, outputs), x.dtype), matrices)
 
 
-def _padded(target: Target, view: View, shape: Sequence[int], starts: Sequence[int]) -> tuple[View, list[Launch]]:
+def _padded(
+    target: Target, view: View, shape: Sequence[int], starts: Sequence[int] | None = None
+) -> tuple[View, list[Launch]]:
     """A row-major copy among zeros, unless it is that already."""
     if view.shape == tuple(shape) and view.is_row_major and view.starts_aligned:
         return view, []
     new = View.empty(shape, view.dtype)
-    zeros = fused.clear(target, new) if new.size > view.size else []
-    return new, [*zeros, *fused.copy(target, view, new.slice(starts, view.shape))]
+    return new, fused.pad(target, view, new, starts)
 
 
 def _round_up(count: int, view: View) -> int:
+    """To a number of its elements that keeps the next one aligned."""
     return pl.cdiv(count * view.dtype.itemsize, ALIGNMENT) * ALIGNMENT // view.dtype.itemsize
 
 
 def _channels_last(target: Target, x: View) -> tuple[View, list[Launch]]:
     if factors.addressable(x):
         return x, []
-    new = View.empty((*x.shape[:-1], _round_up(x.shape[-1], x)), x.dtype).slice([0] * x.ndim, x.shape)
+    new = View.empty_rows(x.shape, x.dtype)
     return new, fused.copy(target, x, new)
 
 
@@ -125,8 +127,8 @@ class _Folding:
         self._channels = next(
             c for c in itertools.count(x.shape[-1]) if _round_up(c * self._stride, x) == c * self._stride
         )
-        parts = zip((windows.taps, windows.stride, windows.padding, windows.dilation), (1, 1, 0, 1), strict=True)
-        self.windows = Windows(*((*each[:-1], last) for each, last in parts))
+        taps, stride, padding, dilation = (numbers[:-1] for numbers in astuple(windows))
+        self.windows = Windows((*taps, 1), (*stride, 1), (*padding, 0), (*dilation, 1))
 
     def images(self, target: Target, x: View) -> tuple[View, list[Launch]]:
         length = max(x.shape[-2] + self._pad, (self._columns - 1) * self._stride + self._taps)
@@ -137,7 +139,7 @@ class _Folding:
 
     def filters(self, target: Target, w: View) -> tuple[View, list[Launch]]:
         taps = pl.cdiv(self._taps, self._stride) * self._stride
-        new, launches = _padded(target, w, (*w.shape[:-2], taps, self._channels), [0] * w.ndim)
+        new, launches = _padded(target, w, (*w.shape[:-2], taps, self._channels))
         return new.reshape((*w.shape[:-2], 1, taps * self._channels)), launches
 
 
@@ -145,7 +147,7 @@ def schedule(target: Target, pieces: Pieces, windows: Windows, epilogue: Fused, 
     """`pieces` has the images and the filters. The dilation is positive."""
     (x, *_), outputs, launches = pieces.a, epilogue.outputs[0].shape[1:-1], list[Launch]()
 
-    def each(prepare: Any, views: Sequence[View]) -> list[Any]:
+    def each(prepare: Callable[[Target, View], tuple[Any, list[Launch]]], views: Sequence[View]) -> list[Any]:
         made = [prepare(target, view) for view in views]
         launches.extend(itertools.chain(*(copies for _, copies in made)))
         return [view for view, _ in made]
@@ -156,7 +158,7 @@ def schedule(target: Target, pieces: Pieces, windows: Windows, epilogue: Fused, 
     else:
         shape = (*pieces.b[0].shape[:-1], _round_up(x.shape[-1], x))
         images = each(_channels_last, pieces.a)
-        filters = each(lambda _, w: _padded(target, w, shape, [0] * w.ndim), pieces.b)
+        filters = each(lambda _, w: _padded(target, w, shape), pieces.b)
     x, matrices, depth = images[0], as_matrices(epilogue), WGMMA_SWIZZLE // x.dtype.itemsize
     assert matrices
     sweep, sizes = _sweep(x.shape[1:-1], outputs, windows), (pl.cdiv(x.shape[-1], depth), filters[0].shape[-1])

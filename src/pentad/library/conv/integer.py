@@ -41,10 +41,10 @@ def integer_conv(target: Target, x: View, weights: View, windows: Windows, fill:
         return unfolded.schedule(target, images, filters, windows, epilogue, fill)
     batch, *sizes, channels = images.shape
     if any(windows.padding) or images.strides[-1] > 1:
-        wider = View.empty(
-            (batch, *(n + 2 * p for n, p in zip(sizes, windows.padding, strict=True)), channels), x.dtype
-        )
-        launches += copy(target, View.repeat(Scalar(x.dtype, fill), wider.shape), wider) * any(windows.padding)
+        padded = [n + 2 * p for n, p in zip(sizes, windows.padding, strict=True)]
+        wider = View.empty((batch, *padded, channels), x.dtype)
+        if any(windows.padding):
+            launches += copy(target, View.repeat(Scalar(x.dtype, fill), wider.shape), wider)
         launches += copy(target, images, wider.slice((0, *windows.padding, 0), images.shape))
         images = wider
     first, *inner, last = images.strides
@@ -54,6 +54,7 @@ def integer_conv(target: Target, x: View, weights: View, windows: Windows, fill:
     places = (batch, *windows.output_shape(sizes))
     patches = replace(images, shape=(*places, *windows.taps, channels), strides=(first, *steps, last))
     if math.prod(windows.taps) > 1 or max(windows.stride) > 1:
-        launches += copy(target, patches, patches := View.empty(patches.shape, x.dtype))
+        overlapping, patches = patches, View.empty(patches.shape, x.dtype)
+        launches += copy(target, overlapping, patches)
     rows = patches.reshape((*places, weights.shape[0]))
     return launches + gemm(target, rows, weights.broadcast_to((*places[:-1], *weights.shape)), epilogue)

@@ -21,7 +21,7 @@ def _last(view: View) -> View:
     return view.permute(channels_last(view.ndim))
 
 
-def _tiling(target: Target, epilogue: Fused) -> tuple[int, tuple[int, ...], Work]:
+def _tiling(epilogue: Fused) -> tuple[int, tuple[int, ...], Work]:
     epilogue = epilogue.map(_last)
     shape = epilogue.outputs[0].shape
     channels = dividing(shape[-1], 64)
@@ -33,7 +33,7 @@ def max_pool(target: Target, x: View, windows: Windows, choose: bool, epilogue: 
     """Each window's maximum or, with `choose`, its choice: the first maximum or the last NaN, as in PyTorch."""
     if not choose and (launches := scratchpads.slide(target, _last(x), None, windows, "max", epilogue.map(_last))):
         return launches
-    programs, tile, work = _tiling(target, epilogue)
+    programs, tile, work = _tiling(epilogue)
     return [window_maximum.bind(target, programs, _last(x), windows.argument(), work, tile, choose)]
 
 
@@ -45,7 +45,7 @@ def sum_pool(target: Target, x: View, choices: View | None, windows: Windows, ep
     """Each window's sum or, given `choices`, only its chosen element."""
     if not choices and (launches := scratchpads.slide(target, _last(x), None, windows, "add", epilogue.map(_last))):
         return launches
-    programs, tile, work = _tiling(target, epilogue)
+    programs, tile, work = _tiling(epilogue)
     arguments = (_last(x), choices and _last(choices), windows.argument(), as_argument(_numbering(windows)))
     return [window_sum.bind(target, programs, *arguments, work, tile, False)]
 
@@ -54,7 +54,7 @@ def spread_pool(target: Target, y: View, choices: View | None, windows: Windows,
     """The transpose of `sum_pool`: each element gets the sum of the windows that counted it."""
     launches = []
     for phase in windows.phases(epilogue.outputs[0].shape[2:]):
-        programs, tile, work = _tiling(target, epilogue.map(phase.of_inputs))
+        programs, tile, work = _tiling(epilogue.map(phase.of_inputs))
         numbering = as_argument(phase.of_taps(_numbering(windows)))
         arguments = (_last(y), choices and _last(choices), phase.windows.argument(), numbering)
         launches.append(window_sum.bind(target, programs, *arguments, work, tile, True))

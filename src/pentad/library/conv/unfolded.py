@@ -27,8 +27,7 @@ def _copied(
     shape = list(view.shape)
     shape[axis] = size
     new = View.empty(shape, view.dtype, order)
-    zeros = fused.clear(target, new) if size > view.shape[axis] else []
-    return new, [*zeros, *fused.copy(target, view, new.slice([0] * view.ndim, view.shape))]
+    return new, fused.pad(target, view, new)
 
 
 def slowness(target: Target, filters: View) -> float:
@@ -56,6 +55,7 @@ def schedule(target: Target, x: View, filters: View, windows: Windows, epilogue:
         before += launches
     *outer, width = x.shape[:-1]
     lines = replace(View.empty((*outer, width * channels), types.stored), source=x.source)
+    # A word of padding holds `fill` once for each of its elements.
     padding = int.from_bytes(x.dtype.encode(fill).to_bytes(x.dtype.itemsize, "little") * count, "little", signed=True)
 
     def in_elements(numbers: tuple[int, ...]) -> tuple[int, ...]:

@@ -6,7 +6,6 @@ one, so the sums over the channels are 16 matrix products. Larger patches would 
 For int8 it is exact: the transforms fit in int16, once the filters' is doubled each way to be rid of its halves.
 """
 
-import itertools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -78,12 +77,6 @@ def cost(target: Target, task: Correlation) -> float:
     return problem.cost(target, 16 * patches * inputs * max(outputs, 2 * target.lanes), moved, 6)
 
 
-def _each(view: View) -> tuple[View, ...]:
-    """Along the first axis."""
-    rest = view.shape[1:]
-    return tuple(view.slice((i, *[0] * len(rest)), (1, *rest)).reshape(rest) for i in range(view.shape[0]))
-
-
 def _tiling(target: Target, shape: tuple[int, ...]) -> tuple[int, tuple[int, ...], int]:
     """A program holds sixteen tiles, so they are small. A core loops over a span of channels, at the same pixels."""
     budget = 256 if target.has("threads") else target.lanes
@@ -105,7 +98,7 @@ def schedule(target: Target, task: Correlation, alarm: View | None, fill: int = 
         View.empty((16, *patches, outputs), accumulator(dtype)),
     )
     weights = View.empty((16, groups, inputs, outputs), dtype, (0, 1, 3, 2) if filters.order[-1] != 4 else None)
-    taps = tuple(tap for row in _each(filters.permute((1, 2, 0, 3, 4))) for tap in _each(row))
+    taps = tuple(tap for row in filters.permute((1, 2, 0, 3, 4)).unstack() for tap in row.unstack())
     sliding = Windows((4, 4), (2, 2), windows.padding, (1, 1)).argument()
     a, c = (view.reshape((16, groups, math.prod(patches[1:]), view.shape[-1])) for view in (spread, products))
 
@@ -115,14 +108,15 @@ def schedule(target: Target, task: Correlation, alarm: View | None, fill: int = 
         shape = (groups, batch, pl.cdiv(height - i, 2), pl.cdiv(width - j, 2), outputs)
         return epilogue.map(lambda view: view.slice((0, 0, i, j, 0), shape, (1, 1, 2, 2, 1))).argument()
 
-    phases = tuple(itertools.starmap(phase, itertools.product(range(2), repeat=2)))
-    (first, *first_tile), (last, *last_tile) = (_tiling(target, view.shape[1:]) for view in (spread, products))
-    transforming = kept(filters, weights, fused.elementwise(target, Fused(_of_filters, taps, _each(weights))))
+    phases = tuple(phase(i, j) for i in range(2) for j in range(2))
+    spreaders, *spreading_sizes = _tiling(target, spread.shape[1:])
+    gatherers, *gathering_sizes = _tiling(target, products.shape[1:])
+    transforming = kept(filters, weights, fused.elementwise(target, Fused(_of_filters, taps, weights.unstack())))
     return [
         *transforming,
-        spread_patches.bind(target, first, x, Scalar(x.dtype, fill), sliding, spread, *first_tile),
+        spread_patches.bind(target, spreaders, x, Scalar(x.dtype, fill), sliding, spread, *spreading_sizes),
         *gemm(target, a, weights, Fused.store(c)),
-        gather_patches.bind(target, last, products, phases, alarm, *last_tile),
+        gather_patches.bind(target, gatherers, products, phases, alarm, *gathering_sizes),
     ]
 
 

@@ -40,7 +40,8 @@ def transform(target: Target, x: Signal, out: Signal, axis: int, n: int, sign: i
         return [launch for part in out for launch in fused.clear(target, part)]
     if butterflies.prime_factors(n) is None:
         return _by_convolution(target, x, out, n, sign, scale)
-    if n > (longest := kernel.longest(target, x[0].dtype)):
+    longest = kernel.longest(target, x[0].dtype)
+    if n > longest:
         return _in_four_steps(target, x, out, n, sign, scale, longest)
     passes = butterflies.passes(n)
     twiddles, launches = signals.twiddles(target, passes, sign, x[0].dtype)
@@ -58,20 +59,21 @@ def _in_four_steps(target: Target, x: Signal, out: Signal, n: int, sign: int, sc
     matrix = height, n // height
     if given < n:
         padded = signals.empty((*batch, n), dtype)[: len(x)]
-        for part, whole, start in zip(x, padded, first_points(padded, given), strict=True):
-            launches += [*fused.clear(target, whole), *fused.copy(target, part, start)]
+        for part, whole in zip(x, padded, strict=True):
+            launches += fused.pad(target, part, whole)
         x = padded
     result = out if kept == n else signals.empty((*batch, n), dtype)[: len(out)]
-    columns, turned, roots = (signals.empty(shape, dtype) for shape in [(*batch, *matrix)] * 2 + [matrix])
+    columns, turned = (signals.empty((*batch, *matrix), dtype) for _ in range(2))
+    roots = signals.empty(matrix, dtype)
     launches += transform(target, each(x, lambda view: view.reshape((*batch, *matrix))), columns, -2, height, sign)
-    launches += signals.roots(
-        target, _product, [counter(matrix, 0), counter(matrix, 1), number(matrix, n)], sign, roots
-    )
+    places = [counter(matrix, 0), counter(matrix, 1), number(matrix, n)]
+    launches += signals.roots(target, _product, places, sign, roots)
     launches += signals.multiply(target, columns, roots, turned)
     transposed = each(result, lambda view: view.reshape((*batch, *matrix[::-1])).mT)
     launches += transform(target, turned, transposed, -1, n // height, sign, scale)
-    for source, destination in zip(first_points(result, kept), out, strict=True) if kept < n else ():
-        launches += fused.copy(target, source, destination)
+    if kept < n:
+        for source, destination in zip(first_points(result, kept), out, strict=True):
+            launches += fused.copy(target, source, destination)
     return launches
 
 

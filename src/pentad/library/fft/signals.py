@@ -26,6 +26,7 @@ class Side(NamedTuple):
 
 
 def is_paired(x: Signal) -> bool:
+    """Whether each imaginary part follows its real one, in aligned pairs."""
     first, second = x[0], x[-1]
     aligned = isinstance(first.source, Memory) and first.source.aligned
     even = not any(n % 2 for n in (first.offset, *first.strides))
@@ -42,7 +43,7 @@ def each(x: Signal, change: Callable[[View], View]) -> Signal:
 
 
 def first_points(x: Signal, count: int) -> Signal:
-    return each(x, lambda view: view.slice((0,) * view.ndim, (*view.shape[:-1], count)))
+    return each(x, lambda view: view.crop((*view.shape[:-1], count)))
 
 
 def counter(shape: Shape, axis: int) -> View:
@@ -86,8 +87,9 @@ def twiddles(target: Target, passes: tuple[Pass, ...], sign: int, dtype: DType) 
     """The table of `butterflies`, as pairs. The passes' entries just fill it."""
     n = math.prod(passes[-1])
     table = View.empty((n, 2), dtype)
-    parts = tuple(table.slice((0, i), (n, 1)).reshape((n,)) for i in (0, 1))
-    return table, roots(target, _Twiddles(passes), [counter((n,), 0)], sign, parts) if len(passes) > 1 else []
+    if len(passes) == 1:
+        return table, []
+    return table, roots(target, _Twiddles(passes), [counter((n,), 0)], sign, table.mT.unstack())
 
 
 @dataclass(frozen=True)

@@ -59,10 +59,11 @@ def schedule(
     target: Target, x: Signal, out: Signal, twiddles: View, passes: tuple[Pass, ...], sign: int, scale: Scalar
 ) -> Launch:
     (*batch, lines, _), n = out[0].shape, math.prod(passes[-1])
-    first, last = (0 < abs(view.strides[-2]) < abs(view.strides[-1]) for view in (x[0], out[0]))
+    reads_across, writes_across = (0 < abs(view.strides[-2]) < abs(view.strides[-1]) for view in (x[0], out[0]))
     most = min(longest(target, scale.dtype) // n, _MOST_THREADS)
-    most = most if first or last else min(most, pl.cdiv(_MOST_POINTS // 2, n))  # More blocks hide more waiting.
-    plan = Plan(passes, sign, most, (first, last))
+    if not (reads_across or writes_across):  # More blocks hide more waiting.
+        most = min(most, pl.cdiv(_MOST_POINTS // 2, n))
+    plan = Plan(passes, sign, most, (reads_across, writes_across))
     blocks = math.prod(batch) * pl.cdiv(lines, plan.lines)
     return transform_in_threads.bind(target, blocks, _side(x), _side(out), twiddles, scale, plan, threads=plan.threads)
 
@@ -89,7 +90,8 @@ def _run_pass(
     for start in range(0, plan.lines * count, plan.threads):
         own = start + pl.thread_idx.x
         line, j = unravel(own, (None, plan.lines))[::-1] if across else unravel(own, (None, count))
-        active, k = start + plan.threads <= plan.lines * count or own < plan.lines * count, unravel(j, (None, done))[1]
+        active = start + plan.threads <= plan.lines * count or own < plan.lines * count
+        k = unravel(j, (None, done))[1]
         places = [j + t * count for t in range(radix)]
         if is_first:
             points = [_load(x, (*batch, top + line, place), active) for place in places]

@@ -1,18 +1,23 @@
-"""Kernels that run any elementwise function: alone, around reductions of rows, or into one reduction."""
+"""Kernels that run any elementwise function: alone, around reductions of rows, or into one reduction.
+
+maps                    the function alone; copies; the grid of tiles that other kernels use too
+short_rows, long_rows   around reductions of rows that fit on the chip, and of those that do not
+reductions              into one reduction over any axes
+"""
 
 import math
 from collections.abc import Sequence
 
 from pentad.ir.types import Shape
 from pentad.library.fused import long_rows, short_rows
-from pentad.library.fused.maps import clear, copy, elementwise
+from pentad.library.fused.maps import clear, copy, elementwise, pad
 from pentad.library.fused.reductions import main_input, reduce
 from pentad.library.operands import Fused
 from pentad.runtime.launch import Launch
 from pentad.runtime.target import Target
 from pentad.runtime.view import View, merge_axes
 
-__all__ = ["clear", "copy", "elementwise", "lies_across", "reduce", "rows", "takes_rows"]
+__all__ = ["clear", "copy", "elementwise", "lies_across", "pad", "reduce", "rows", "takes_rows"]
 
 _LONGEST_ROW = 1 << 18  # Longer ones would leave the caches between passes, and their sums would drift.
 _FEWEST_ACROSS = 16  # Rows that lie side by side in memory, and are worth taking together.

@@ -3,6 +3,7 @@
 import functools
 import math
 import operator
+from collections.abc import Sequence
 from dataclasses import replace
 
 from pentad import lang as pl
@@ -17,7 +18,7 @@ from pentad.runtime.target import Target
 from pentad.runtime.view import Scalar, View, merge_axes
 
 _SQUARE = 32  # The side of a tile that is read along one axis and written along the other.
-_FEW = 4
+_FEW = 4  # An axis this short gets a tile of its own shape.
 
 
 def elementwise(target: Target, work: Fused, alarm: View | None = None) -> list[Launch]:
@@ -61,7 +62,14 @@ def copy(target: Target, source: View, destination: View) -> list[Launch]:
 
 
 def clear(target: Target, view: View) -> list[Launch]:
+    """Fills it with zeros."""
     return copy(target, View.repeat(Scalar(view.dtype, 0), view.shape), view)
+
+
+def pad(target: Target, source: View, destination: View, starts: Sequence[int] | None = None) -> list[Launch]:
+    """Copies into a view that may be larger, from `starts` on. The rest of it becomes zeros."""
+    zeros = clear(target, destination) if destination.size > source.size else []
+    return [*zeros, *copy(target, source, destination.slice(starts or [0] * source.ndim, source.shape))]
 
 
 def tile_grid(shape: tuple[int, ...], tile: Shape) -> tuple[int, ...]:
@@ -85,6 +93,7 @@ def _inside(shape: tuple[int, ...], at: list[pl.Value], tile: Shape) -> pl.Value
 
 
 def raise_alarm(alarm: pl.Array, faults: pl.Value) -> None:
+    """Sets alarm[0] if any element of the tile `faults` is true."""
     pl.scatter(alarm, (pl.zeros(faults.shape, pl.int32),), 1, faults)
 
 

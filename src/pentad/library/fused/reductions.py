@@ -46,9 +46,8 @@ def reduce(target: Target, work: Fused, axes: Sequence[int], combine: str) -> li
     waves = 8 if target.has("threads") and not along_rows else 2
     parts = max(1, pl.cdiv(steps, _MOST_STEPS), min(steps // 8, pl.cdiv(waves * target.units, tiles)))
 
-    partial = (
-        out.broadcast_to((1, *out.shape)) if parts == 1 else View.empty((parts, *out.shape), accumulator(out.dtype))
-    )
+    whole = out.broadcast_to((1, *out.shape))
+    partial = whole if parts == 1 else View.empty((parts, *out.shape), accumulator(out.dtype))
     pair = [kept - 1, len(shape) - 1] if along_rows else [len(shape) - 1, kept - 1]
     order = [*range(kept - 1), *range(kept, len(shape) - 1), *pair]
     argument = Fused(work.function, tuple(view.permute(order) for view in inputs), (partial,)).argument()
@@ -56,10 +55,7 @@ def reduce(target: Target, work: Fused, axes: Sequence[int], combine: str) -> li
     launch = reduce_part.bind(target, parts * tiles, argument, shape[kept:], share, tile, along_rows, combine)
     if parts == 1:
         return [launch]
-    return [
-        launch,
-        *reduce(target, Fused(unchanged, (partial,), (out.broadcast_to((1, *out.shape)),)), [0], combine),
-    ]
+    return [launch, *reduce(target, Fused(unchanged, (partial,), (whole,)), [0], combine)]
 
 
 def main_input(inputs: Sequence[View]) -> View:

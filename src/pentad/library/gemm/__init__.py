@@ -3,10 +3,13 @@
 thin, small, hopper, ampere, streamed, packed, portable   the schedules; an accelerator's is in ../scratchpads
 refine                                                    float32 as pieces, for Tensor Cores
 split                                                     the summed axis in parts
+problem, tiling                                           a product; the sizes that a user may choose
+tiles, sums                                               on Tensor Cores: the order of tiles, and the epilogue
+words, unfolding, ending                                  on a CPU: packed factors, windows, and the epilogue
 """
 
 from dataclasses import replace
-from typing import Any
+from types import ModuleType
 
 from pentad.ir.types import float32
 from pentad.library import scratchpads
@@ -53,7 +56,9 @@ def _with_tiling(target: Target, product: Product, tiling: Tiling) -> list[Launc
 
 
 def _whole(target: Target, product: Product) -> list[Launch]:
-    def kind_of(part: Product) -> Any:
+    """With factors that are not cut into pieces. The summed axis may still be split."""
+
+    def kind_of(part: Product) -> ModuleType:
         options = (thin, streamed, packed, portable) if part.on_plain_cores else _SCHEDULES
         return next(kind for kind in options if kind.suits(target, part))
 

@@ -29,12 +29,14 @@ def suits(target: Target, product: Product) -> bool:
     return is_small and not product.pieces and mma_depth(product.dtype, target.features) > 0
 
 
+def _side(size: int, least: int) -> int:
+    """Of a warp's part: a power of two."""
+    return min(_LARGEST_PART, max(least, 1 << (size - 1).bit_length()))
+
+
 def schedule(target: Target, product: Product) -> list[Launch]:
     m, n, _ = product.sizes
-    rows, columns = (
-        min(_LARGEST_PART, max(least, 1 << (size - 1).bit_length()))
-        for size, least in ((m, MMA_ROWS), (n, MMA_COLUMNS))
-    )
+    rows, columns = _side(m, MMA_ROWS), _side(n, MMA_COLUMNS)
     part = rows, columns, mma_depth(product.dtype, target.features)
     blocks = pl.cdiv(product.batches * pl.cdiv(m, rows) * pl.cdiv(n, columns), _WARPS)
     arguments = product.a, product.b, product.epilogue.argument(), part

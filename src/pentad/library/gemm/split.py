@@ -53,6 +53,8 @@ def in_parts(product: Product, length: int) -> tuple[list[Product], View]:
 
 @dataclass(frozen=True)
 class _AfterAdding:
+    """An epilogue whose first `count` inputs are the parts of its sum."""
+
     count: int
     function: Function
 
@@ -68,7 +70,5 @@ def schedule(
     if sums.shape[0] > _MOST_FUSED:
         many, sums = sums, View.empty((1, *sums.shape[1:]), sums.dtype)
         launches += fused.reduce(target, Fused(unchanged, (many,), (sums,)), [0], "add")
-    count, *shape = sums.shape
-    each = [sums.slice([i, *[0] * len(shape)], (1, *shape)).reshape(shape) for i in range(count)]
-    work = Fused(_AfterAdding(count, epilogue.function), (*each, *epilogue.inputs), epilogue.outputs)
+    work = Fused(_AfterAdding(sums.shape[0], epilogue.function), (*sums.unstack(), *epilogue.inputs), epilogue.outputs)
     return [*launches, *fused.elementwise(target, work)]

@@ -92,9 +92,16 @@ def _schedule(
     budget = target.tile_elements * 4 // sums.itemsize
     room = target.near_bytes - _EPILOGUE_TILES * budget * sums.itemsize
     problem = tiling.Problem(
-        *(math.prod(shape[:batch_axes]), shape[batch_axes:-1], shape[-1], x.shape[-1], taps),
-        tuple(zip(geometry.stride, geometry.span, strict=True)),
-        *(x.dtype.itemsize, 4 if int4 else x.dtype.bits, sums.itemsize, room - 2 * sums.itemsize),
+        batches=math.prod(shape[:batch_axes]),
+        rows=shape[batch_axes:-1],
+        columns=shape[-1],
+        channels=x.shape[-1],
+        taps=taps,
+        reach=tuple(zip(geometry.stride, geometry.span, strict=True)),
+        itemsize=x.dtype.itemsize,
+        bits=4 if int4 else x.dtype.bits,
+        sum_bytes=sums.itemsize,
+        nram_bytes=room - 2 * sums.itemsize,
     )
     if not (tiles := tiling.choose(target, problem)):
         return []

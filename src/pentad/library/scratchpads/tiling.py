@@ -16,6 +16,7 @@ from pentad.lang import cdiv
 from pentad.runtime.target import LayerTiling, Target
 
 BATCH, ROWS, COLUMNS, DEPTH = range(4)
+# Into how many tiles an axis may be cut: up to 8, and then two or three times a power of two.
 _PARTS = sorted({*range(1, 9), *(step << shift for step in (2, 3) for shift in range(2, 26))})
 _CLUSTER_BYTES, _CHANNEL_BYTES, _VECTOR_BYTES = 32, 64, 64  # In a cycle: from DRAM, by DMA, and through an epilogue.
 _BURST = 64  # Bytes.
@@ -83,7 +84,8 @@ def _shares(target: Target, problem: Problem) -> Iterator[tuple[tuple[int, int, 
     for batch, rows in itertools.product(divisors if sizes[BATCH] > 1 else [1], divisors):
         if count % (batch * rows) == 0:
             clusters = batch, rows, count // (batch * rows)
-            for within in (ROWS, COLUMNS, *[BATCH] * (sizes[BATCH] > 1))[: 3 if cores > 1 else 1]:
+            axes = (ROWS, COLUMNS, BATCH) if sizes[BATCH] > 1 else (ROWS, COLUMNS)
+            for within in axes if cores > 1 else (ROWS,):
                 yield clusters, within, [n * (cores if axis == within else 1) for axis, n in enumerate(clusters)]
 
 
@@ -185,7 +187,8 @@ def choose(target: Target, problem: Problem) -> Tiles | None:
         for box, columns, depth in [_fixed(target, problem, wanted)] if wanted else _sizes(target, problem, cores):
             totals = problem.batches, math.prod(map(cdiv, problem.rows, box)), cdiv(problem.columns, columns)
             counts = (*map(cdiv, totals, cores), cdiv(problem.channels, depth))
-            for order in [wanted.order] if wanted else ["mnk", "nmk"][: 1 + (counts[DEPTH] == 1)]:
+            orders = ["mnk", "nmk"] if counts[DEPTH] == 1 else ["mnk"]
+            for order in [wanted.order] if wanted else orders:
                 if (tiles := Tiles(box, columns, depth, order, clusters, within, counts)) not in costs:
                     costs[tiles] = _cost(target, problem, tiles)
     if costs and target.accelerator.matrix.drains:

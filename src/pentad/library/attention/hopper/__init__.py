@@ -54,7 +54,8 @@ def attend(target: Target, x: Operands, out: View, logs: View, portable: Portabl
     before, maps, alarm = _prepare(target, (x.q, x.k, x.v))
     depth, width = _padded_heads(x)
     jobs, config = Jobs.of(target, x, x.queries, x.keys, alarm), _config(x, width, stages=2, slabs=2)
-    sizes = config, depth, 128 if max(depth, width) <= 128 and not (config.promotes or _has_masks(x)) else 64
+    step = 128 if max(depth, width) <= 128 and not (config.promotes or _has_masks(x)) else 64
+    sizes = config, depth, step
     masks = Masks(x.mask, x.kept, x.boost)
     arguments = maps, Fused.store(out).argument(), (output_map(out),), logs, jobs, x.scale, masks, sizes
     launch = hopper_attention.bind(target, jobs.blocks(target), *arguments, threads=config.threads)
@@ -99,9 +100,12 @@ def _prepare(target: Target, views: Sequence[View]) -> tuple[list[Launch], tuple
     alarm, launches = (None, []) if views[0].dtype.is_half else precision.new_alarm(target)
     maps = []
     for view in views:
-        pieces, _, cutting = precision.split(target, view, EXACT, 0, alarm, True, ()) if alarm else ((view,), (), [])
+        pieces: Sequence[View] = (view,)
+        if alarm:
+            pieces, _, cutting = precision.split(target, view, EXACT, side=0, alarm=alarm, by_rows=True, axes=())
+            launches += cutting
         prepared = [factors.prepare(target, piece) for piece in pieces]
-        launches += [*cutting, *(launch for _, copies in prepared for launch in copies)]
+        launches += [launch for _, copies in prepared for launch in copies]
         maps.append(tuple(factor for factor, _ in prepared))
     return launches, tuple(maps), alarm
 

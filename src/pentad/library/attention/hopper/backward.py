@@ -17,28 +17,29 @@ from typing import Any
 
 from pentad import lang as pl
 from pentad.ir.builder import Number, as_value
-from pentad.ir.instructions.thread import ALL_LANES, WARP
+from pentad.ir.instructions.thread import WARP
 from pentad.lang import hopper
 from pentad.lang.specialize import thread_template
 from pentad.lang.threads import load_aligned
 from pentad.library.attention.hopper import products
-from pentad.library.attention.hopper.channel import Channel
+from pentad.library.attention.hopper.channel import Channel, Pieces
 from pentad.library.attention.hopper.jobs import OWN, WARPS, Jobs
 from pentad.library.attention.hopper.products import Masks, Values
 from pentad.library.attention.scores import weight
 from pentad.library.gemm.hopper.config import BOX, GROUP_WARPS, SLAB_ROWS, Config
-from pentad.library.gemm.hopper.epilogue import Epilogue
+from pentad.library.gemm.hopper.epilogue import Epilogue, OutputMap
 from pentad.library.gemm.hopper.kernel import CONSUMER_REGISTERS, PRODUCER_REGISTERS
 from pentad.library.gemm.tiles import Corner
+from pentad.library.operands import Work
 
 _STEP = BOX
 
 
 @thread_template
 def hopper_attention_gradient(
-    own: Any,
-    moving: Any,
-    stores: Any,
+    own: tuple[Pieces, ...],
+    moving: tuple[Pieces, ...],
+    stores: tuple[tuple[Work, tuple[OutputMap | None]], ...],
     logs: pl.Array,
     overlaps: pl.Array,
     jobs: Jobs,
@@ -46,7 +47,7 @@ def hopper_attention_gradient(
     masks: Masks,
     SIZES: pl.const,
 ) -> None:
-    (config, heads, own_stages), warp = SIZES, pl.shfl_sync(ALL_LANES, pl.thread_idx.x // WARP, 0)
+    (config, heads, own_stages), warp = SIZES, hopper.warp_id()
     slabs = Epilogue.allocate(stores[0][0], stores[0][1], warp, config).slabs  # The gradients take turns in them.
     epilogues = [
         Epilogue(work, maps, slabs, replace(config, columns=head))
@@ -56,7 +57,12 @@ def hopper_attention_gradient(
         tuple(Channel.allocate(x, own_stages, OWN, head) for x, head in zip(own, heads, strict=True)),
         tuple(Channel.allocate(x, config.stages, _STEP, head) for x, head in zip(moving, heads, strict=True)),
         _Numbers.allocate(logs, overlaps, config.stages, config.promotes or masks.adds),
-        *(jobs, scale, masks, warp, config, len(stores) == 2),
+        jobs,
+        scale,
+        masks,
+        warp,
+        config,
+        by_keys=len(stores) == 2,
     )
     if pl.thread_idx.x == 0:
         for channel in (*block.own, *block.moving):
@@ -93,9 +99,8 @@ class _Numbers:
     @staticmethod
     def allocate(logs: pl.Array, overlaps: pl.Array, stages: int, apart: bool) -> "_Numbers":
         """The largest score and the log stay `apart` for float32, and where the first may hold a mask of -1e9."""
-        return _Numbers(
-            logs, overlaps, pl.shared((stages, 2 + apart, _STEP), pl.float32), hopper.Barriers.allocate(stages)
-        )
+        staged = pl.shared((stages, 3 if apart else 2, _STEP), pl.float32)
+        return _Numbers(logs, overlaps, staged, hopper.Barriers.allocate(stages))
 
     def read(self, batch: Sequence[Number], query: pl.Value) -> Values:
         """A query past the end, or one whose scores were all -inf, gets weights of 0."""
@@ -107,7 +112,7 @@ class _Numbers:
     def by_row(self, batch: Sequence[Number], top: pl.Value) -> list[Values]:
         """For each of a lane's scores."""
         rows = [self.read(batch, top + pl.lane_id() // 4 + row) for row in (0, 8)]
-        return [rows[s // 2 % 2] for s in range(_STEP // 2)]
+        return [rows[products.row_of(s)] for s in range(_STEP // 2)]
 
     def by_column(self, stage: Number, parity: Number) -> list[Values]:
         self.full.wait(stage, parity)
@@ -215,7 +220,8 @@ class _Block:
         terms, results = self.config.terms, list[Values]()
         if not self.config.promotes:
             packed = [(products.narrowed(weights, rows), rows, sums) for weights, rows, sums in work]
-            return [[*hopper.wgmma_wait(0, sums)] for sums in [products.start_mixing(*each, terms) for each in packed]]
+            started = [products.start_mixing(*each, terms) for each in packed]
+            return [list(hopper.wgmma_wait(0, sums)) for sums in started]
         for weights, rows, sums in work:  # The Tensor Core truncates as it accumulates, so steps are added here.
             step = hopper.wgmma_wait(0, products.start_mixing(products.narrowed(weights, rows), rows, (), terms))
             results.append([x + y for x, y in zip(sums, step, strict=True)])

@@ -7,19 +7,19 @@ computes its exponentials while that one runs.
 import functools
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from pentad import lang as pl
 from pentad.ir.builder import Number, as_value, emit
-from pentad.ir.instructions.thread import ALL_LANES, WARP
+from pentad.ir.instructions.thread import ALL_LANES
 from pentad.lang import hopper
 from pentad.lang.specialize import thread_template
 from pentad.library.attention.hopper import products
 from pentad.library.attention.hopper.channel import Channel
 from pentad.library.attention.hopper.jobs import OWN, WARPS, Jobs
-from pentad.library.attention.hopper.products import Masks, Values
+from pentad.library.attention.hopper.products import Masks, Values, row_of
 from pentad.library.gemm.hopper.config import GROUP_WARPS, SLAB_ROWS, Config
 from pentad.library.gemm.hopper.epilogue import Epilogue
 from pentad.library.gemm.hopper.kernel import CONSUMER_REGISTERS, PRODUCER_REGISTERS
@@ -31,7 +31,7 @@ from pentad.library.operands import Work
 def hopper_attention(
     maps: Any, work: Work, output_maps: Any, logs: pl.Array, jobs: Jobs, scale: pl.Value, masks: Masks, SIZES: pl.const
 ) -> None:
-    (config, depth, step), warp = SIZES, pl.shfl_sync(ALL_LANES, pl.thread_idx.x // WARP, 0)
+    (config, depth, step), warp = SIZES, hopper.warp_id()
     epilogue = Epilogue.allocate(work, output_maps, warp, config)
     shapes = (1, OWN, depth), (config.stages, step, depth), (config.stages, step, config.columns)
     q, k, v = (Channel.allocate(pieces, *shape) for pieces, shape in zip(maps, shapes, strict=True))
@@ -68,23 +68,23 @@ def _produce(q: Channel, k: Channel, v: Channel, jobs: Jobs, step: int) -> None:
 
 
 class Rows(NamedTuple):
-    """The softmax so far, of a lane's two rows. Sum number s lies in row s // 2 % 2."""
+    """The softmax so far, of a lane's two rows."""
 
-    largest: Any  # Before scaling.
-    totals: Any  # Of this lane's own weights.
+    largest: Values  # Before scaling.
+    totals: Values  # Of this lane's own weights.
 
 
 def _of_row(values: Values, row: int) -> list[pl.Value]:
-    return [x for s, x in enumerate(values) if s // 2 % 2 == row]
+    return [x for s, x in enumerate(values) if row_of(s) == row]
 
 
-def _across_row(combine: Any, x: pl.Value) -> pl.Value:
+def _across_row(combine: Callable[[pl.Value, pl.Value], pl.Value], x: pl.Value) -> pl.Value:
     for distance in (1, 2):
         x = combine(x, pl.shfl_xor_sync(ALL_LANES, x, distance))
     return x
 
 
-def _tree(combine: Any, values: Values) -> pl.Value:
+def _tree(combine: Callable[[pl.Value, pl.Value], pl.Value], values: Values) -> pl.Value:
     """In four chains, whose steps can overlap."""
     return functools.reduce(combine, [functools.reduce(combine, values[i::4]) for i in range(4)])
 
@@ -127,14 +127,24 @@ class _Consumer:
                 tiles, steps = tiles + 1, steps + 1
         hopper.tma_wait(pending=0)
 
-    def advance(self, queries: pl.Array, steps: Any, weights: Any, sums: Values, rows: Rows, *place: Any) -> Any:
+    def advance(
+        self,
+        queries: pl.Array,
+        steps: Number,
+        weights: Sequence[Values],
+        sums: Values,
+        rows: Rows,
+        corner: Corner,
+        at_edge: bool,
+    ) -> Any:
+        """Mixes the values by the last step's weights, and gives the next weights, the sums and the rows."""
         scores = self.start_scores(queries, steps + 1)
         started = self.start_values(steps, weights, sums)
         scores = hopper.wgmma_wait(1, scores)
         self.k.release(steps + 1)
-        weights, rescale, rows = self.softmax(scores, rows, *place)
+        following, rescale, rows = self.softmax(scores, rows, corner, at_edge)
         sums = self.finish_values(steps, started, sums)
-        return products.narrowed(weights, self.v.boxes), [x * rescale[s // 2 % 2] for s, x in enumerate(sums)], rows
+        return products.narrowed(following, self.v.boxes), [x * rescale[row_of(s)] for s, x in enumerate(sums)], rows
 
     def start_scores(self, queries: pl.Array, count: Number) -> Values:
         return products.start_scores(queries, self.warp // GROUP_WARPS, self.k.take(count), self.config.terms)
@@ -168,7 +178,7 @@ class _Consumer:
             pl.maximum(old.largest[r], _across_row(pl.maximum, _tree(pl.maximum, _of_row(scores, r)))) for r in (0, 1)
         ]
         shifts = [pl.where(x == -math.inf, 0, x) for x in largest]
-        weights = [self.exp(x - shifts[s // 2 % 2]) for s, x in enumerate(scores)]
+        weights = [self.exp(x - shifts[row_of(s)]) for s, x in enumerate(scores)]
         rescale = [self.exp(old.largest[r] - shifts[r]) for r in (0, 1)]
         totals = [pl.fma(old.totals[r], rescale[r], _tree(operator.add, _of_row(weights, r))) for r in (0, 1)]
         return self.masks.dropped(weights, corner), rescale, Rows(largest, totals)
@@ -177,7 +187,7 @@ class _Consumer:
     def finish(self, sums: Values, rows: Rows, epilogue: Epilogue, logs: pl.Array, corner: Corner) -> None:
         totals, lane = [_across_row(operator.add, total) for total in rows.totals], pl.lane_id()
         inverses = [pl.where(total == 0, 0, 1 / total) for total in totals]
-        epilogue.finish([[x * inverses[s // 2 % 2] for s, x in enumerate(sums)]], [corner])
+        epilogue.finish([[x * inverses[row_of(s)] for s, x in enumerate(sums)]], [corner])
         # A row's four lanes share out the two numbers of their two rows.
         largest, total = (pl.where(lane & 2 == 0, *pair) for pair in (rows.largest, totals))
         row = corner.row + lane // 4 + (lane & 2) * 4

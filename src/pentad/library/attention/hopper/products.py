@@ -1,6 +1,6 @@
 """A warpgroup's products, and its scores in between. A lane has two rows of each, as `gemm/sums.py` shows.
 
-Score number s lies in the lane's row s // 2 % 2, and `column(s)` to the right of the lane's first.
+Score number s lies in the lane's row `row_of(s)`, and `column(s)` to the right of the lane's first.
 """
 
 import itertools
@@ -21,6 +21,10 @@ from pentad.library.gemm.tiles import Corner
 from pentad.library.precision import Terms
 
 Values = Sequence[pl.Value]
+
+
+def row_of(s: int) -> int:
+    return s // 2 % 2
 
 
 def column(s: int) -> int:
@@ -102,11 +106,11 @@ def of_keys_seen(scores: Values, jobs: Jobs, corner: Corner) -> Values:
     (_, query, key), lane, last_key = corner, pl.lane_id(), jobs.others - 1
     last = [pl.minimum(query + lane // 4 + row, last_key) if jobs.causal else last_key for row in (0, 8)]
     room = [each - key - lane % 4 * 2 for each in last]
-    return [pl.where(column(s) <= room[s // 2 % 2], x, -math.inf) for s, x in enumerate(scores)]
+    return [pl.where(column(s) <= room[row_of(s)], x, -math.inf) for s, x in enumerate(scores)]
 
 
 def of_later_queries(scores: Values, corner: Corner) -> Values:
     """The causal mask of transposed scores."""
     (_, key, query), lane = corner, pl.lane_id()
     first = [key + lane // 4 + row - query - lane % 4 * 2 for row in (0, 8)]
-    return [pl.where(column(s) >= first[s // 2 % 2], x, -math.inf) for s, x in enumerate(scores)]
+    return [pl.where(column(s) >= first[row_of(s)], x, -math.inf) for s, x in enumerate(scores)]

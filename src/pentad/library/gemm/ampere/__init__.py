@@ -39,10 +39,10 @@ def _in_runs(target: Target, view: View) -> tuple[View, list[Launch]]:
     *outer, length = view.shape
     if view.starts_aligned and view.strides[-1] == 1 and not any(n % RUN for n in (*view.strides[:-1], length)):
         return view, []
-    distinct = [*(size if stride else 1 for size, stride in zip(outer[:-1], view.strides, strict=False)), outer[-1]]
-    padded, origin = View.empty((*distinct, pl.cdiv(length, RUN) * RUN), view.dtype), [0] * view.ndim
-    launches = fused.copy(target, view.slice(origin, (*distinct, length)), padded.slice(origin, (*distinct, length)))
+    source = view.without_repeats()
+    padded = View.empty((*source.shape[:-1], pl.cdiv(length, RUN) * RUN), view.dtype)
+    launches = fused.copy(target, source, padded.crop(source.shape))
     if length % RUN:
-        margin = padded.slice([*origin[1:], length], (*distinct, -length % RUN))
+        margin = padded.slice([*[0] * len(outer), length], (*source.shape[:-1], -length % RUN))
         launches += fused.clear(target, margin)
     return padded.broadcast_to((*outer, padded.shape[-1])), launches

@@ -43,7 +43,7 @@ def output_map(view: View) -> OutputMap | None:
     is_whole = length * view.dtype.itemsize % ALIGNMENT == 0
     if not addressable(view) or not (is_whole or length > columns):
         return None
-    mapped = view if is_whole else view.slice([0] * view.ndim, (*view.shape[:-1], length // columns * columns))
+    mapped = view if is_whole else view.crop((*view.shape[:-1], length // columns * columns))
     box = (1,) * (view.ndim - 2) + (SLAB_ROWS, columns)
     return OutputMap(Boxed(mapped, box, columns * view.dtype.itemsize), is_whole)
 

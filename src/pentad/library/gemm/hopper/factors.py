@@ -59,8 +59,7 @@ def prepare(target: Target, view: View) -> tuple[Factor, list[Launch]]:
     depth = WGMMA_SWIZZLE // view.dtype.itemsize
     view, copies = view if k_major else view.mT, []
     if not addressable(view):
-        padded = View.empty((*view.shape[:-1], pl.cdiv(view.shape[-1], depth) * depth), view.dtype)
-        source, view = view, padded.slice([0] * view.ndim, view.shape)
+        source, view = view, View.empty_rows(view.shape, view.dtype, WGMMA_SWIZZLE)
         copies = fused.copy(target, source, view)
     box = (1,) * (view.ndim - 2) + (BOX, depth)
     return Factor(Boxed(view, box, WGMMA_SWIZZLE), k_major, varies), copies

@@ -11,16 +11,14 @@ engine fills what lies outside an array with zeros, so ragged edges need no code
 """
 
 import itertools
-from typing import Any
 
 from pentad import lang as pl
 from pentad.ir.builder import Number, as_value
 from pentad.ir.instructions.hopper import WGMMA_DEPTH, WGMMA_ROWS
-from pentad.ir.instructions.thread import ALL_LANES, WARP
 from pentad.lang import hopper
 from pentad.lang.specialize import thread_template
 from pentad.library.gemm.hopper.config import BOX, GROUP_WARPS, SLAB_ROWS
-from pentad.library.gemm.hopper.epilogue import Epilogue, Sums
+from pentad.library.gemm.hopper.epilogue import Epilogue, OutputMap, Sums
 from pentad.library.gemm.hopper.factors import Factor
 from pentad.library.gemm.hopper.ring import Place, Ring
 from pentad.library.gemm.problem import Guard
@@ -37,15 +35,14 @@ def hopper_gemm(
     a: Factors,
     b: Factors,
     work: Work,
-    output_maps: tuple[Any, ...],
+    output_maps: tuple[OutputMap | None, ...],
     tiles: Tiles,
     guard: Guard | None,
     CONFIG: pl.const,
 ) -> None:
     if guard is not None:
         tiles = tiles._replace(down=pl.where(guard.passes(), tiles.down, 0))
-    # After a shuffle, ptxas knows that the lanes agree, and keeps what follows from it in uniform registers.
-    warp = pl.shfl_sync(ALL_LANES, pl.thread_idx.x // WARP, 0)
+    warp = hopper.warp_id()
     if warp == CONFIG.consumer_warps:
         for factor in (*a, *b):
             hopper.tma_prefetch_map(factor.tensor)
