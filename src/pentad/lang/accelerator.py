@@ -145,7 +145,8 @@ def _window(name: str, x: Array, at: Any, buffer: Array) -> list[Value]:
     if x.dtype is not buffer.dtype:
         raise KernelError(f"accelerator.{name} does not convert, and its arrays hold {x.dtype} and {buffer.dtype}.")
     starts = [_scalar(name, "at", as_index(start)) for start in starts]
-    counts, extents = (*[1] * (x.ndim - buffer.ndim), *buffer.shape), (where(x._exists, x.shape[0], 0), *x.shape[1:])
+    counts = (*[1] * (x.ndim - buffer.ndim), *buffer.shape)
+    extents = (where(x._exists, x.shape[0], 0), *x.shape[1:])
     return [as_index(number) for axis in zip(counts, x.strides, starts, extents, strict=True) for number in axis]
 
 
@@ -188,15 +189,18 @@ def matmul(out: Array, a: Array, b: Array, accumulate: Number = False, int4: boo
     Types under 32 bits give float32 or int32. With `int4`, each int8 holds two neighbours along the summed axis, the
     first in its low half.
     """
-    sums, right = _on_chip("matmul", "out", out, ("local",)), _on_chip("matmul", "b", b, ("weights",))
+    sums = _on_chip("matmul", "out", out, ("local",))
+    right = _on_chip("matmul", "b", b, ("weights",))
     left, rows = _on_chip("matmul", "a", a, ("local",), dense=False), out.ndim - 1
     # The library's convolutions give several axes for the rows and for the depth.
-    expected, given = (*out.shape[:-1], *b.shape[:-1], out.shape[-1]), (*a.shape, b.shape[-1])
+    expected = (*out.shape[:-1], *b.shape[:-1], out.shape[-1])
+    given = (*a.shape, b.shape[-1])
     fits = len(expected) == len(given) and all(as_index(x) is as_index(y) for x, y in zip(expected, given))  # noqa: B905
     if not (fits and a.dtype is b.dtype and out.dtype is accumulator(a.dtype)) or a.dtype is bool_:
         raise KernelError(f"accelerator.matmul cannot multiply {_kind(a)} by {_kind(b)} into {_kind(out)}.")
     if int4 and a.dtype is not int8:
         raise KernelError(f"int4 numbers lie two to an int8, and these factors are {a.dtype}.")
     window = [as_index(number) for axis in zip(a.shape, a.strides, strict=True) for number in (*axis, 0, axis[0])]
-    adds, columns = _scalar("matmul", "accumulate", as_value(accumulate, bool_)), as_index(b.shape[-1])
+    adds = _scalar("matmul", "accumulate", as_value(accumulate, bool_))
+    columns = as_index(b.shape[-1])
     emit_all("multiply", sums, left, right, adds, columns, *window, row_axes=rows, int4=bool(int4))

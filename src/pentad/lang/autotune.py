@@ -24,7 +24,9 @@ class Config:
     def __init__(self, kwargs: Mapping[str, Any], num_warps: int | None = None, num_stages: int | None = None) -> None:
         if not isinstance(kwargs, Mapping):
             raise KernelError(f'A Config takes a dictionary, as in pl.Config({{"TILE": 128}}), not {kwargs!r}.')
-        self.kwargs, self.num_warps, self.num_stages = dict(kwargs), num_warps, num_stages
+        self.kwargs = dict(kwargs)
+        self.num_warps = num_warps
+        self.num_stages = num_stages
         options = {"num_warps": num_warps, "num_stages": num_stages}
         self._arguments = self.kwargs | {name: value for name, value in options.items() if value is not None}
 
@@ -45,7 +47,10 @@ class Tuned:
             raise KernelError("@pl.autotune goes above @pl.kernel or @pl.thread_kernel.")
         template = kernel._template
         functools.update_wrapper(self, template.function)
-        self._kernel, self._configs, self._key, self._names = kernel, configs, key, template.names
+        self._kernel = kernel
+        self._configs = configs
+        self._key = key
+        self._names = template.names
         self._constant = {name for name, is_const in kernel._parameters if is_const}
         self._tuned = {name for config in configs for name in config._arguments}
         known = [*self._names, *(OPTIONS if kernel._is_tile else ())]

@@ -103,7 +103,11 @@ class Call:
     def __init__(
         self, template: Template, threads: Triple, stages: int, marks: tuple[Any, ...], plans: dict[Any, Any]
     ) -> None:
-        self.template, self.threads, self.stages, self.marks, self.plans = template, threads, stages, marks, plans
+        self.template = template
+        self.threads = threads
+        self.stages = stages
+        self.marks = marks
+        self.plans = plans
         self.name = template.function.__name__
         ours = {hasattr(item, "_run_kernel") for item in _leaves(marks) if isinstance(item, type)}
         if len(ours) > 1:
@@ -146,7 +150,8 @@ class Prepared:
     def __init__(self, call: Call, device: Device, grid: Triple, forms: Sequence[Form], may_overlap: bool) -> None:
         views = [form.view() for form in forms]
         self.launch, scalars = call.bind(device.target, grid, views, itertools.repeat(None), may_overlap)
-        self._device, self._sources = device, [*(view.source for view in views), *scalars]
+        self._device = device
+        self._sources = [*(view.source for view in views), *scalars]
         self._encoders = [scalar.dtype.encode for scalar in scalars]
         self._views, self.written = views, written_views(self.launch, views)
 

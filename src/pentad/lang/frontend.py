@@ -64,7 +64,8 @@ def run(python: Callable[..., Any], arguments: Variables) -> Any:
     frame = _Frame(python, arguments)
     frame.block(frame.source.body)
     cursor.location = caller
-    result, decided_late = frame.variables.get(_RESULT), isinstance(frame.variables[_EXIT], Value)
+    result = frame.variables.get(_RESULT)
+    decided_late = isinstance(frame.variables[_EXIT], Value)
     if result is not None and decided_late and not _always_returns(frame.source.body):
         raise KernelError(f"{python.__name__} returns a value on some run-time paths, and none on others.")
     return result

@@ -57,7 +57,8 @@ class Kernel:
         functools.update_wrapper(self, function)
 
     def _start(self, template: Template) -> None:
-        self._template, self._parameters = template, list(zip(template.names, template.is_const, strict=True))
+        self._template = template
+        self._parameters = list(zip(template.names, template.is_const, strict=True))
         self._sorters: dict[Any, tuple[Callable[[Any], tuple[Any, ...]], tuple[Any, ...]]] = {}
         self._calls: dict[Any, Call] = {}
         self._shortcuts: dict[Any, Shortcut | None] = {}
@@ -146,7 +147,9 @@ class Kernel:
         places = {name: count + i for i, name in enumerate(names)}
         options = {name: places[name] for name in OPTIONS if name in places and self._is_tile}
         keywords = {name: place for name, place in places.items() if name not in options or name in template.names}
-        given, defaults, picks = template.match(range(count), keywords).arguments, [], list[int | slice]()
+        given = template.match(range(count), keywords).arguments
+        defaults = []
+        picks: list[int | slice] = []
 
         def default(value: Any) -> int:
             defaults.append(value)

@@ -40,7 +40,8 @@ def memcpy_async(destination: Array, to: Any, source: Array, at: Any, count: int
         raise KernelError(f"pl.memcpy_async cannot convert {source.dtype} to {destination.dtype}.")
     if not isinstance(count, int) or count * source.dtype.itemsize not in (4, 8, 16):
         raise KernelError(f"pl.memcpy_async moves 4, 8 or 16 bytes, not {count} of {source.dtype}.")
-    (*to_row, to_first), (*row, first) = _indices(destination, to), _indices(source, at)
+    *to_row, to_first = _indices(destination, to)
+    *row, first = _indices(source, at)
 
     def present(column: Value) -> Value:
         return as_value(mask, bool_) & exists(source, (*row, column))

@@ -29,7 +29,8 @@ def _emit_print(text: str, explains_failure: bool) -> None:
             format(value.dtype.convert(0), specification)
         except ValueError:
             raise KernelError(f"{specification!r} is not a format for {value.dtype}.") from None
-    values, formats = [value for value, _ in shown], tuple(specification for _, specification in shown)
+    values = [value for value, _ in shown]
+    formats = tuple(specification for _, specification in shown)
     emit_all("print", *values, pieces=tuple(parts[::3]), formats=formats, explains_failure=explains_failure)
 
 

@@ -18,7 +18,8 @@ def inline_ptx(
     `outputs` is a dtype, or a tuple of them, and the result is a value or a tuple to match. Registers follow the
     dtypes, and a bool is a predicate. Other devices, the emulator too, call `fallback(*inputs)` in its place.
     """
-    features, several = context("pl.inline_ptx", "thread").features, isinstance(outputs, tuple | list)
+    features = context("pl.inline_ptx", "thread").features
+    several = isinstance(outputs, tuple | list)
     dtypes = tuple(map(as_dtype, outputs if isinstance(outputs, tuple | list) else [outputs]))
     values = [as_value(x) for x in inputs]
     if any(dtype.itemsize == 1 and dtype is not bool_ for dtype in (*dtypes, *(x.dtype for x in values))):

@@ -29,7 +29,8 @@ class Shortcut:
         if not all(isinstance(i, int) and i < len(kinds) for i in places):
             return None
         varying = [i for i, is_const in zip(places, are_const, strict=True) if not is_const]
-        arrays, numbers = [i for i in varying if is_array(kinds[i])], [i for i in varying if kinds[i] in (int, float)]
+        arrays = [i for i in varying if is_array(kinds[i])]
+        numbers = [i for i in varying if kinds[i] in (int, float)]
         rest = [i for i in range(len(kinds)) if i not in arrays and i not in numbers]
         if not PLAIN.issuperset(kinds[i] for i in rest):
             return None

@@ -108,7 +108,8 @@ def store(x: Array, at: Any, value: Value, mask: Number = True) -> None:
     """Writes a tile, converted to the dtype of `x`, from the indices `at` on, inside `x` and where `mask` holds."""
     if mask is True:
         return store_window(x, at, value)
-    tile, starts = as_value(value), list(at if isinstance(at, tuple | list) else [at])
+    tile = as_value(value)
+    starts = list(at if isinstance(at, tuple | list) else [at])
     if tile.shape:
         _window(_array("pl.store", x), starts, tile.shape, [True] * len(tile.shape))  # Checks the indices.
     for axis, _ in enumerate(tile.shape, start=-len(tile.shape)):

@@ -38,7 +38,9 @@ class _Stretch:
 
 class _Copy:
     def __init__(self, device: Device, stretch: _Stretch) -> None:
-        self.members, nbytes, tile = stretch.members, stretch.stop - stretch.start, 4 * device.target.tile_elements
+        self.members = stretch.members
+        nbytes = stretch.stop - stretch.start
+        tile = 4 * device.target.tile_elements
         self.buffer = device.allocate(nbytes + _ALIGNMENT)
         self.shift = self.buffer.address + stretch.start % _ALIGNMENT - stretch.start
         self._addresses = [stretch.start, stretch.start + self.shift]
@@ -77,7 +79,8 @@ class Trial:
         return self._context.run(self._seconds, call, grid, numbers)
 
     def _seconds(self, call: Call, grid: Triple, numbers: Sequence[float]) -> float:
-        device, overlaps = self._device, any(len(copy.members) > 1 for copy in self._copies)
+        device = self._device
+        overlaps = any(len(copy.members) > 1 for copy in self._copies)
         prepared = Prepared(call, device, grid, [x.form for x in self._originals], overlaps)
         plan, bindings = prepared.plan, prepared.bindings(self._addresses, numbers)
         if device.is_simulated:  # A run there could only hide a fault that the user is looking for.

@@ -42,7 +42,8 @@ def _shuffle(name: str, mode: str, mask: Number, value: Number, lane: Number, wi
         own, step = lane_id(), source % WARP
         first = own & -width
         other = {"index": first + step % width, "xor": own ^ step, "up": own - step, "down": own + step}[mode]
-        source, mode = where(other >= first if mode == "up" else other < first + width, other, own), "index"
+        source = where(other >= first if mode == "up" else other < first + width, other, own)
+        mode = "index"
     return emit("shuffle", as_value(value), source, members, mode=mode)
 
 

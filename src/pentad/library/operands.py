@@ -61,7 +61,8 @@ def kept(weights: View, result: View, launches: list[Launch]) -> list[Launch]:
     constant, key, earlier = source.made_by or (source, "", ())
     layouts = [(view.dtype, view.shape, view.strides, view.offset) for view in (weights, result)]
     key += repr((layouts, [launch.kernel.name for launch in launches]))
-    result.source.constant, result.source.made_by = True, Preparation(constant, key, (*earlier, *launches))
+    result.source.constant = True
+    result.source.made_by = Preparation(constant, key, (*earlier, *launches))
     return []
 
 

@@ -46,7 +46,8 @@ def _place(x: pl.Array, share: int, rows: int) -> tuple[pl.Value, pl.Value, pl.V
 
 @tile_template
 def total_parts(x: pl.Array, totals: pl.Array, share: int, TILE: pl.const, COMBINE: str) -> None:
-    (i, part, end), fill = _place(x, share, TILE[0]), neutral(COMBINE, x.dtype)
+    i, part, end = _place(x, share, TILE[0])
+    fill = neutral(COMBINE, x.dtype)
     running = pl.full((TILE[0], 1), fill, totals.dtype)
     for j in range(part * share, end, TILE[1]):
         tile = pl.load(x, (i, j), TILE, fill).to(totals.dtype)
@@ -56,7 +57,9 @@ def total_parts(x: pl.Array, totals: pl.Array, share: int, TILE: pl.const, COMBI
 
 @tile_template
 def scan_parts(x: pl.Array, starts: pl.Array | None, epilogue: Work, share: int, TILE: pl.const, COMBINE: str) -> None:
-    (i, part, end), fill, dtype = _place(x, share, TILE[0]), neutral(COMBINE, x.dtype), accumulator(x.dtype)
+    i, part, end = _place(x, share, TILE[0])
+    fill = neutral(COMBINE, x.dtype)
+    dtype = accumulator(x.dtype)
     column = (TILE[0], 1)
     running = pl.full(column, fill, dtype) if starts is None else pl.load(starts, (i, part - 1), column, fill)
     for j in range(part * share, end, TILE[1]):

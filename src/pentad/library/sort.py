@@ -23,8 +23,12 @@ def argsort(target: Target, x: View, descending: bool, out: View) -> list[Launch
     """`out` gets as many of each row's indices as it has columns. NaN counts as the largest."""
     if out.size == 0:
         return []
-    (rows, length), kept, run = x.shape, out.shape[1], covering(x.shape[1], _RUN, 8)
-    tile, key, index = (covering(rows, _RUN // run), run), _key_dtype(x.dtype), signed(4 if length < 1 << 30 else 8)
+    rows, length = x.shape
+    kept = out.shape[1]
+    run = covering(x.shape[1], _RUN, 8)
+    tile = (covering(rows, _RUN // run), run)
+    key = _key_dtype(x.dtype)
+    index = signed(4 if length < 1 << 30 else 8)
     programs = pl.cdiv(rows, tile[0]) * pl.cdiv(length, run)
 
     def stage() -> tuple[View | None, View]:
@@ -44,7 +48,8 @@ def argsort(target: Target, x: View, descending: bool, out: View) -> list[Launch
 def search(target: Target, rows: View, values: View, after_equals: bool, out: View) -> list[Launch]:
     """For each value, how many elements of its sorted row are smaller or, with `after_equals`, not larger."""
     width = covering(values.shape[1], _RUN, 8)
-    programs, steps = values.shape[0] * pl.cdiv(values.shape[1], width), rows.shape[1].bit_length()
+    programs = values.shape[0] * pl.cdiv(values.shape[1], width)
+    steps = rows.shape[1].bit_length()
     return [bisect.bind(target, programs, rows, values, out, steps, width, after_equals)]
 
 
@@ -64,9 +69,11 @@ def _key(x: pl.Value) -> pl.Value:
 @tile_template
 def sort_runs(x: pl.Array, keys: pl.Array | None, indices: pl.Array, TILE: pl.const, DESCENDING: bool) -> None:
     i, j = unravel(pl.program_id(0), (None, pl.cdiv(x.shape[1], TILE[1])))
-    at, place = (i * TILE[0], j * TILE[1]), pl.broadcast_to(pl.arange(0, TILE[1])[None, :], TILE)
+    at = (i * TILE[0], j * TILE[1])
+    place = pl.broadcast_to(pl.arange(0, TILE[1])[None, :], TILE)
     key = ~_key(pl.load(x, at, TILE)) if DESCENDING else _key(pl.load(x, at, TILE))
-    key, origin = pl.where(at[1] + place < x.shape[1], key, key.dtype.limits[1]), place
+    key = pl.where(at[1] + place < x.shape[1], key, key.dtype.limits[1])
+    origin = place
     for level in range(1, TILE[1].bit_length()):
         for bit in range(level - 1, -1, -1):
             distance = (1 << bit).to(pl.int32)  # type: ignore[attr-defined]
@@ -74,7 +81,8 @@ def sort_runs(x: pl.Array, keys: pl.Array | None, indices: pl.Array, TILE: pl.co
             is_later = (key > other) | (key == other) & (origin > other_origin)
             wants_earlier = (place & distance == 0) == (place >> level & 1 == 0)
             swaps = is_later == wants_earlier
-            key, origin = pl.where(swaps, other, key), pl.where(swaps, other_origin, origin)
+            key = pl.where(swaps, other, key)
+            origin = pl.where(swaps, other_origin, origin)
     pl.store(indices, at, at[1] + origin)
     if keys is not None:
         pl.store(keys, at, key)
@@ -90,16 +98,16 @@ def merge_runs(
     if j * _RUN - start >= kept:
         return
     other, is_second = start ^ run, start & run != 0
-    count, place = pl.minimum(pl.minimum(keys.shape[1] - other, run), kept), positions((_RUN,), 0, j * _RUN - start)
-    key, before = pl.load(keys, (row, j * _RUN), (_RUN,)), pl.zeros((_RUN,), place.dtype)
+    count = pl.minimum(pl.minimum(keys.shape[1] - other, run), kept)
+    place = positions((_RUN,), 0, j * _RUN - start)
+    key = pl.load(keys, (row, j * _RUN), (_RUN,))
+    before = pl.zeros((_RUN,), place.dtype)
     for bit in range(steps - 1, -1, -1):
         probe = before + (1 << bit)
         theirs = pl.gather(keys, (row, other + probe - 1), probe <= count)
         before = pl.where((probe <= count) & pl.where(is_second, theirs <= key, theirs < key), probe, before)
-    places, wanted = (
-        (row, pl.minimum(start, other) + place + before),
-        (start + place < keys.shape[1]) & (place + before < kept),
-    )
+    places = (row, pl.minimum(start, other) + place + before)
+    wanted = (start + place < keys.shape[1]) & (place + before < kept)
     pl.scatter(new_indices, places, pl.load(indices, (row, j * _RUN), (_RUN,)), wanted)
     if new_keys is not None:
         pl.scatter(new_keys, places, key, wanted)
@@ -108,7 +116,8 @@ def merge_runs(
 @tile_template
 def bisect(rows: pl.Array, values: pl.Array, out: pl.Array, steps: int, WIDTH: pl.const, AFTER_EQUALS: bool) -> None:
     row, j = unravel(pl.program_id(0), (None, pl.cdiv(values.shape[1], WIDTH)))
-    key, one = _key(pl.load(values, (row, j * WIDTH), (WIDTH,))), as_value(1, common_dtype(rows.shape[1]))
+    key = _key(pl.load(values, (row, j * WIDTH), (WIDTH,)))
+    one = as_value(1, common_dtype(rows.shape[1]))
     before = pl.zeros((WIDTH,), one.dtype)
     for bit in range(steps - 1, -1, -1):
         probe = before + (one << bit)

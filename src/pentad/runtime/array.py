@@ -17,7 +17,10 @@ class Array:
     __slots__ = ("address", "buffer", "device", "form")
 
     def __init__(self, device: Device, buffer: Buffer, address: int, form: Form) -> None:
-        self.device, self.buffer, self.address, self.form = device, buffer, address, form
+        self.device = device
+        self.buffer = buffer
+        self.address = address
+        self.form = form
 
     @staticmethod
     def upload(device: Device, host: HostArray, form: Form, wait: bool = True) -> Array:
@@ -49,7 +52,8 @@ class Array:
 
     def download(self) -> HostArray:
         """A copy of a row-major array."""
-        host, queue = room.empty(self.form.shape, self.form.dtype.numpy), self.device.current_queue()
+        host = room.empty(self.form.shape, self.form.dtype.numpy)
+        queue = self.device.current_queue()
         if not self.device.shares_host_memory:
             with observer.span("wait", f"wait for {self.device.name}"):
                 queue.drain()

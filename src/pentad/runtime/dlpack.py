@@ -99,7 +99,8 @@ def borrow(capsule: Any, device: Device) -> Array:
     )
     if dtype is None:
         raise DTypeError(f"DLPack's dtype {tensor.code} of {tensor.bits} bits is not supported.")
-    shape, address = tuple(tensor.shape[: tensor.ndim]), (tensor.data or 0) + tensor.byte_offset
+    shape = tuple(tensor.shape[: tensor.ndim])
+    address = (tensor.data or 0) + tensor.byte_offset
     given = tensor.strides[: tensor.ndim] if tensor.strides else dense_strides(shape)
     strides = tuple(0 if size == 1 else stride for size, stride in zip(shape, given, strict=True))
     return Array(device, Buffer(address, 0, capsule), address, Form(dtype, shape, strides, address % ALIGNMENT == 0))

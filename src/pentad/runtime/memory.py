@@ -24,7 +24,11 @@ class Buffer:
     def __init__(
         self, address: int, nbytes: int, owner: Any, pool: Pool | None = None, give_back: Callable[[], Any] = tuple
     ) -> None:
-        self.address, self.nbytes, self.owner, self.pool, self.give_back = address, nbytes, owner, pool, give_back
+        self.address = address
+        self.nbytes = nbytes
+        self.owner = owner
+        self.pool = pool
+        self.give_back = give_back
 
     # Python drops an exception that is raised in a finaliser. Were this one written in Python, a loop of small ops
     # would lose one Ctrl-C in twelve.

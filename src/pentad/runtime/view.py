@@ -136,7 +136,8 @@ class View:
         return tuple(View(self.source, self.dtype.part, self.shape, strides, 2 * self.offset + i) for i in (0, 1))
 
     def permute(self, order: Sequence[int]) -> View:
-        shape, strides = tuple(self.shape[i] for i in order), tuple(self.strides[i] for i in order)
+        shape = tuple(self.shape[i] for i in order)
+        strides = tuple(self.strides[i] for i in order)
         return replace(self, shape=shape, strides=strides)
 
     @property
@@ -157,7 +158,8 @@ class View:
 
     def unstack(self) -> tuple[View, ...]:
         """Its parts along the first axis."""
-        step, rest = self.strides[0], replace(self, shape=self.shape[1:], strides=self.strides[1:])
+        step = self.strides[0]
+        rest = replace(self, shape=self.shape[1:], strides=self.strides[1:])
         return tuple(replace(rest, offset=self.offset + i * step) for i in range(self.shape[0]))
 
     def without_repeats(self) -> View:

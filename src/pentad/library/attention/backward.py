@@ -48,7 +48,8 @@ def attention_by_queries(
     *batch, number = unravel(pl.program_id(0), (*x.batch, tiles))
     i = (tiles - 1 - number) * TILE.own
     at = (*batch, i, 0)
-    queries, gradient = pl.load(x.q, at, (TILE.own, TILE.depth)), pl.load(g, at, (TILE.own, TILE.width))
+    queries = pl.load(x.q, at, (TILE.own, TILE.depth))
+    gradient = pl.load(g, at, (TILE.own, TILE.width))
     largest, log, overlap = (
         pl.load(y, (*batch, i, c), (TILE.own, 1)) for y, c in ((logs, 0), (logs, 1), (overlaps, 0))
     )
@@ -60,7 +61,8 @@ def attention_by_queries(
         of_weights = x.dropped(pl.dot(gradient, values.T), batch, i, j)
         return pl.dot((weights * (of_weights - overlap)).to(dtype), keys, total)
 
-    total, (whole, end) = pl.zeros((TILE.own, TILE.depth), accumulator(dtype)), x.keys_seen(i, TILE.own, TILE.step)
+    total = pl.zeros((TILE.own, TILE.depth), accumulator(dtype))
+    whole, end = x.keys_seen(i, TILE.own, TILE.step)
     for j in range(0, whole, TILE.step):
         total = step(j, total, False)
     for j in range(whole, end, TILE.step):
@@ -78,7 +80,8 @@ def attention_by_keys(
     *batch, number = unravel(pl.program_id(0), (*x.batch, pl.cdiv(x.keys, TILE.own)))
     j, dtype = number * TILE.own, x.q.dtype
     at = (*batch, j, 0)
-    keys, values = pl.load(x.k, at, (TILE.own, TILE.depth)), pl.load(x.v, at, (TILE.own, TILE.width))
+    keys = pl.load(x.k, at, (TILE.own, TILE.depth))
+    values = pl.load(x.v, at, (TILE.own, TILE.width))
 
     def step(i: Any, by_keys: pl.Value, by_values: pl.Value, at_edge: bool) -> Any:
         queries = pl.load(x.q, (*batch, i, 0), (TILE.step, TILE.depth))
@@ -94,7 +97,8 @@ def attention_by_keys(
 
     sums = tuple(pl.zeros((TILE.own, size), accumulator(dtype)) for size in (TILE.depth, TILE.width))
     # The tiles of queries on the diagonal, and a last one that is not whole, are the edge.
-    first, whole = j // TILE.step * TILE.step if x.causal else 0, x.queries // TILE.step * TILE.step
+    first = j // TILE.step * TILE.step if x.causal else 0
+    whole = x.queries // TILE.step * TILE.step
     past = pl.minimum(pl.cdiv(j + TILE.own - 1, TILE.step) * TILE.step, whole) if x.causal else 0
     for i in range(past, whole, TILE.step):
         sums = step(i, sums[0], sums[1], False)

@@ -25,7 +25,8 @@ _FEWEST_STEPS, _MOST_PARTS = 2, 64
 def attend(target: Target, x: Operands, out: View, logs: View) -> list[Launch]:
     """`logs` is (*batch, queries, 2)."""
     tile = sizes(target, x, "forward")
-    programs, steps = math.prod(x.batch) * pl.cdiv(x.queries, tile.own), max(1, pl.cdiv(x.keys, tile.step))
+    programs = math.prod(x.batch) * pl.cdiv(x.queries, tile.own)
+    steps = max(1, pl.cdiv(x.keys, tile.step))
     wanted = target.units * (4 if target.has("threads") and tile.threads <= 128 else 1) // programs
     most = _MOST_PARTS if x.guard is None else 1  # Merging the parts is not guarded.
     share = pl.cdiv(steps, max(1, min(wanted, steps // _FEWEST_STEPS, most)))
@@ -84,7 +85,8 @@ def attention(x: Operands, out: pl.Array, logs: pl.Array, share: int, TILE: pl.c
         pl.zeros((TILE.own, 1), dtype),
         pl.zeros((TILE.own, TILE.width), dtype),
     )
-    (whole, end), start = x.keys_seen(i, TILE.own, TILE.step), part * share
+    whole, end = x.keys_seen(i, TILE.own, TILE.step)
+    start = part * share
     for j in range(start, pl.minimum(whole, start + share), TILE.step):
         state = step(j, *state, False)  # type: ignore[assignment]
     for j in range(pl.maximum(whole, start), pl.minimum(end, start + share), TILE.step):
@@ -95,15 +97,14 @@ def attention(x: Operands, out: pl.Array, logs: pl.Array, share: int, TILE: pl.c
 @tile_template
 def merge_parts(results: pl.Array, their_logs: pl.Array, out: pl.Array, logs: pl.Array, WIDTH: pl.const) -> None:
     row = unravel(pl.program_id(0), out.shape[:-1])
-    largest, total, weighted = (
-        pl.full((1,), -math.inf, logs.dtype),
-        pl.zeros((1,), logs.dtype),
-        pl.zeros((WIDTH,), logs.dtype),
-    )
+    largest = pl.full((1,), -math.inf, logs.dtype)
+    total = pl.zeros((1,), logs.dtype)
+    weighted = pl.zeros((WIDTH,), logs.dtype)
     for part in range(results.shape[0]):
         own, log = (pl.load(their_logs, (part, *row, i), (1,)) for i in (0, 1))
         new = pl.maximum(largest, own)
-        share, rescale = pl.exp(own - _finite(new) + log), pl.exp(largest - _finite(new))
+        share = pl.exp(own - _finite(new) + log)
+        rescale = pl.exp(largest - _finite(new))
         weighted = weighted * rescale + share * pl.load(results, (part, *row, 0), (WIDTH,))
         largest, total = new, total * rescale + share
     _finish(out, logs, (*row, 0), largest, total, weighted)

@@ -49,7 +49,8 @@ class Operands(NamedTuple):
             tile = _mask_tile(self.mask, batch, i, j, shape, by_keys)
             scores = pl.where(tile, scores, -math.inf) if tile.dtype is pl.bool else scores + tile.to(scores.dtype)
         if at_edge:
-            query, key = positions(shape, int(by_keys), i), positions(shape, int(not by_keys), j)
+            query = positions(shape, int(by_keys), i)
+            key = positions(shape, int(not by_keys), j)
             last_seen = pl.minimum(query, self.keys - 1) if self.causal else self.keys - 1
             scores = pl.where(key <= last_seen, scores, -math.inf)
         return scores

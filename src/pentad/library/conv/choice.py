@@ -49,7 +49,9 @@ def conv_weight_gradient(
         x, of_x = precision.rounded(target, x, method, 0, range(x.ndim))
         gradient, of_gradient = precision.rounded(target, gradient, method, 1, range(x.ndim))
         before = [*of_x, *of_gradient]
-    x, gradient, out = as_images(x, groups), as_images(gradient, groups), as_filters(out, groups)
+    x = as_images(x, groups)
+    gradient = as_images(gradient, groups)
+    out = as_filters(out, groups)
     return [*before, *_direct(target, out).weight_gradient(target, x, gradient, windows, out)]
 
 
@@ -156,5 +158,6 @@ def _by_pieces(
     b = precision.split(target, weights, method, 1, alarm, True, range(1, x.ndim))
     if method.scales:
         epilogue = precision.scaled_back(epilogue, a.largest[0], b.largest[0].reshape(weights.shape[:1]))
-    pieces, guard = Pieces(a.pieces, b.pieces, method.terms), Guard(alarm, False) if alarm else None
+    pieces = Pieces(a.pieces, b.pieces, method.terms)
+    guard = Guard(alarm, False) if alarm else None
     return [*launches, *a.launches, *b.launches, *hopper.schedule(target, pieces, windows, epilogue, guard)], alarm

@@ -82,7 +82,8 @@ def correlate_groups(
 def weight_gradient(target: Target, x: View, gradient: View, windows: Windows, out: View) -> list[Launch]:
     x, gradient, out = _images(x), _images(gradient), _filters(out)
     tile = _tile(target, gradient.shape)
-    tiles, steps = math.prod(tile_grid(out.shape, tile[-1:])), math.prod(tile_grid(gradient.shape[1:-1], tile[:-1]))
+    tiles = math.prod(tile_grid(out.shape, tile[-1:]))
+    steps = math.prod(tile_grid(gradient.shape[1:-1], tile[:-1]))
     partial, share, after = in_parts(target, out, tiles, steps)
     arguments = (x, gradient, windows.argument(), partial, share, tile)
     return [sum_groups_over_pixels.bind(target, partial.shape[0] * tiles, *arguments), *after]

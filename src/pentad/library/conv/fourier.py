@@ -37,7 +37,9 @@ def _lengths(task: Correlation) -> list[int]:
 
 def cost(target: Target, task: Correlation) -> float:
     task = task.with_taps_running(-1)
-    windows, (groups, batch, *_, inputs), outputs = task.windows, task.x.shape, task.shape[-1]
+    windows = task.windows
+    groups, batch, *_, inputs = task.x.shape
+    outputs = task.shape[-1]
     if math.prod(windows.taps) < _FEWEST_TAPS or set(windows.dilation) != {-1} or max(windows.padding) > 0:
         return math.inf
     points, axes = groups * math.prod(_lengths(task)), len(windows.taps)
@@ -101,8 +103,12 @@ def _check_range(target: Target, x: View, taps: Sequence[int], alarm: View) -> l
 def schedule(target: Target, task: Correlation, alarm: View) -> list[Launch]:
     task = task.with_taps_running(-1)
     x, filters, windows, epilogue = task
-    (groups, batch, *_, inputs), outputs, lengths, last = x.shape, task.shape[-1], _lengths(task), x.ndim - 1
-    x, filters = x.permute([0, 1, last, *range(2, last)]), filters.permute([0, last, last - 1, *range(1, last - 1)])
+    groups, batch, *_, inputs = x.shape
+    outputs = task.shape[-1]
+    lengths = _lengths(task)
+    last = x.ndim - 1
+    x = x.permute([0, 1, last, *range(2, last)])
+    filters = filters.permute([0, last, last - 1, *range(1, last - 1)])
     epilogue = epilogue.map(lambda view: view.permute([0, 1, last, *range(2, last)]))
     launches = _check_range(target, x, windows.taps, alarm)
     of_x, of_filters = (_spectrum(target, view, lengths, launches) for view in (x, filters))

@@ -122,7 +122,9 @@ class _Folding:
     """
 
     def __init__(self, x: View, windows: Windows, columns: int) -> None:
-        self._stride, self._taps, self._pad = windows.stride[-1], windows.taps[-1], windows.padding[-1]
+        self._stride = windows.stride[-1]
+        self._taps = windows.taps[-1]
+        self._pad = windows.padding[-1]
         self._columns = columns
         self._channels = next(
             c for c in itertools.count(x.shape[-1]) if _round_up(c * self._stride, x) == c * self._stride
@@ -145,7 +147,9 @@ class _Folding:
 
 def schedule(target: Target, pieces: Pieces, windows: Windows, epilogue: Fused, guard: Guard | None) -> list[Launch]:
     """`pieces` has the images and the filters. The dilation is positive."""
-    (x, *_), outputs, launches = pieces.a, epilogue.outputs[0].shape[1:-1], list[Launch]()
+    x, *_ = pieces.a
+    outputs = epilogue.outputs[0].shape[1:-1]
+    launches: list[Launch] = []
 
     def each(prepare: Callable[[Target, View], tuple[Any, list[Launch]]], views: Sequence[View]) -> list[Any]:
         made = [prepare(target, view) for view in views]
@@ -154,14 +158,17 @@ def schedule(target: Target, pieces: Pieces, windows: Windows, epilogue: Fused, 
 
     if x.shape[-1] <= _FEW_CHANNELS and windows.taps[-1] > 1 and windows.dilation[-1] == 1 and windows.padding[-1] >= 0:
         folding = _Folding(x, windows, outputs[-1])
-        images, filters, windows = each(folding.images, pieces.a), each(folding.filters, pieces.b), folding.windows
+        images = each(folding.images, pieces.a)
+        filters = each(folding.filters, pieces.b)
+        windows = folding.windows
     else:
         shape = (*pieces.b[0].shape[:-1], _round_up(x.shape[-1], x))
         images = each(_channels_last, pieces.a)
         filters = each(lambda _, w: _padded(target, w, shape), pieces.b)
     x, matrices, depth = images[0], as_matrices(epilogue), WGMMA_SWIZZLE // x.dtype.itemsize
     assert matrices
-    sweep, sizes = _sweep(x.shape[1:-1], outputs, windows), (pl.cdiv(x.shape[-1], depth), filters[0].shape[-1])
+    sweep = _sweep(x.shape[1:-1], outputs, windows)
+    sizes = (pl.cdiv(x.shape[-1], depth), filters[0].shape[-1])
     a = [
         Unfolded(Boxed(y, (BOX, depth), WGMMA_SWIZZLE, sweep), outputs, windows.taps, windows.dilation, *sizes)
         for y in images

@@ -36,7 +36,8 @@ def integer_conv(target: Target, x: View, weights: View, windows: Windows, fill:
     if _transform_pays(target, task):
         return winograd.schedule(target, task, None, fill)
     order, launches = channels_last(x.ndim), []
-    images, epilogue = x.permute(order), epilogue.map(lambda view: view.permute(order))
+    images = x.permute(order)
+    epilogue = epilogue.map(lambda view: view.permute(order))
     if not windows.is_pointwise and unfolded.suits(target, images, filters, epilogue):
         return unfolded.schedule(target, images, filters, windows, epilogue, fill)
     batch, *sizes, channels = images.shape

@@ -65,7 +65,8 @@ def spread_pool(target: Target, y: View, choices: View | None, windows: Windows,
 def window_maximum(x: pl.Array, sliding: Sliding, epilogue: Work, TILE: pl.const, CHOOSE: bool) -> None:
     at = tile_corner(pl.program_id(0), epilogue.outputs[0].shape, TILE)
     lowest = x.dtype.limits[0]
-    best, choice = pl.full(TILE, lowest, x.dtype), pl.full(TILE, -1, int32) if CHOOSE else None
+    best = pl.full(TILE, lowest, x.dtype)
+    choice = pl.full(TILE, -1, int32) if CHOOSE else None
     for number in range(math.prod(sliding.taps)):
         seen, corner = sliding.under(x, unravel(number, sliding.taps), at)
         tile = pl.load(seen, corner, TILE, fill=lowest)

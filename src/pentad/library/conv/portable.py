@@ -76,12 +76,14 @@ def in_parts(target: Target, out: View, tiles: int, steps: int) -> tuple[View, i
 
 def weight_gradient(target: Target, x: View, gradient: View, windows: Windows, out: View) -> list[Launch]:
     """Takes images, and gives filters."""
-    tile, pixels = (dividing(out.shape[-2], 64), dividing(out.shape[-1], 64)), _PIXELS
+    tile = (dividing(out.shape[-2], 64), dividing(out.shape[-1], 64))
+    pixels = _PIXELS
     # Both factors of a step lie in shared memory, with some padding. OpenCL promises only 32 KiB of that.
     while target.has("threads") and pixels * (sum(tile) + 8) * accumulator(x.dtype).itemsize > target.near_bytes:
         pixels //= 2
     box = pixel_box(gradient.shape[1:-1], pixels)
-    tiles, steps = math.prod(tile_grid(out.shape, tile)), math.prod(tile_grid(gradient.shape[1:-1], box))
+    tiles = math.prod(tile_grid(out.shape, tile))
+    steps = math.prod(tile_grid(gradient.shape[1:-1], box))
     partial, share, after = in_parts(target, out, tiles, steps)
     arguments = (x, gradient, windows.argument(), partial, share, box, tile)
     return [sum_over_pixels.bind(target, partial.shape[0] * tiles, *arguments), *after]
@@ -97,7 +99,9 @@ def sum_over_pixels(
     BOX: pl.const,
     TILE: pl.const,
 ) -> None:
-    (rows, columns), pixels, sizes = TILE, math.prod(BOX), gradient.shape[1:-1]
+    rows, columns = TILE
+    pixels = math.prod(BOX)
+    sizes = gradient.shape[1:-1]
     at = tile_corner(pl.program_id(0), out.shape, TILE)
     part, group, *tap, i, j = at
     total = pl.zeros(TILE, accumulator(x.dtype))

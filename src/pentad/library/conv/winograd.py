@@ -66,12 +66,14 @@ def _patches(task: Correlation) -> tuple[int, ...]:
 
 
 def cost(target: Target, task: Correlation) -> float:
-    windows, (groups, *_, inputs, outputs) = task.windows, task.filters.shape
+    windows = task.windows
+    groups, *_, inputs, outputs = task.filters.shape
     if windows.taps != (3, 3) or {*windows.stride, *map(abs, windows.dilation)} != {1} or 1 in task.shape[2:4]:
         return math.inf
     if task.x.dtype is int8 and inputs > _MOST_INT8_CHANNELS:
         return math.inf
-    patches, (inputs, outputs) = math.prod(_patches(task)), (max(n, target.lanes) for n in (inputs, outputs))
+    patches = math.prod(_patches(task))
+    inputs, outputs = (max(n, target.lanes) for n in (inputs, outputs))
     passes = 16 if task.filters.is_constant else 9 + 4 * 16  # Over the weights, which are transformed unless kept.
     moved = (4 + 2 * 16) * patches * (inputs + outputs) + passes * groups * inputs * outputs
     return problem.cost(target, 16 * patches * inputs * max(outputs, 2 * target.lanes), moved, 6)
@@ -81,22 +83,19 @@ def _tiling(target: Target, shape: tuple[int, ...]) -> tuple[int, tuple[int, ...
     """A program holds sixteen tiles, so they are small. A core loops over a span of channels, at the same pixels."""
     budget = 256 if target.has("threads") else target.lanes
     width = dividing(shape[-1], min(budget, 64), 4)
-    box, span = (
-        pixel_box(shape[-4:-1], budget // width),
-        width if target.has("threads") else dividing(shape[-1], 64, width),
-    )
+    box = pixel_box(shape[-4:-1], budget // width)
+    span = width if target.has("threads") else dividing(shape[-1], 64, width)
     return math.prod(tile_grid(shape, (*box, span))), (*box, width), span
 
 
 def schedule(target: Target, task: Correlation, alarm: View | None, fill: int = 0) -> list[Launch]:
     """It raises `alarm` if a float result is not finite: an infinity may have met itself in a difference."""
     x, filters, windows, epilogue = task.with_taps_running(1)
-    (groups, *_, inputs, outputs), patches = filters.shape, _patches(task)
+    groups, *_, inputs, outputs = filters.shape
+    patches = _patches(task)
     dtype = int16 if x.dtype is int8 else x.dtype
-    spread, products = (
-        View.empty((16, *patches, inputs), dtype),
-        View.empty((16, *patches, outputs), accumulator(dtype)),
-    )
+    spread = View.empty((16, *patches, inputs), dtype)
+    products = View.empty((16, *patches, outputs), accumulator(dtype))
     weights = View.empty((16, groups, inputs, outputs), dtype, (0, 1, 3, 2) if filters.order[-1] != 4 else None)
     taps = tuple(tap for row in filters.permute((1, 2, 0, 3, 4)).unstack() for tap in row.unstack())
     sliding = Windows((4, 4), (2, 2), windows.padding, (1, 1)).argument()

@@ -54,7 +54,10 @@ def _product(j: pl.Value, k: pl.Value, n: pl.Value) -> tuple[Any, Any]:
 
 def _in_four_steps(target: Target, x: Signal, out: Signal, n: int, sign: int, scale: float, most: int) -> list[Launch]:
     """After Bailey (1990): as a matrix, transform the columns, turn each element, and transform the rows."""
-    (*batch, given), kept, dtype, launches = x[0].shape, out[0].shape[-1], x[0].dtype, []
+    *batch, given = x[0].shape
+    kept = out[0].shape[-1]
+    dtype = x[0].dtype
+    launches = []
     height = max(size for size in range(1, min(most, math.isqrt(n)) + 1) if n % size == 0)
     matrix = height, n // height
     if given < n:
@@ -84,7 +87,9 @@ def _chirp(i: pl.Value, n: pl.Value, wraps_at: pl.Value, length: pl.Value) -> tu
 
 def _by_convolution(target: Target, x: Signal, out: Signal, n: int, sign: int, scale: float) -> list[Launch]:
     """After Bluestein (1970): j k = (j² + k² - (k - j)²) / 2, so this is a convolution, which any length can do."""
-    (*batch, given), kept, dtype = x[0].shape, out[0].shape[-1], x[0].dtype
+    *batch, given = x[0].shape
+    kept = out[0].shape[-1]
+    dtype = x[0].dtype
     length = fast_length(given + kept - 1)
     chirp, reverse, response = (signals.empty((size,), dtype) for size in (n, length, length))
     spun, spectrum, filtered, result = (signals.empty((*batch, size), dtype) for size in (given, length, length, kept))

@@ -95,11 +95,13 @@ def _turned(z: Complex, numerator: int, denominator: int, sign: int) -> Complex:
 def _of_odd_prime(x: Sequence[Complex], sign: int) -> list[Complex]:
     """Points t and r - t meet the same cosines and opposite sines, and so do results q and r - q."""
     r, half = len(x), range(1, len(x) // 2 + 1)
-    sums, differences = [x[t] + x[r - t] for t in half], [x[t] - x[r - t] for t in half]
+    sums = [x[t] + x[r - t] for t in half]
+    differences = [x[t] - x[r - t] for t in half]
     results = [sum(sums, x[0])] * r
     for q in half:
         angles = [2 * math.pi * t * q / r for t in half]
-        even, odd = x[0], Complex(differences[0].re * math.sin(angles[0]), differences[0].im * math.sin(angles[0]))
+        even = x[0]
+        odd = Complex(differences[0].re * math.sin(angles[0]), differences[0].im * math.sin(angles[0]))
         for z, angle in zip(sums, angles, strict=True):
             even = even.plus(z, math.cos(angle))
         for z, angle in zip(differences[1:], angles[1:], strict=True):

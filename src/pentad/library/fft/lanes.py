@@ -43,7 +43,8 @@ def schedule(
 
 @tile_template
 def transform_in_lanes(x: Side, out: Side, twiddles: pl.Array, scale: pl.Value, PLAN: pl.const) -> None:
-    (passes, sign, width), (*batches, lines, _) = PLAN, out.parts[0].shape
+    passes, sign, width = PLAN
+    *batches, lines, _ = out.parts[0].shape
     *batch, number = unravel(pl.program_id(0), (*batches, pl.cdiv(lines, width)))
     at, n = (*batch, number * width), math.prod(passes[-1])
     # Rows 2 j and 2 j + 1 hold the two parts of point j.

@@ -84,7 +84,9 @@ def _spaced(point: Any) -> Any:
 def _run_pass(
     x: Side, out: Side, staged: pl.Array, twiddles: pl.Array, scale: pl.Value, corner: Any, plan: Plan, position: int
 ) -> None:
-    (done, radix), is_first, is_last = plan.passes[position], position == 0, position == len(plan.passes) - 1
+    done, radix = plan.passes[position]
+    is_first = position == 0
+    is_last = position == len(plan.passes) - 1
     (*batch, top), count, results = corner, plan.n // radix, []
     across = plan.across[0] if is_first else is_last and plan.across[1]
     for start in range(0, plan.lines * count, plan.threads):

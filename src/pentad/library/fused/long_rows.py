@@ -46,7 +46,8 @@ def across(target: Target, work: Fused, length: int) -> Launch:
     while width > 16 and math.prod(outer) * pl.cdiv(count, width) < 2 * target.units:
         width //= 2
     budget = target.tile_elements * (4 if target.has("threads") else 1)
-    tile, programs = (covering(length, budget // width, 4), width), math.prod(outer) * pl.cdiv(count, width)
+    tile = (covering(length, budget // width, 4), width)
+    programs = math.prod(outer) * pl.cdiv(count, width)
     return walk_rows.bind(target, programs, work.map(lambda view: view.mT).argument(), length, tile, threads=256)
 
 

@@ -36,7 +36,8 @@ def elementwise(target: Target, work: Fused, alarm: View | None = None) -> list[
         tile = (budget,)
     elif crossing:
         order = [*(axis for axis in range(last) if axis != crossing[0]), crossing[0], last]
-        work, tile = work.map(lambda view: view.permute(order)), _crossed(target, shape[crossing[0]], shape[-1])
+        work = work.map(lambda view: view.permute(order))
+        tile = _crossed(target, shape[crossing[0]], shape[-1])
     else:
         columns = dividing(shape[-1], budget, 8)
         tile = (budget // columns, columns)
@@ -57,7 +58,8 @@ def _crossed(target: Target, rows: int, columns: int) -> Shape:
 
 def copy(target: Target, source: View, destination: View) -> list[Launch]:
     if source.dtype is complex64:  # One wide element moves faster than two strided ones.
-        source, destination = replace(source, dtype=uint64), replace(destination, dtype=uint64)
+        source = replace(source, dtype=uint64)
+        destination = replace(destination, dtype=uint64)
     return elementwise(target, Fused(unchanged, source.parts, destination.parts))
 
 

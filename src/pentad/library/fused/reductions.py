@@ -86,7 +86,8 @@ def reduce_part(
     (out,), (width, length) = work.outputs, TILE
     *outer, part, i = unravel(pl.program_id(0), (*out.shape[1:-1], out.shape[0], pl.cdiv(out.shape[-1], width)))
     shape, axis = ((width, length), 1) if ALONG_ROWS else ((length, width), 0)
-    dtype, grid = accumulator(out.dtype), (*reduced[:-1], pl.cdiv(reduced[-1], length))
+    dtype = accumulator(out.dtype)
+    grid = (*reduced[:-1], pl.cdiv(reduced[-1], length))
     start = as_value(neutral(COMBINE, out.dtype), dtype)
     totals = broadcast_to(start, shape)
     for step in range(part * share, min((part + 1) * share, math.prod(grid))):

@@ -38,7 +38,9 @@ def schedule(target: Target, product: Product, tiling: Tiling | None = None) -> 
 def gemm(factors: Any, epilogue: Work, guard: Guard | None, TERMS: pl.const, TILE: pl.const, WIDENS: bool) -> None:
     if guard is not None and not guard.passes():
         return
-    (rows, columns, depth), a, b = TILE, factors[0][0], factors[1][0]
+    rows, columns, depth = TILE
+    a = factors[0][0]
+    b = factors[1][0]
     grid = (*a.shape[:-2], pl.cdiv(a.shape[-2], rows), pl.cdiv(b.shape[-1], columns))
     *batch, i, j = unravel(pl.program_id(0), grid)
     i, j, dtype = i * rows, j * columns, accumulator(a.dtype)

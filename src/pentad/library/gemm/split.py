@@ -66,7 +66,8 @@ def schedule(
     target: Target, product: Product, length: int, multiply: Callable[[Product], list[Launch]]
 ) -> list[Launch]:
     products, sums = in_parts(product, length)
-    launches, epilogue = [launch for part in products for launch in multiply(part)], product.epilogue
+    launches = [launch for part in products for launch in multiply(part)]
+    epilogue = product.epilogue
     if sums.shape[0] > _MOST_FUSED:
         many, sums = sums, View.empty((1, *sums.shape[1:]), sums.dtype)
         launches += fused.reduce(target, Fused(unchanged, (many,), (sums,)), [0], "add")

@@ -36,7 +36,8 @@ def apply(work: Work, sums: Sequence[pl.Value], corner: Corner, pairs: Pairs) ->
 def finish(total: Fragment, work: Work, corner: Corner) -> None:
     """Runs the epilogue on 16 rows at a time, to spare registers, and stores straight from them."""
     height, width = total.declared.shape
-    strip, count = pl.fragment("accumulator", (MMA_ROWS, width), total.declared.dtype), MMA_ROWS * width // WARP
+    strip = pl.fragment("accumulator", (MMA_ROWS, width), total.declared.dtype)
+    count = MMA_ROWS * width // WARP
     pairs = [(row, column) for row in (0, 8) for column in range(0, width, 8)]
     for i in range(height // MMA_ROWS):
         batch, row, column = here = corner._replace(row=corner.row + i * MMA_ROWS)

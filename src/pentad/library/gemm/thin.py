@@ -51,18 +51,22 @@ def best_part(target: Target, product: Product) -> int | None:
 
 def schedule(target: Target, product: Product) -> list[Launch]:
     (m, n, k), b, rows = product.sizes, product.b, _rows(product)
-    down, work, along_k = product.batches * pl.cdiv(m, rows), product.epilogue.argument(), b.strides[-2] == 1
+    down = product.batches * pl.cdiv(m, rows)
+    work = product.epilogue.argument()
+    along_k = b.strides[-2] == 1
     if not target.has("vectors"):
         kernel = inner_products if along_k else scaled_rows
         tile = (rows, 4, covering(k, 512, 32)) if along_k else (rows, 16, 128)
         return [kernel.bind(target, down * pl.cdiv(n, tile[1]), product.a, b, work, tile)]
     widest = _MOST_SUMS // rows
     if along_k:
-        kernel, tile = streamed_columns, (rows, min(4, 8 // rows), 2 * target.lanes if rows == 1 else target.lanes)
+        kernel = streamed_columns
+        tile = (rows, min(4, 8 // rows), 2 * target.lanes if rows == 1 else target.lanes)
         nbytes = _PROGRAM_BYTES if m <= rows else target.far_bytes // 4
         widest = min(widest, pl.cdiv(nbytes, max(k, 1) * b.dtype.itemsize))
     else:
-        kernel, tile = streamed_rows, (rows, covering(n, 4 * target.lanes, target.lanes), 4 if rows == 1 else 8)
+        kernel = streamed_rows
+        tile = (rows, covering(n, 4 * target.lanes, target.lanes), 4 if rows == 1 else 8)
     across = pl.cdiv(pl.cdiv(n, widest) * down, target.units) * target.units // down
     step = _FEWEST_COLUMNS if along_k else tile[1]
     width = pl.cdiv(n, across * step) * step
@@ -131,7 +135,8 @@ def streamed_columns(a: pl.Array, b: pl.Array, epilogue: Work, width: int, TILE:
     """`inner_products` for a core."""
     rows, columns, _ = TILE
     batch, i, left = _corner(a, b, rows, width)
-    width, sums = min(width, b.shape[-1] - left), scratch((rows, _MOST_SUMS // rows), accumulator(a.dtype))
+    width = min(width, b.shape[-1] - left)
+    sums = scratch((rows, _MOST_SUMS // rows), accumulator(a.dtype))
     a, b, apart = subarray(a, batch), subarray(b, batch), pl.cdiv(width, columns)
     for j in range(apart):
         some = restride(b, (0, left + j), (b.shape[0], pl.cdiv(width - j, apart)), (1, apart))
@@ -146,7 +151,8 @@ def streamed_rows(a: pl.Array, b: pl.Array, epilogue: Work, width: int, TILE: pl
     """`scaled_rows` for a core."""
     rows, columns, depth = TILE
     batch, i, left = _corner(a, b, rows, width)
-    width, sums = min(width, b.shape[-1] - left), scratch((rows, _MOST_SUMS // rows), accumulator(a.dtype))
+    width = min(width, b.shape[-1] - left)
+    sums = scratch((rows, _MOST_SUMS // rows), accumulator(a.dtype))
     a, b, length = subarray(a, batch), subarray(b, batch), a.shape[-1]
 
     def step(factors: pl.Value, some: pl.Array, j: int, ragged: bool) -> None:
@@ -158,7 +164,8 @@ def streamed_rows(a: pl.Array, b: pl.Array, epilogue: Work, width: int, TILE: pl
         store_window(sums, (0, j), pl.zeros((rows, columns), sums.dtype), ragged=False)
     apart = length // depth
     for k in range(pl.cdiv(length, depth)):  # A last turn takes the rows that are left over.
-        first, stride = pl.where(k < apart, k, apart * depth), pl.where(k < apart, apart, 1)
+        first = pl.where(k < apart, k, apart * depth)
+        stride = pl.where(k < apart, apart, 1)
         count = min(depth, length - first)
         factors = pl.load(restride(a, (0, first), (a.shape[0], count), (1, stride)), (i, 0), (rows, depth))
         some = restride(b, (first, 0), (count, b.shape[1]), (stride, 1))

@@ -53,7 +53,8 @@ class Tiles(NamedTuple):
     @staticmethod
     def of(product: Product, config: Config) -> "Tiles":
         m, n, k = product.sizes
-        down, across = pl.cdiv(m, config.rows * config.cluster), pl.cdiv(n, config.columns)
+        down = pl.cdiv(m, config.rows * config.cluster)
+        across = pl.cdiv(n, config.columns)
         return Tiles(product.batch, down, across, pl.cdiv(k, config.depth))
 
     @property

@@ -14,7 +14,8 @@ class Tiling:
     stages: int | None = None  # How many steps shared memory holds at once. With None, the schedule decides.
 
     def misfit(self, target: Target, reason: str) -> KernelError:
-        tile, stages = (self.rows, self.columns, self.depth), f" with {self.stages} stages" * (self.stages is not None)
+        tile = (self.rows, self.columns, self.depth)
+        stages = f" with {self.stages} stages" * (self.stages is not None)
         return KernelError(f"The tile {tile}{stages} does not suit {target.instruction_set}: {reason}.")
 
     def fit_stages(self, target: Target, stage_bytes: int, other_bytes: int, fewest: int, usual: int) -> int:

@@ -44,7 +44,8 @@ def unfold_rows(a: Unfolded, top: pl.Value, height: int, start: int, length: int
             line = subarray(a.x, (image, *outer), check=True)
             room = pl.where(was_taken_inside(line), line.shape[0] - pl.cdiv(count, SQUARE) * SQUARE, -1)
             for i in range(row, end):
-                at, destination = first + skipped + (i - row) * a.stride[-1], subarray(out, (i,))
+                at = first + skipped + (i - row) * a.stride[-1]
+                destination = subarray(out, (i,))
                 if (at >= 0) & (at <= room):
                     _copy_run(line, at, count, a.fill, destination, done, types, False)
                 else:

@@ -87,7 +87,9 @@ def _schedule(
     """After their batch axes, `x` is (*rows, channels), `filters` (*taps, channels, n) and the rest (*rows, n)."""
     if not (target.accelerator and x.size and filters.size and epilogue.outputs[0].size and x.dtype is filters.dtype):
         return []
-    shape, batch_axes, sums = epilogue.outputs[0].shape, x.ndim - len(geometry.stride) - 1, accumulator(x.dtype)
+    shape = epilogue.outputs[0].shape
+    batch_axes = x.ndim - len(geometry.stride) - 1
+    sums = accumulator(x.dtype)
     taps = math.prod(filters.shape[batch_axes:-2])
     budget = target.tile_elements * 4 // sums.itemsize
     room = target.near_bytes - _EPILOGUE_TILES * budget * sums.itemsize
@@ -159,7 +161,8 @@ def _tile(walk: _Walk, firsts: list[Any], step: Any, shape: tuple[Any, ...], cha
         return pl.maximum(pl.minimum(size - start, side), 0) * exists
 
     column, channel = j * walk.columns, k * walk.depth
-    box, columns = list(map(count, sizes, corner, walk.box)), count(shape[-1], column, walk.columns)
+    box = list(map(count, sizes, corner, walk.box))
+    columns = count(shape[-1], column, walk.columns)
     return _Tile(unravel(number, batches), corner, box, column, columns, channel, count(channels, channel, walk.depth))
 
 
@@ -183,11 +186,14 @@ def multiply_tiles(
     BYTES: pl.const,
     INT4: bool,
 ) -> None:
-    shape, taps = epilogue.outputs[0].shape, filters.shape[x.ndim - len(CHUNK) : -2]
+    shape = epilogue.outputs[0].shape
+    taps = filters.shape[x.ndim - len(CHUNK) : -2]
     all_sums = accelerator.nram((BYTES[0] // accumulator(x.dtype).itemsize,), accumulator(x.dtype))
     all_patches = accelerator.reinterpret(carve(all_sums, 2 * walk.sums_room, (1,)), x.dtype)
     all_weights = accelerator.wram((BYTES[1] // x.dtype.itemsize,), x.dtype)
-    firsts, steps, shares = _firsts(walk), math.prod(walk.counts), accelerator.num_cores() > 1
+    firsts = _firsts(walk)
+    steps = math.prod(walk.counts)
+    shares = accelerator.num_cores() > 1
     # An operand stays in its buffer while only the loop that it does not depend on moves.
     patch_steps, weights_steps = (pl.where(walk.periods[axis] == 1, walk.counts[axis], 1) for axis in (COLUMNS, ROWS))
     sums_steps = walk.counts[DEPTH] if partial is None else 1
@@ -221,13 +227,12 @@ def multiply_tiles(
             ahead = tile_of(step + 1)
             if elementwise("rem", step + 1, patch_steps) == 0:
                 corner = [i * s - p for i, s, p in zip(ahead.corner, geometry.stride, geometry.padding, strict=True)]
-                at, shared = (*ahead.batch, *corner, ahead.channel), shares & (walk.within == COLUMNS)
+                at = (*ahead.batch, *corner, ahead.channel)
+                shared = shares & (walk.within == COLUMNS)
                 accelerator.copy_in(patch_of(ahead, step + 1), x, at, fill, shared)
             if elementwise("rem", step + 1, weights_steps) == 0:
-                at, shared = (
-                    (*ahead.batch, *[0] * len(taps), ahead.channel, ahead.column),
-                    shares & (walk.within == ROWS),
-                )
+                at = (*ahead.batch, *[0] * len(taps), ahead.channel, ahead.column)
+                shared = shares & (walk.within == ROWS)
                 accelerator.copy_in(weights_of(ahead, step + 1), filters, at, 0, shared)
         # The epilogue comes a step late and last. The core issues in order, so the other units must have their work.
         if step > 0 and _indices(walk, step - 1)[DEPTH] == walk.counts[DEPTH] - 1:

@@ -78,7 +78,8 @@ def _deepest(target: Target, problem: Problem, box: Shape, columns: int) -> int:
 def _shares(target: Target, problem: Problem) -> Iterator[tuple[tuple[int, int, int], int, list[int]]]:
     """The ways to lay out the clusters and their cores, each with the cores that it has along each axis."""
     assert target.accelerator
-    cores, sizes = target.accelerator.cores, (problem.batches, math.prod(problem.rows), problem.columns)
+    cores = target.accelerator.cores
+    sizes = (problem.batches, math.prod(problem.rows), problem.columns)
     count = target.units // cores
     divisors = [each for each in range(1, count + 1) if count % each == 0]
     for batch, rows in itertools.product(divisors if sizes[BATCH] > 1 else [1], divisors):
@@ -108,7 +109,8 @@ def _sizes(target: Target, problem: Problem, cores: list[int]) -> Iterator[tuple
                 depth = cdiv(problem.channels, extra * cdiv(problem.channels, deepest))
                 whole = min(cdiv(depth, depth_step) * depth_step, problem.channels)
                 yield box, columns, whole if whole <= deepest else deepest // depth_step * depth_step or depth
-            found, tried = found + 1, tried + (deepest >= min(problem.channels, 2 * depth_step))
+            found += 1
+            tried += deepest >= min(problem.channels, 2 * depth_step)
             if tried == _MOST_TRIED:
                 break
 
@@ -122,7 +124,9 @@ def _cost(target: Target, problem: Problem, tiles: Tiles) -> tuple[int, float]:
     """The cycles of the busiest matrix unit, and an estimate of the whole product's."""
     assert target.accelerator
     box, columns, depth, order, _, within, counts = tiles
-    matrix, cores, steps = target.accelerator.matrix, target.accelerator.cores, math.prod(counts)
+    matrix = target.accelerator.matrix
+    cores = target.accelerator.cores
+    steps = math.prod(counts)
     rows, widths = [(counts[ROWS], math.prod(box))], [(counts[COLUMNS], columns)]
     if target.units == 1:  # Otherwise the busiest core may have no tile at an edge.
         edges = itertools.product(*map(_pieces, problem.rows, box))
@@ -157,7 +161,8 @@ def _fixed(target: Target, problem: Problem, wanted: LayerTiling) -> tuple[Shape
     for size in reversed(problem.rows):
         box.insert(0, min(size, left))
         left //= box[0]
-    columns, depth = min(wanted.columns, problem.columns), min(wanted.depth, problem.channels)
+    columns = min(wanted.columns, problem.columns)
+    depth = min(wanted.depth, problem.channels)
     if (deepest := _deepest(target, problem, tuple(box), columns)) < depth:
         advice = f"At most {deepest:,} of the depth fit beside them" if deepest > 0 else "Take fewer rows or columns"
         raise ChipError(

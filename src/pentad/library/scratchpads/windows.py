@@ -67,8 +67,10 @@ def combine_windows(
     ROOM: pl.const,
     COMBINE: str,
 ) -> None:
-    at, memory = tile_corner(pl.program_id(0), epilogue.outputs[0].shape, TILE), accelerator.nram((ROOM,), x.dtype)
-    patch, factors = carve(memory, 0, sides), carve(memory, math.prod(sides), (*taps, TILE[-1]))
+    at = tile_corner(pl.program_id(0), epilogue.outputs[0].shape, TILE)
+    memory = accelerator.nram((ROOM,), x.dtype)
+    patch = carve(memory, 0, sides)
+    factors = carve(memory, math.prod(sides), (*taps, TILE[-1]))
     start, dtype = (x.dtype.limits[0], x.dtype) if COMBINE == "max" else (0, accumulator(x.dtype))
     corner = [i * s - p for i, s, p in zip(at[1:-1], stride, padding, strict=True)]
     accelerator.copy_in(patch, x, (at[0], *corner, at[-1]), start)

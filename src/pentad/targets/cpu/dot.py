@@ -39,7 +39,8 @@ def _multiply_words(w: Writer, dot: Instruction, lanes: int, x: Reg, y: Reg, sum
 def emit_dot(w: Writer, target: Target, dot: Instruction, read: Callable[[Value, Spot], Reg], out: Region) -> None:
     a, b, total = dot.operands
     (rows, columns), dtype = total.shape, total.dtype
-    lanes, depth = target.vector_bytes // dtype.itemsize, _UNROLLED_DEPTH if optimizing() else 1
+    lanes = target.vector_bytes // dtype.itemsize
+    depth = _UNROLLED_DEPTH if optimizing() else 1
     block_rows, block_columns = target.register_block(dtype.itemsize)
     # A thin result is blocked the other way, to keep enough independent sums in flight.
     if rows < block_rows:

@@ -22,7 +22,8 @@ def helper(write: Write) -> Write:
             inner = Writer()
             inner.declarations, inner.helpers = w.declarations, w.helpers
             result = write(inner, *parameters) or Reg("void", "")
-            name, listed = f"{write.__name__}{len(w.helpers)}", ", ".join(str(x) for x in parameters if type(x) is Reg)
+            name = f"{write.__name__}{len(w.helpers)}"
+            listed = ", ".join(str(x) for x in parameters if type(x) is Reg)
             header = f"define internal {result.type} @{name}({listed}) alwaysinline {ATTRIBUTES}"
             w.declarations[name], w.helpers[write, parameters] = inner.function(header, result), (name, result)
         name, result = w.helpers[write, parameters]

@@ -25,7 +25,8 @@ class Lines:
     unroll: bool
 
     def __post_init__(self) -> None:
-        (self._source,), self._axis = self.instruction.operands, self.instruction["axis"]
+        (self._source,) = self.instruction.operands
+        self._axis = self.instruction["axis"]
         self._size = self._source.shape[self._axis]
         # Either a vector lies along a line, or each of its lanes is in a line of its own.
         self._across = lane_axis(self._source.shape) == self._axis
@@ -37,7 +38,8 @@ class Lines:
 
     def _each(self, line: Callable[[Spot], None]) -> None:
         shape = tuple(1 if axis == self._axis else size for axis, size in enumerate(self._source.shape))
-        kept, step = lane_axis(self._source.shape), 1 if self._across else self.target.lanes
+        kept = lane_axis(self._source.shape)
+        step = 1 if self._across else self.target.lanes
         nest(self.w, shape, {kept: step}, lambda index, counts: line(Spot(index, kept, counts[kept])), self.unroll)
 
     def _along(self, start: Spot, position: Index, count: int) -> Spot:

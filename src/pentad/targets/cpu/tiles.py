@@ -35,7 +35,9 @@ Known = dict[tuple[Value, Spot], Reg]
 class TileEmitter(Emitter):
     def __init__(self, kernel: Kernel, target: Target) -> None:
         super().__init__(kernel, target)
-        self.report, self._scratch, self._scratch_used = Reg("ptr", "%report"), Reg("ptr", "%scratch"), 0
+        self.report = Reg("ptr", "%report")
+        self._scratch = Reg("ptr", "%scratch")
+        self._scratch_used = 0
         self._placement = Placement(kernel)
         self._buffers: dict[Value, Region] = {}
         self._windows: dict[Instruction, Region] = {}

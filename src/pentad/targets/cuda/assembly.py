@@ -38,7 +38,8 @@ class AssemblyEmitter(Emitter):
 
     def _words(self, values: Sequence[Value]) -> list[Reg]:
         """Elements, packed into 32-bit registers."""
-        regs, count = [self.scalars[value] for value in values], 4 // values[0].dtype.itemsize
+        regs = [self.scalars[value] for value in values]
+        count = 4 // values[0].dtype.itemsize
         return [
             self.w.convert("bitcast", self.w.pack(regs[i : i + count]), "i32", 1) for i in range(0, len(regs), count)
         ]

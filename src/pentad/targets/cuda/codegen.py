@@ -86,7 +86,9 @@ class ThreadEmitter(MatrixEmitter, HopperEmitter):
         return self.w.call(f"llvm.nvvm.read.ptx.sreg.{register}.{'xyz'[instruction['axis']]}", "i32")
 
     def emit_thread_id(self, instruction: Instruction) -> Reg:
-        w, place, threads = self.w, self._special("tid", instruction), self.kernel.threads
+        w = self.w
+        place = self._special("tid", instruction)
+        threads = self.kernel.threads
         if math.prod(threads[1:]) > 1:  # LLVM knows only the block's whole size. Each side's lets it drop checks.
             w.call("llvm.assume", "void", [w.binary("icmp ult", place, threads[instruction["axis"]])])
         return place
@@ -98,7 +100,9 @@ class ThreadEmitter(MatrixEmitter, HopperEmitter):
         return self._special("nctaid", instruction)
 
     def emit_allocate(self, instruction: Instruction) -> Reg:
-        dtype, size, alignment = instruction["dtype"], instruction["size"], instruction["alignment"]
+        dtype = instruction["dtype"]
+        size = instruction["size"]
+        alignment = instruction["alignment"]
         if instruction["space"] == "local":
             return self.w.stack(f"[{size} x {memory_type(dtype)}]", alignment)
         return self.w.assign(SHARED, f"getelementptr i8, {SHARED} @shared, i32 {self._offsets[instruction]}")
@@ -149,7 +153,9 @@ class ThreadEmitter(MatrixEmitter, HopperEmitter):
         return self._ptx(text, *self.operands(instruction), results=[*map(register_type, instruction["outputs"])])
 
     def emit_shuffle(self, instruction: Instruction) -> Reg:
-        w, (value, lane, members), dtype = self.w, self.operands(instruction), instruction.result.dtype
+        w = self.w
+        value, lane, members = self.operands(instruction)
+        dtype = instruction.result.dtype
         mode = {"index": "idx", "xor": "bfly"}.get(instruction["mode"], instruction["mode"])
         bound = literal(0 if mode == "up" else WARP - 1, "i32")
 

@@ -36,7 +36,8 @@ class CudaDevice(Device):
         self.description = call(cu.cuDeviceGetName, 256, device).partition(b"\0")[0].decode()
         self.memory_bytes = call(cu.cuDeviceTotalMem, device)
         self.shares_host_memory, self.dlpack = False, (2, index)
-        major, minor = attribute("COMPUTE_CAPABILITY_MAJOR"), attribute("COMPUTE_CAPABILITY_MINOR")
+        major = attribute("COMPUTE_CAPABILITY_MAJOR")
+        minor = attribute("COMPUTE_CAPABILITY_MINOR")
         self.target = cuda_target(
             architecture_for(major, minor),
             attribute("MULTIPROCESSOR_COUNT"),

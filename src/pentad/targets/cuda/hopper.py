@@ -128,7 +128,9 @@ class HopperEmitter(AssemblyEmitter):
         return self._wgmma(instruction, self._words(rest[:8]), b, rest[8:], instruction["k_major"])
 
     def _wgmma(self, instruction: Instruction, a: list[Reg], b: Value, sums: list[Value], *k_major: bool) -> list[Reg]:
-        count, kind, total = len(instruction.results), FACTOR_TYPES[b.dtype.name], instruction.results[0].dtype
+        count = len(instruction.results)
+        kind = FACTOR_TYPES[b.dtype.name]
+        total = instruction.results[0].dtype
         shape = f"m64n{instruction['columns']}k{2 * WGMMA_DEPTH // b.dtype.itemsize}"
         name = f"wgmma.mma_async.sync.aligned.{shape}.{'f32' if total.is_float else 's32'}.{kind}.{kind}"
         left = operand_list(count, len(a)) if len(a) > 1 else f"${count}"

@@ -11,7 +11,8 @@ class MatrixEmitter(AssemblyEmitter):
         operands, depth = instruction.operands, instruction["depth"]
         left, right, count = mma_counts(depth)
         a, b = self._words(operands[:left]), self._words(operands[left : left + right])
-        sums, kind = [self.scalars[value] for value in operands[-count:]], FACTOR_TYPES[operands[0].dtype.name]
+        sums = [self.scalars[value] for value in operands[-count:]]
+        kind = FACTOR_TYPES[operands[0].dtype.name]
         wide, results = "s32" if kind == "s8" else "f32", operand_list(0, count)
         factors = f"{operand_list(count, len(a))}, {operand_list(count + len(a), len(b))}"
         text = f"mma.sync.aligned.m16n8k{depth}.row.col.{wide}.{kind}.{kind}.{wide} {results}, {factors}, {results};"

@@ -25,7 +25,8 @@ class Usage(NamedTuple):
 
 
 def assemble_roomily(kernel: Kernel, target: Target, ptx: str, assemble: Callable[[str], tuple[Code, Usage]]) -> Code:
-    (code, usage), threads = assemble(ptx), math.prod(kernel.threads)
+    code, usage = assemble(ptx)
+    threads = math.prod(kernel.threads)
     could_share = threads <= _MOST_THREADS and 2 * shared_bytes(ptx) < target.near_bytes
     # Tensor Cores keep busy within one block, and their sums must not spill.
     if kernel.level == "tile" and could_share and usage.registers * threads > _HALF_OF_REGISTERS and "mma." not in ptx:

@@ -115,7 +115,8 @@ class _Instance:
     def __init__(self, queue: CudaQueue, schedule: Schedule, functions: list[Function]) -> None:
         self._queue, self._arena_bytes = queue, schedule.arena_bytes
         entries = FIRST_BINDING + len(schedule.bindings)
-        self._memory, self._pack_into = (ctypes.c_uint64 * entries)(), struct.Struct(f"{entries}Q").pack_into
+        self._memory = (ctypes.c_uint64 * entries)()
+        self._pack_into = struct.Struct(f"{entries}Q").pack_into
         self._nodes = [
             _Node(launch, function, schedule, ctypes.addressof(self._memory), queue.stream)
             for launch, function in zip(schedule.launches, functions, strict=True)
@@ -202,7 +203,8 @@ def encode_tensor_map(type_: TensorMap, view: View, address: int) -> Any:
         lowest, highest, steps = map(list, zip(*type_.sweep[::-1], strict=True))
         box, steps = [lowest, highest, *type_.box[::-1]], [1, *steps, 1]
     else:
-        box, steps = [[cu.cuuint32_t(size) for size in type_.box[::-1]]], [1] * view.ndim
+        box = [[cu.cuuint32_t(size) for size in type_.box[::-1]]]
+        steps = [1] * view.ndim
     return call(
         cu.cuTensorMapEncodeIm2col if type_.sweep else cu.cuTensorMapEncodeTiled,
         getattr(cu.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{kinds[itemsize]}"),

@@ -21,7 +21,9 @@ def _choose(code: Sequence[Instruction], places: range) -> tuple[dict[Register, 
     for instruction, depth in zip(code, depths, strict=True):
         for _, x in instruction.operands:
             uses[x] += _TURNS**depth
-    taken, numbers, words = [0] * _GENERAL, dict[Register, int](), dict[Register, int]()
+    taken = [0] * _GENERAL
+    numbers: dict[Register, int] = {}
+    words: dict[Register, int] = {}
     for x in sorted(spans, key=lambda x: (spans[x][1] - spans[x][0] + 1) / uses[x]):
         if x.recipe and uses[x] == 1:
             continue
@@ -53,7 +55,8 @@ def _made(x: Register, number: int) -> list[Instruction]:
 def allocate_registers(entry: Sequence[Instruction], code: Sequence[Instruction], arguments: int) -> list[Instruction]:
     """The final program: `entry`, which has its registers already, and then `code`."""
     numbers, words = _choose(code, range(arguments, WORDS))
-    done, labels = [*entry, *(each for x, number in numbers.items() for each in _made(x, number))], {}
+    done = [*entry, *(each for x, number in numbers.items() for each in _made(x, number))]
+    labels = {}
     for instruction in code:
         if instruction.mnemonic == LABEL:
             labels[instruction.operands[0].value] = len(done)

@@ -25,7 +25,10 @@ class Machine:
     """A chip with its memories. Without `values` it follows addresses and control, and touches no data."""
 
     def __init__(self, chip: Chip, dram: Dram, values: bool) -> None:
-        self.chip, self.dram, self.values, self.matrix = chip, dram, values, MatrixUnit(chip.matrix)
+        self.chip = chip
+        self.dram = dram
+        self.values = values
+        self.matrix = MatrixUnit(chip.matrix)
         self.table = load_table(chip.matrix.multiplier_table) if chip.matrix.multiplier_table else None
         sizes = chip.scratchpads
         self.capacities = {"nram": sizes.nram_bytes, "wram": sizes.wram_bytes, "sram": sizes.sram_bytes}
@@ -41,7 +44,10 @@ class Machine:
 
 class Core:
     def __init__(self, machine: Machine, number: int, figures: Figures, races: Races) -> None:
-        self.machine, self.number, self.figures, self.races = machine, number, figures, races
+        self.machine = machine
+        self.number = number
+        self.figures = figures
+        self.races = races
         self.values, self._capacities = machine.values, machine.capacities
         self.cluster = number // machine.chip.cores
         self.words, self.places = [0] * WORDS, [0] * len(PLACES)

@@ -44,7 +44,9 @@ class Processor(Device):
     def __init__(self) -> None:
         super().__init__()
         self.name, self.description = "dlp", "A simulated deep-learning processor"
-        self.memory_bytes, self.shares_host_memory, self.dlpack = host.memory_bytes(), False, (_EXTENSION_DEVICE, 0)
+        self.memory_bytes = host.memory_bytes()
+        self.shares_host_memory = False
+        self.dlpack = (_EXTENSION_DEVICE, 0)
         self.dram, self._keys = Dram(), dict[Target, str]()
         self.pool = Pool(self.name, self.dram.reserve, idle_limit=1 << 28)
         self.queue: _Queue = _Queue(self)
@@ -88,7 +90,8 @@ class Processor(Device):
         position: int = 0,
         **options: Any,
     ) -> None:
-        trace, words = Trace(name, origin, current.location or caller(), position), self.queue.report
+        trace = Trace(name, origin, current.location or caller(), position)
+        words = self.queue.report
         with words.delivering():
             Launch(self.machine, program, trace, words.fail, **options).run(grid, arguments)
         if self._traces:

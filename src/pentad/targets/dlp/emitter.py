@@ -149,7 +149,8 @@ class Emitter:
         self._mark(end)
 
     def _if(self, step: Step, condition: Value) -> list[Home]:
-        homes, end = [self._result(x) if x.shape else Register() for x in step.results], object()
+        homes = [self._result(x) if x.shape else Register() for x in step.results]
+        end = object()
         with self._only_if(condition):
             self._block(step.blocks[0], homes)
             if homes or len(step.blocks[1].instructions) > 1:
@@ -159,9 +160,12 @@ class Emitter:
         return homes
 
     def _for(self, step: Step, start: Value, stop: Value, stride: Value, *initial: Value) -> list[Home]:
-        homes, index, end = self._carried(step, initial), self._compute("SMOVE", [], start), object()
+        homes = self._carried(step, initial)
+        index = self._compute("SMOVE", [], start)
+        end = object()
         # The index counts in 64 bits, where that of a narrower type cannot wrap past `stop`.
-        wide, self._homes[step.blocks[0].arguments[0]] = [start.dtype if start.dtype.bits == 64 else int64], index
+        wide = [start.dtype if start.dtype.bits == 64 else int64]
+        self._homes[step.blocks[0].arguments[0]] = index
 
         def goes_on() -> Register:
             if stride.constant:

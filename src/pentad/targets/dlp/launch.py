@@ -33,7 +33,10 @@ class Launch:
         spill_bytes: int = 0,
         limit: float = math.inf,
     ) -> None:
-        self._machine, self._program, self._trace, self._fail = machine, program, trace, fail
+        self._machine = machine
+        self._program = program
+        self._trace = trace
+        self._fail = fail
         self._spill_bytes, self._limit = spill_bytes, limit
         self._counts = [0] * len(program.blocks)
         self._races = Races(machine.chip.all_cores, machine.capacities["sram"])
@@ -60,7 +63,8 @@ class Launch:
                     raise self._explained(core, fault) from None
         if self._waiting:
             raise self._deadlock()
-        trace.events, trace.issued = [core.events for core in cores], [core.issued for core in cores]
+        trace.events = [core.events for core in cores]
+        trace.issued = [core.issued for core in cores]
         for times, block in zip(self._counts, self._program.blocks, strict=True):
             trace.figures.instructions += Counter({group: times * count for group, count in block.items()})
 
@@ -71,7 +75,8 @@ class Launch:
         for turn, p in enumerate(range(core.number, math.prod(grid), chip.all_cores)):
             core.places = [p % width, p // width % height, p // width // height, *grid]
             core.places += [core.number % chip.cores, core.cluster, chip.cores, chip.clusters, turn, spill]
-            core.running, core.axes = self._program.run(core, self._counts, self._limit), []
+            core.running = self._program.run(core, self._counts, self._limit)
+            core.axes = []
             yield from core.running
             if core.issued > self._limit:
                 raise KernelError(
@@ -124,9 +129,11 @@ class Launch:
             self._spins.clear()
 
     def _explained(self, core: Core, fault: Fault) -> KernelError:
-        line, step = core.running.gi_frame and core.running.gi_frame.f_lineno, fault.__traceback__
+        line = core.running.gi_frame and core.running.gi_frame.f_lineno
+        step = fault.__traceback__
         while step:
-            line, step = step.tb_lineno if step.tb_frame.f_code.co_filename == FILE else line, step.tb_next
+            line = step.tb_lineno if step.tb_frame.f_code.co_filename == FILE else line
+            step = step.tb_next
         instruction = core.lines[line]
         source = f"\n  {instruction.location}" if instruction.location else ""
         text = " ".join(show(instruction).split())
@@ -135,7 +142,8 @@ class Launch:
     def _deadlock(self) -> KernelError:
         lines = [f"Deadlock in {self._trace.name}: no core can go on."]
         for (kind, number), there in self._waiting.items():
-            cores, (first, terms) = ", ".join(str(core.number) for core, _ in there), there[0]
+            cores = ", ".join(str(core.number) for core, _ in there)
+            first, terms = there[0]
             what, count = (
                 (f"Barrier {number}", terms) if kind == "barrier" else ("A multicast", first.machine.chip.cores)
             )

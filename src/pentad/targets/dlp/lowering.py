@@ -85,10 +85,8 @@ class Lowering(Emitter):
         return out
 
     def _reduce(self, step: Step, x: Value) -> Home:
-        mnemonic, out = (
-            (isa.REDUCTIONS if step.op == "reduce" else isa.SCANS)[step["combine"]],
-            self._result(step.result),
-        )
+        mnemonic = (isa.REDUCTIONS if step.op == "reduce" else isa.SCANS)[step["combine"]]
+        out = self._result(step.result)
         self._emit(mnemonic, [x.dtype], out, *self._along(x, step["axis"]), x)
         return out
 
@@ -100,7 +98,10 @@ class Lowering(Emitter):
         return out
 
     def _dot(self, step: Step, a: Value, b: Value, total: Value) -> Home:
-        (m, k), n, weights, adds = a.shape, b.shape[1], self._slot(b), total.constant != 0
+        m, k = a.shape
+        n = b.shape[1]
+        weights = self._slot(b)
+        adds = total.constant != 0
         if weights.space != "wram":
             self._emit("MLOAD", [b.dtype], in_wram := self._new_slot(b, "wram"), k * n, weights)
             weights = in_wram

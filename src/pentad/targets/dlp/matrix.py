@@ -39,18 +39,26 @@ class MatrixUnit:
 
     def block(self, bits: int) -> tuple[int, int, int]:
         """The m, n and k whose multiples leave no multiplier idle."""
-        rows, columns, (pairs, _) = self.shape.rows, self.shape.columns, self._width(bits)
+        rows = self.shape.rows
+        columns = self.shape.columns
+        pairs, _ = self._width(bits)
         return (rows, columns, pairs) if self.shape.kind == "output-stationary" else (1, columns, rows * pairs)
 
     def cycles(self, m: int, n: int, k: int, bits: int) -> int:
         """An array takes a product in *folds*: blocks of the operand that stays, while the others stream through."""
         if not (m and n and k):
             return 0
-        rows, columns, (pairs, passes) = self.shape.rows, self.shape.columns, self._width(bits)
+        rows = self.shape.rows
+        columns = self.shape.columns
+        pairs, passes = self._width(bits)
         if self.shape.kind == "output-stationary":
-            folds, stream, fill = _up(m, rows) * _up(n, columns), _up(k, pairs) * passes, rows + columns - 2
+            folds = _up(m, rows) * _up(n, columns)
+            stream = _up(k, pairs) * passes
+            fill = rows + columns - 2
         else:  # The weights take `rows` cycles to shift in, and the last sum crosses the whole array.
-            folds, stream, fill = _up(k, rows * pairs) * _up(n, columns), m * passes, 2 * rows + columns - 2
+            folds = _up(k, rows * pairs) * _up(n, columns)
+            stream = m * passes
+            fill = 2 * rows + columns - 2
         if self.shape.kind == "dot":
             return folds * stream
         return folds * max(stream, rows) + fill if self.shape.overlaps_folds else folds * (stream + fill)

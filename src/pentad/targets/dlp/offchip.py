@@ -24,7 +24,10 @@ class Channel:
         """The cycle at which the last byte has passed."""
         if not nbytes:
             return start
-        starts, ends, left, now = self._starts, self._ends, math.ceil(nbytes / self._rate), start
+        starts = self._starts
+        ends = self._ends
+        left = math.ceil(nbytes / self._rate)
+        now = start
         first = last = bisect_right(ends, start - 1)
         while last < len(starts) and starts[last] <= now + left:
             if (gap := starts[last] - now) == left:
@@ -90,7 +93,8 @@ class OffChip:
     """The TLBs and the cache keep their entries from one launch to the next."""
 
     def __init__(self, chip: Chip) -> None:
-        self._chip, self._cache = chip, _Oldest(chip.cache.bytes // chip.dram.burst_bytes)
+        self._chip = chip
+        self._cache = _Oldest(chip.cache.bytes // chip.dram.burst_bytes)
         self._tlbs = [_Oldest(chip.mmu.tlb_entries) for _ in range(chip.clusters)]
 
     def start_launch(self, figures: Figures) -> None:
@@ -100,7 +104,9 @@ class OffChip:
 
     def access(self, cluster: int, start: int, footprint: Footprint, writes: bool) -> tuple[int, int]:
         """When the last byte has passed the narrowest place, and the latency that comes on top."""
-        chip, figures, block = self._chip, self._figures, footprint.address >> BLOCK_BITS
+        chip = self._chip
+        figures = self._figures
+        block = footprint.address >> BLOCK_BITS
         line = chip.dram.burst_bytes
         lines = far = _lines(footprint, line)
         if chip.mmu.walk_cycles:
@@ -111,7 +117,8 @@ class OffChip:
             start += walks * chip.mmu.walk_cycles
         end, latency = start, chip.dram.latency
         if chip.cache.bytes:
-            missing, end = self._cache.misses(block, lines), self._port.carry(start, len(lines) * line)
+            missing = self._cache.misses(block, lines)
+            end = self._port.carry(start, len(lines) * line)
             if not writes:
                 far, latency = missing, chip.cache.latency + (latency if len(missing) else 0)
                 figures.cache["misses"] += len(missing)

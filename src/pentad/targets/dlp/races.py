@@ -45,9 +45,11 @@ class Races:
         if cluster not in self._last:
             self._last[cluster] = np.zeros((2, self._sram_bytes), np.int32)
         itemsize = region.nbytes // int(np.prod(region.counts))
-        shape, strides = (*region.counts, itemsize), tuple(4 * stride for stride in (*region.strides, 1))
+        shape = (*region.counts, itemsize)
+        strides = tuple(4 * stride for stride in (*region.strides, 1))
         written, read = (np.ndarray(shape, np.int32, x, 4 * region.address, strides) for x in self._last[cluster])
-        readers, own = np.unique(read), _Access(core, int(self._known[core, core]), line)
+        readers = np.unique(read)
+        own = _Access(core, int(self._known[core, core]), line)
         for groups, verb in [(np.unique(written), "writes"), *[(readers, "reads")] * writes]:
             if other := next((each for group in groups for each in self._unordered(core, group)), None):
                 raise Fault(

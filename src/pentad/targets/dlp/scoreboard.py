@@ -43,7 +43,9 @@ class Scoreboard:
         after += self._writers[first:last]
         for readers in self._readers[first:last]:
             after += readers.values()
-        self._starts[first:last], self._writers[first:last], self._readers[first:last] = [low], [event], [{}]
+        self._starts[first:last] = [low]
+        self._writers[first:last] = [event]
+        self._readers[first:last] = [{}]
 
 
 class WriteBuffer:

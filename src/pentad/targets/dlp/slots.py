@@ -24,12 +24,16 @@ def _size(slot: Slot) -> int:
 
 def _pack(spans: Spans, reuses: bool) -> tuple[dict[Slot, int], int, list[Slot]]:
     """The offsets, the bytes that they need, and the slots that are alive when all of those are first needed."""
-    offsets, alive, needed, fullest = dict[Slot, int](), list[Slot](), 0, list[Slot]()
+    offsets: dict[Slot, int] = {}
+    alive: list[Slot] = []
+    needed = 0
+    fullest: list[Slot] = []
     for slot in sorted(spans, key=lambda slot: (spans[slot][0], -slot.nbytes)):
         alive = [each for each in alive if not reuses or each.is_array or spans[each][1] >= spans[slot][0]]
         offset, position = 0, 0
         while position < len(alive) and offsets[alive[position]] < offset + slot.nbytes:
-            offset, position = offsets[alive[position]] + _size(alive[position]), position + 1
+            offset = offsets[alive[position]] + _size(alive[position])
+            position = position + 1
         offsets[slot] = offset
         alive.insert(position, slot)
         if offset + slot.nbytes > needed:
@@ -41,7 +45,9 @@ def _spill(code: Sequence[Instruction], slot: Slot, offset: int) -> list[Instruc
     """Each instruction gets a copy of its own. What it writes is its first operand."""
     far = place("spill")
     far.recipe += (Instruction("SADD", (int64,), (Operand("register", far), Operand("number", offset))),)
-    (load, store), count, spilled = _MOVES[slot.space], Operand("register", constant(slot.nbytes)), list[Instruction]()
+    load, store = _MOVES[slot.space]
+    count = Operand("register", constant(slot.nbytes))
+    spilled: list[Instruction] = []
     for instruction in code:
         if not (places := [i for i, operand in enumerate(instruction.operands) if operand.value is slot]):
             spilled.append(instruction)
@@ -78,9 +84,11 @@ def place_slots(name: str, code: Code, capacities: Mapping[str, int]) -> tuple[C
             if not (tiles := [slot for slot in fullest if slot in original and not slot.is_array]):
                 raise _too_small(name, space, capacity, needed, fullest)
             victim = max(tiles, key=lambda slot: slot.nbytes * (spans[slot][1] - spans[slot][0]))
-            code, spill_bytes = _spill(code, victim, spill_bytes), spill_bytes + _size(victim)
+            code = _spill(code, victim, spill_bytes)
+            spill_bytes = spill_bytes + _size(victim)
             every = lifetimes(code, Slot)[0]
-        half, base = capacity // 2 // _ALIGNMENT * _ALIGNMENT, Operand("register", BASES.get(space))
+        half = capacity // 2 // _ALIGNMENT * _ALIGNMENT
+        base = Operand("register", BASES.get(space))
         if space in BASES and 0 < needed <= half:
             entry.append(Instruction("SID", (), (base, Operand("place", PLACES.index("turn")))))
             entry.append(Instruction("SAND", (int64,), (base, base, Operand("number", 1))))

@@ -44,7 +44,9 @@ class _Timing:
         depth, vector = chip.issue.queue_depth, chip.vector
         events = self._trace.events[number]
         ends = [0] * (len(events) + 1)  # The last stands for no event, which the scoreboard calls -1.
-        free, last_end, queued = [0] * len(UNITS), [0] * len(UNITS), [list[int]() for _ in UNITS]
+        free = [0] * len(UNITS)
+        last_end = [0] * len(UNITS)
+        queued = [list[int]() for _ in UNITS]
         now, issued, pass_start, in_pass = 0, 0, 0, list[int]()
         for i, event in enumerate(events):
             position, unit, _, work, after, blocks, detail = event
@@ -77,7 +79,8 @@ class _Timing:
         self._finish[number] = max(now + self._trace.issued[number] - issued, *last_end)
 
     def _serve(self) -> None:
-        chip, cores = self._chip, [self._core(number) for number in range(len(self._trace.events))]
+        chip = self._chip
+        cores = [self._core(number) for number in range(len(self._trace.events))]
         requests: list[tuple[int, int, int, Event]] = []
         waiting: dict[Any, list[tuple[int, int]]] = {}
 
@@ -119,7 +122,8 @@ class _Timing:
         assert isinstance(transfer, Transfer)
         stop, latency = start + math.ceil(nbytes / chip.dma.bytes_per_cycle), 0
         if transfer.route == "cdma":
-            stop, latency = max(stop, self._links[cluster].carry(start, nbytes)), chip.bus.cdma_latency
+            stop = max(stop, self._links[cluster].carry(start, nbytes))
+            latency = chip.bus.cdma_latency
         elif transfer.route != "core":
             stop = max(stop, self._buses[cluster].carry(start, nbytes))
         if transfer.dram:
@@ -131,7 +135,8 @@ class _Timing:
     def _busy(self, number: int) -> list[int]:
         """For each unit, the cycles in which it worked for this core and no unit before it did."""
         units = np.array([event[1] for event in self._trace.events[number]], np.int64)
-        starts, stops = np.array(self._starts[number], np.int64), np.array(self._stops[number], np.int64)
+        starts = np.array(self._starts[number], np.int64)
+        stops = np.array(self._stops[number], np.int64)
         order = np.argsort(starts, kind="stable")
         # Row u has the events of the units up to u. Each adds the cycles that it reaches beyond the earlier ones.
         stops = np.where(units[order] <= np.arange(len(UNITS))[:, None], stops[order], 0)
@@ -140,7 +145,9 @@ class _Timing:
         return np.diff(covered, prepend=0).tolist()
 
     def figures(self, spans: bool) -> Figures:
-        figures, cores, launch = self._figures, self._chip.all_cores, self._chip.issue.launch_cycles
+        figures = self._figures
+        cores = self._chip.all_cores
+        launch = self._chip.issue.launch_cycles
         total, sums = max(self._finish), Counter[str]()
         for number, finish in enumerate(self._finish):
             sums.update(busy := dict(zip(UNITS, self._busy(number), strict=True)))

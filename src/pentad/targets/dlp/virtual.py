@@ -50,7 +50,9 @@ def place(name: str) -> Register:
 
 def lifetimes(code: Sequence[Instruction], kind: type) -> tuple[dict[Any, tuple[int, int]], list[int]]:
     """The first and the last instruction that needs each register or slot, and each instruction's depth in loops."""
-    spans, labels, depths = dict[Any, tuple[int, int]](), dict[Any, int](), [0] * len(code)
+    spans: dict[Any, tuple[int, int]] = {}
+    labels: dict[Any, int] = {}
+    depths = [0] * len(code)
     loops = []
     for i, (mnemonic, _, operands, _) in enumerate(code):
         for _, x in operands:

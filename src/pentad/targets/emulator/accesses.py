@@ -76,7 +76,9 @@ def atomic(wave: Wave, strand: Strand, instruction: Instruction, pointer: Any, m
     threads, memory = strand.where(mask), memory_of(wave, instruction)
     index = memory.update(wave, Access(instruction, threads, at(pointer, threads)))
     order = np.argsort(index, kind="stable")
-    places, operands, combine = index[order], wave.stack(values, threads)[:, order], instruction["combine"]
+    places = index[order]
+    operands = wave.stack(values, threads)[:, order]
+    combine = instruction["combine"]
     before, old = memory.data[places], np.empty(len(places), memory.data.dtype)
     crowded = np.isin(places, places[1:][places[1:] == places[:-1]])
     old[order] = before
@@ -148,7 +150,9 @@ class _Copies:
 @action("copy_async")
 def copy_async(wave: Wave, strand: Strand, instruction: Instruction, target: Any, source: Any, mask: Any) -> None:
     """The data moves at once, but in the name of an agent that nobody comes after."""
-    threads, reading, count = strand.threads, strand.where(mask), instruction["count"]
+    threads = strand.threads
+    reading = strand.where(mask)
+    count = instruction["count"]
     memory, copies = memory_of(wave, instruction), wave.part(_Copies)
     values = np.zeros((len(threads), count), memory.dtype.numpy)
     fetch = Access(instruction, reading, at(source, reading), count)

@@ -101,7 +101,8 @@ class _Reader:
         segment = self.segments[-1]
         segment.jumps = [Jump(jump.target, self.use(jump.sources)) for jump in jumps]
         if branch:
-            segment.branch, (segment.condition,) = branch, self.use([condition])
+            segment.branch = branch
+            (segment.condition,) = self.use([condition])
         self.define(())
 
     def block(self, block: Block) -> None:
@@ -149,7 +150,8 @@ class _Reader:
         self.start(after)
 
     def for_(self, instruction: Instruction) -> None:
-        (start, stop, step, *initial), (body,) = instruction.operands, instruction.blocks
+        start, stop, step, *initial = instruction.operands
+        (body,) = instruction.blocks
         index, going, following = body.arguments[0], object(), object()
 
         def test() -> Hashable:

@@ -36,7 +36,9 @@ class Emulator(Device):
         self.target = replace(
             gpu, instruction_set=f"emulated {gpu.instruction_set}", features=gpu.features - {"ptx"} | {"bounds"}
         )
-        self.memory_bytes, self.shares_host_memory, self.dlpack = host.memory_bytes(), True, (1, 0)
+        self.memory_bytes = host.memory_bytes()
+        self.shares_host_memory = True
+        self.dlpack = (1, 0)
         self.pool = Pool(self.name, lambda nbytes: host.reserve(nbytes, _ALIGNMENT), idle_limit=1 << 28)
         self.queue = host.HostQueue(self.pool)
 

@@ -87,7 +87,9 @@ def _barrier(
     wave: Wave, instruction: Instruction, operand: int, thread: int, offset: int, rank: Any = None
 ) -> _Barrier:
     """The barrier in the thread's own block, or in the block of its cluster that has this rank."""
-    state, memory, cluster = wave.part(_State), memory_of(wave, instruction, operand), wave.run.kernel.cluster
+    state = wave.part(_State)
+    memory = memory_of(wave, instruction, operand)
+    cluster = wave.run.kernel.cluster
     block = thread // wave.width
     if rank is not None:
         block += rank - block % cluster
@@ -142,10 +144,13 @@ def reallocate_registers(wave: Wave, strand: Strand, instruction: Instruction) -
 
 @action("mbarrier_init")
 def mbarrier_init(wave: Wave, strand: Strand, instruction: Instruction, pointer: Any) -> None:
-    barriers, memory, threads = wave.part(_State).barriers, memory_of(wave, instruction), strand.threads
+    barriers = wave.part(_State).barriers
+    memory = memory_of(wave, instruction)
+    threads = strand.threads
     memory.write(wave, Access(instruction, threads, at(pointer, threads)), np.zeros((len(threads), 1), np.uint64))
     for thread, offset in _each(threads, pointer):
-        stamp, agent = wave.time << 32 | int(wave.agents[thread]), Unit.LOAD * wave.run.agents + len(wave.run.events)
+        stamp = wave.time << 32 | int(wave.agents[thread])
+        agent = Unit.LOAD * wave.run.agents + len(wave.run.events)
         barrier = _Barrier(memory.element(offset), instruction["arrivals"], stamp, agent)
         barriers[thread // wave.width, memory, offset] = barrier
         wave.tick(instruction)  # The time also serves to number the barrier's agent.
@@ -198,7 +203,8 @@ def read_in_background(wave: Wave, memory: Memory, access: Access) -> Array:
     plain = np.flatnonzero(stamps & AGENT < wave.run.agents)
     writers, times = (stamps[plain] & AGENT) - wave.agents[0], stamps[plain] >> 32
     if (unseen := times > np.maximum(fence_times[writers], fence_times[touch.threads[plain]])).any():
-        writer, store = writers[np.argmax(unseen)], wave.run.events[times[np.argmax(unseen)]]
+        writer = writers[np.argmax(unseen)]
+        store = wave.run.events[times[np.argmax(unseen)]]
         problem = f"{access.instruction.op} may not see what {wave.name(writer)} has written to {memory.name}."
         raise error(problem, access.instruction, store, advice="Put fence_async() after the store.")
     return values
@@ -211,7 +217,8 @@ def _box_coordinates(box: Shape) -> Array:
 
 def _pixels(tensor: TensorMap, shape: Shape, numbers: list[int]) -> Array:
     """The indices of a box of `tma_load_pixels`."""
-    (image, *start, channel), offsets = numbers[: len(shape)], np.c_[numbers[len(shape) :]]
+    image, *start, channel = numbers[: len(shape)]
+    offsets = np.c_[numbers[len(shape) :]]
     lowest, highest, steps = np.array(tensor.sweep).T
     counts = (np.array(shape[1:-1]) - 1 + highest - lowest) // steps + 1
     rows, channels = _box_coordinates(tensor.box)
@@ -224,14 +231,17 @@ def _box(
     wave: Wave, instruction: Instruction, thread: int, start: int, corner: list[int]
 ) -> tuple[Access, Access, Any]:
     """A box in its array, the same in shared memory, and which of its elements lie inside the array."""
-    array, shared, tensor = memory_of(wave, instruction), memory_of(wave, instruction, 1), instruction.operands[0].type
+    array = memory_of(wave, instruction)
+    shared = memory_of(wave, instruction, 1)
+    tensor = instruction.operands[0].type
     assert isinstance(tensor, TensorMap)
     if (shared.address + start * tensor.dtype.itemsize) % _BOX_ALIGNMENT:
         problem = f"the box at {shared.element(start)} does not start at a multiple of {_BOX_ALIGNMENT} bytes"
         raise error(f"misaligned access: {problem}.", instruction)
     index = _pixels(tensor, array.shape, corner) if tensor.sweep else _box_coordinates(tensor.box) + np.c_[corner]
     inside: Any = ((index >= 0) & (index < np.array(array.shape)[:, None])).all(axis=0)
-    offsets, step = (np.array(array.strides)[:, None] * index).sum(axis=0)[inside], PIECE // tensor.dtype.itemsize
+    offsets = (np.array(array.strides)[:, None] * index).sum(axis=0)[inside]
+    step = PIECE // tensor.dtype.itemsize
     pieces = swizzled(shared, start + np.arange(0, len(inside), step), tensor.swizzle)
     in_array = Access(instruction, np.full(len(offsets), thread), offsets)
     return in_array, Access(instruction, np.full(len(pieces), thread), pieces, step), inside
@@ -243,11 +253,9 @@ def _by(access: Access, agent: int) -> Access:
 
 @action("tma_load tma_load_pixels")
 def tma_load(wave: Wave, strand: Strand, instruction: Instruction, tensor: Any, *operands: Any) -> None:
-    array, shared, multicast = (
-        memory_of(wave, instruction),
-        memory_of(wave, instruction, 1),
-        instruction.attributes.get("multicast", 0),
-    )
+    array = memory_of(wave, instruction)
+    shared = memory_of(wave, instruction, 1)
+    multicast = instruction.attributes.get("multicast", 0)
     for thread, start, place, *corner in _each(strand.threads, *operands):
         source, target, inside = _box(wave, instruction, thread, start, corner)
         ranks: list[Any] = [rank for rank in range(multicast.bit_length()) if multicast >> rank & 1]

@@ -106,7 +106,8 @@ class Program:
         for i, (parameter, view) in enumerate(zip(self.kernel.parameters, launch.arguments, strict=True)):
             if isinstance(view, View):
                 memory = _at_address(self.kernel.describe(parameter), words[i], view.dtype, view.shape, view.strides)
-                memories[parameter], memory.cell_bytes = memory, self._cell_bytes.get(parameter, PIECE)
+                memories[parameter] = memory
+                memory.cell_bytes = self._cell_bytes.get(parameter, PIECE)
                 if i in self.kernel.written:
                     written.add(memory)
         # Arguments whose bytes overlap share a shadow, if any of them is written.
@@ -117,7 +118,8 @@ class Program:
             groups[-1].append(memory)
         for group in groups:
             if not written.isdisjoint(group):
-                cell_bytes, start = min(m.cell_bytes for m in group), min(m.data.ctypes.data for m in group)
+                cell_bytes = min(m.cell_bytes for m in group)
+                start = min(m.data.ctypes.data for m in group)
                 shadow = Shadow((max(_bytes(m).stop for m in group) - start) // cell_bytes + 1, by_block=False)
                 for memory in group:
                     memory.shadow, memory.cell_bytes = shadow, cell_bytes
@@ -139,11 +141,16 @@ class Program:
         return memories
 
     def _allocate(self, allocation: Instruction, wave: Wave) -> Memory:
-        root, dtype, space, size = allocation.result, allocation["dtype"], allocation["space"], allocation["size"]
+        root = allocation.result
+        dtype = allocation["dtype"]
+        space = allocation["space"]
+        size = allocation["size"]
         data = np.zeros(padded(size) * (len(wave.blocks) if space == "shared" else wave.size), dtype.numpy)
         shape, cell_bytes = self._shapes[root], self._cell_bytes.get(root, PIECE)
         memory = Memory(self._names[root], space, dtype, data, range(size), shape, dense_strides(shape))
-        memory.pitch, memory.address, memory.cell_bytes = padded(size), self._addresses.get(allocation, 0), cell_bytes
+        memory.pitch = padded(size)
+        memory.address = self._addresses.get(allocation, 0)
+        memory.cell_bytes = cell_bytes
         memory.shadow = Shadow(data.nbytes // cell_bytes, by_block=root not in self._in_background)
         return memory
 

@@ -126,7 +126,8 @@ def wgmma(wave: Wave, strand: Strand, instruction: Instruction, a: Any, b: Any, 
 
 @action("wgmma_registers")
 def wgmma_registers(wave: Wave, strand: Strand, instruction: Instruction, b: Any, *a_then_sums: Any) -> Array:
-    leaders, columns = _leaders(wave, strand, instruction), np.arange(instruction["columns"])[None]
+    leaders = _leaders(wave, strand, instruction)
+    columns = np.arange(instruction["columns"])[None]
     left = _gather(wave.stack(a_then_sums[:8], strand.threads), "a", (MMA_ROWS, WGMMA_DEPTH))
     right = _factor(wave, instruction, 0, instruction["k_major"], leaders, b, columns)
     return _add_products(wave, strand.threads, left @ right.swapaxes(1, 2), a_then_sums[8:], np.float32)

@@ -95,7 +95,8 @@ class Memory:
         """The access's cells, at the present time."""
         index = self._place(wave, access) if index is None else index
         cells = _divide(index * self.dtype.itemsize, self.cell_bytes) + self.first_cell
-        threads, agents = access.threads, wave.agents[access.threads] if access.agents is None else access.agents
+        threads = access.threads
+        agents = wave.agents[access.threads] if access.agents is None else access.agents
         if (count := self._cells_in(access)) > 1:
             cells = (cells[:, None] + np.arange(count)).ravel()
             threads, agents = threads.repeat(count), agents.repeat(count)
@@ -112,7 +113,10 @@ class Memory:
         return access.offsets + (self.pitch * access.threads if self.space == "local" else self.origin)
 
     def _index(self, wave: Wave, access: Access, verb: str) -> Array:
-        instruction, threads, offsets, count = access.instruction, access.threads, access.offsets, access.count
+        instruction = access.instruction
+        threads = access.threads
+        offsets = access.offsets
+        count = access.count
         first, last = self.valid.start, self.valid.stop - count
         if offsets.size and (offsets.min() < first or offsets.max() > last):
             i = np.argmax((offsets < first) | (offsets > last))
@@ -156,7 +160,8 @@ class Memory:
             raise self._race(wave, access, touch, verb, clash)
 
     def _race(self, wave: Wave, access: Access, touch: Touch, verb: str, clash: Clash) -> KernelError:
-        run, agents = wave.run, (int(touch.agents[clash.position]), clash.stamp & AGENT)
+        run = wave.run
+        agents = (int(touch.agents[clash.position]), clash.stamp & AGENT)
         one_block = agents[0] // wave.width == agents[1] // wave.width
         own, other = (run.name(agent, with_thread=one_block) for agent in agents)
         if unit := agents[1] // run.agents:

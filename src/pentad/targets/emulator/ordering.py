@@ -58,11 +58,14 @@ class Clock:
             if (clock := pending.pop()) not in found:
                 found.add(clock)
                 pending += clock.parents or ()
-        keys, times = np.concatenate([c.keys for c in found]), np.concatenate([c.times for c in found])
+        keys = np.concatenate([c.keys for c in found])
+        times = np.concatenate([c.times for c in found])
         order = np.argsort(keys, kind="stable")
         keys = keys[order]
         starts = np.flatnonzero(np.concatenate([[True], keys[1:] != keys[:-1]]))
-        self.keys, self.times, self.parents = keys[starts], np.maximum.reduceat(times[order], starts), None
+        self.keys = keys[starts]
+        self.times = np.maximum.reduceat(times[order], starts)
+        self.parents = None
 
 
 def join(*clocks: Clock | None) -> Clock | None:
@@ -166,7 +169,8 @@ class Fences:
     """
 
     def __init__(self, knowledge: Knowledge) -> None:
-        self._now, self._at_fence = knowledge, Knowledge(knowledge.agents, knowledge.width)
+        self._now = knowledge
+        self._at_fence = Knowledge(knowledge.agents, knowledge.width)
         self._times = np.zeros(len(knowledge.agents), np.int64)
         self._seen: dict[int, dict[int, Clock]] = {}  # By thread and by address, since the thread's last fence.
         # By block, as of its last barrier: what its threads had fenced, and what their atomics had seen.
@@ -178,11 +182,10 @@ class Fences:
         width, known = self._now.width, self._at_fence
         fenced, self._is_new[threads] = threads[self._is_new[threads]], False
         for own in (fenced[run] for run in runs(fenced // width)):
-            block, clocks = int(own[0]) // width, () if known.clock is None else set(known.clock[own].tolist())
-            keys, times = (
-                [*known.agents[own], ~(known.agents[own[0]] // width)],
-                [*self._times[own], known.block[own].max()],
-            )
+            block = int(own[0]) // width
+            clocks = () if known.clock is None else set(known.clock[own].tolist())
+            keys = [*known.agents[own], ~(known.agents[own[0]] // width)]
+            times = [*self._times[own], known.block[own].max()]
             self._block_fenced[block] = Clock(keys, times, [self._block_fenced.get(block), *clocks])
         for thread in np.intersect1d(threads, list(self._seen)).astype(int).tolist() if self._seen else ():
             self._block_seen[thread // width] = join(

@@ -23,7 +23,9 @@ def run_wave(wave: Wave, code: Code, arguments: list[Any]) -> None:
     entry, registers = code.segments[0], [None] * code.registers
     for register, argument in zip(entry.arguments, arguments, strict=True):
         registers[register] = argument
-    ready, waiting, changes = {entry: Strand(wave.exists, registers)}, dict[Segment, Strand](), -1
+    ready = {entry: Strand(wave.exists, registers)}
+    waiting: dict[Segment, Strand] = {}
+    changes = -1
     while ready or waiting:
         if not ready:
             if changes == wave.changes:
@@ -83,9 +85,11 @@ def _stuck(wave: Wave, waiting: dict[Segment, Strand]) -> KernelError:
         if left := math.prod(wave.run.grid) - wave.blocks.stop:
             advice += f" {left:,} more blocks can start only when these have finished."
     elif all(instruction.op in _BARRIERS for instruction in instructions):
-        kind, advice = "divergent barrier", "Every thread of a block must reach the same barrier, equally often."
+        kind = "divergent barrier"
+        advice = "Every thread of a block must reach the same barrier, equally often."
     else:
-        kind, advice = "divergent warp", "Every lane that a mask names must reach the same call, with the same mask."
+        kind = "divergent warp"
+        advice = "Every lane that a mask names must reach the same call, with the same mask."
     return error(f"{kind}{where}: {', and '.join(states)}.", *instructions, advice=advice)
 
 

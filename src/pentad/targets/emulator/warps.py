@@ -89,7 +89,8 @@ def shuffle(wave: Wave, strand: Strand, instruction: Instruction, value: Any, la
     other = step if mode == "index" else own ^ step if mode == "xor" else own - step if mode == "up" else own + step
     other = np.where((other >= 0) & (other < WARP), other, own)
     source = np.arange(wave.size) - own + other
-    result, named = np.broadcast_to(value, wave.size)[source], members >> other.view(np.uint32) & 1 == 1
+    result = np.broadcast_to(value, wave.size)[source]
+    named = members >> other.view(np.uint32) & 1 == 1
     if (lost := strand.where(~(named & strand.mask[source]))).size:
         if (misled := lost[named[lost] & wave.exists[source[lost]]]).size:
             problem = f"{wave.name(misled[0])} reads lane {other[misled[0]]}, which its mask names"

@@ -94,7 +94,8 @@ class Run:
         return f"{'program' if self.by_tiles else 'block'} {_place(block, self.grid)}"
 
     def name(self, agent: int, with_thread: bool = True) -> str:
-        unit, (block, thread) = agent // self.agents, divmod(agent % self.agents, self.width)
+        unit = agent // self.agents
+        block, thread = divmod(agent % self.agents, self.width)
         if unit == Unit.LOAD:
             return "the copy engine"
         own = f"thread {_place(thread, self.kernel.threads)}"

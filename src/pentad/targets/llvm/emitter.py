@@ -155,7 +155,8 @@ class Emitter:
     def emit_for(self, instruction: Instruction) -> None:
         w, (body,) = self.w, instruction.blocks
         start, stop, step = (self.scalars[bound] for bound in instruction.operands[:3])
-        dtype, known_step = instruction.operands[0].dtype, instruction.operands[2].constant
+        dtype = instruction.operands[0].dtype
+        known_step = instruction.operands[2].constant
         cells = [self.new_cell(result) for result in instruction.results]
         self.write_cells(cells, instruction.operands[3:])
         # Any step but 1 could carry the index past its type's end, so such a loop counts in 64 bits.

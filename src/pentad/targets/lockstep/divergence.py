@@ -42,7 +42,9 @@ def varying_axes(kernel: Kernel) -> dict[Value, Axes]:
     def visit(block: Block) -> None:
         for instructions, alone in stretches(block):
             for instruction in instructions:
-                op, operands, results = instruction.op, instruction.operands, instruction.results
+                op = instruction.op
+                operands = instruction.operands
+                results = instruction.results
                 if alone or op in ("atomic", "shuffle", "ballot") or instruction.attributes.get("space") == "local":
                     found.update(dict.fromkeys(results, every))
                 elif op == "thread_id":
@@ -56,7 +58,9 @@ def varying_axes(kernel: Kernel) -> dict[Value, Axes]:
                         follow(result, operands)
 
     def control_flow(instruction: Instruction) -> None:
-        operands, results, blocks = instruction.operands, instruction.results, instruction.blocks
+        operands = instruction.operands
+        results = instruction.results
+        blocks = instruction.blocks
         if instruction.op == "for":
             follow(blocks[0].arguments[0], [operands[0], operands[2]])
         for block in blocks:

@@ -34,7 +34,8 @@ class Lanes:
         return broadcast_to(x, self.whole).reshape([self.count])
 
     def shuffle(self, x: Value, lane: Value, mode: str) -> Value:
-        number, lane = _numbers(self.count), (self.flat(lane) if lane.shape else lane) % WARP
+        number = _numbers(self.count)
+        lane = (self.flat(lane) if lane.shape else lane) % WARP
         own = number % WARP
         other = {"index": lane, "xor": own ^ lane, "up": own - lane, "down": own + lane}[mode]
         source = number - own + other

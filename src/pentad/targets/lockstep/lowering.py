@@ -52,7 +52,9 @@ def to_tiles(kernel: Kernel, target: Target) -> Kernel:
 
 class _Lockstep:
     def __init__(self, kernel: Kernel) -> None:
-        self.kernel, self.lanes, self.axes = kernel, Lanes(kernel.threads), varying_axes(kernel)
+        self.kernel = kernel
+        self.lanes = Lanes(kernel.threads)
+        self.axes = varying_axes(kernel)
         self.roots = {parameter: add_argument(parameter.type) for parameter in kernel.parameters}
         self.values = {old: as_value(0) if isinstance(old.type, Pointer) else new for old, new in self.roots.items()}
         self.active = as_value(True)  # The threads that run the current instruction.
@@ -138,8 +140,10 @@ class _Lockstep:
 
     def run_load(self, instruction: Instruction, offset: Value, mask: Value, fill: Value) -> Values:
         # Threads that read one address share a load, which is needed if any of them is active.
-        root, (offset, mask) = self.roots[root_of(instruction.operands[0])], broadcast_all(offset, mask)
-        needed, plain = mask & any_within(self.active, offset.shape), const(0, fill.dtype) if fill.shape else fill
+        root = self.roots[root_of(instruction.operands[0])]
+        offset, mask = broadcast_all(offset, mask)
+        needed = mask & any_within(self.active, offset.shape)
+        plain = const(0, fill.dtype) if fill.shape else fill
         places = [offset + i * self.pitch(instruction.operands[0]) for i in range(instruction["count"])]
         if offset.shape:
             loaded = [emit("gather", root, at, needed, plain) for at in places]
@@ -182,7 +186,8 @@ class _Lockstep:
     # Control flow
 
     def run_if(self, instruction: Instruction, condition: Value) -> Values:
-        results, (first, second) = instruction.results, instruction.blocks
+        results = instruction.results
+        first, second = instruction.blocks
 
         def arm(block: Block) -> Callable[[], Values]:
             return lambda: self.like(results, self.block(block))
@@ -263,7 +268,8 @@ class _Lockstep:
             emit_all("store_tile", pointer, lanes.flat(x), *window, ragged=(False,))
             return pointer
 
-        active, inputs = array(self.active), {x: array(tile) for x, tile in given.items()}
+        active = array(self.active)
+        inputs = {x: array(tile) for x, tile in given.items()}
         outputs = {x: array(const(0, int64 if isinstance(x.type, Pointer) else x.dtype)) for x in dict.fromkeys(later)}
 
         def thread(number: Value, _: Values) -> Values:

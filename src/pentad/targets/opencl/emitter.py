@@ -37,7 +37,9 @@ class Place(NamedTuple):
 
 class Emitter:
     def __init__(self, kernel: Kernel, target: Target) -> None:
-        self.kernel, self.target, self.threads = kernel, target, math.prod(kernel.threads)
+        self.kernel = kernel
+        self.target = target
+        self.threads = math.prod(kernel.threads)
         self.globals: dict[str, str] = {}  # What stands before the kernel, by name.
         self.declarations: list[str] = []
         self.lines: list[str] = []
@@ -151,12 +153,15 @@ class Emitter:
     # Memory
 
     def emit_advance(self, instruction: Instruction) -> None:
-        place, (offset,) = self.places[instruction.operands[0]], self.operands(instruction, 1)
+        place = self.places[instruction.operands[0]]
+        (offset,) = self.operands(instruction, 1)
         term = f"(long){offset}" if offset.dtype is uint32 else offset.with_sign
         self.places[instruction.result] = place if offset.constant == 0 else Place(place.array, (*place.terms, term))
 
     def emit_allocate(self, instruction: Instruction) -> None:
-        dtype, size, space = instruction["dtype"], instruction["size"], instruction["space"]
+        dtype = instruction["dtype"]
+        size = instruction["size"]
+        space = instruction["space"]
         name = self.fresh("shared" if space == "shared" else "own")
         self.places[instruction.result] = Place(name)
         if instruction not in self.offsets:
@@ -191,7 +196,9 @@ class Emitter:
         return vector, f"*{self._address(pointer, vector, self.volatile)}"
 
     def emit_load(self, instruction: Instruction) -> None:
-        pointer, (mask, fill), count = instruction.operands[0], self.operands(instruction, 1), instruction["count"]
+        pointer = instruction.operands[0]
+        mask, fill = self.operands(instruction, 1)
+        count = instruction["count"]
         if count == 1:
             place = self.places[pointer]
             return self.define(instruction.result, str(place) if mask.constant else f"{mask} ? {place} : {fill}")
@@ -201,20 +208,23 @@ class Emitter:
             self.texts[result] = f"({name}.s{i:x} != 0)" if result.dtype.kind == "bool" else f"{name}.s{i:x}"
 
     def emit_store(self, instruction: Instruction) -> None:
-        pointer, (mask, *values) = instruction.operands[0], self.operands(instruction, 1)
+        pointer = instruction.operands[0]
+        mask, *values = self.operands(instruction, 1)
         if len(values) == 1:
             return self.when(mask, f"{self.places[pointer]} = {bare(values[0].text)};")
         vector, whole = self._vector(pointer, len(values))
         self.when(mask, f"{whole} = ({vector})({', '.join(bare(value.text) for value in values)});")
 
     def emit_atomic(self, instruction: Instruction) -> None:
-        pointer, (mask, *values) = instruction.operands[0], self.operands(instruction, 1)
+        pointer = instruction.operands[0]
+        mask, *values = self.operands(instruction, 1)
         dtype, combine = pointer.dtype, instruction["combine"]
         producer = root_of(pointer).producer
         if producer and producer.op == "report" and not self.target.has("atomics64"):
             dtype = uint32  # The low half of the count is enough.
         require(self.target, instruction, "atomics64" if dtype.itemsize == 8 else None)
-        prefix, word = "atomic" if dtype.itemsize == 4 else "atom", memory_type(unsigned(dtype.itemsize))
+        prefix = "atomic" if dtype.itemsize == 4 else "atom"
+        word = memory_type(unsigned(dtype.itemsize))
         if dtype.is_float and combine not in _ATOMICS:
             function = self._float_atomic(pointer, combine, prefix, word)
             call = f"{function}({self._address(pointer, word, 'volatile ')}, {values[0]})"
@@ -229,8 +239,11 @@ class Emitter:
 
     def _float_atomic(self, pointer: Value, combine: str, prefix: str, word: str) -> str:
         assert isinstance(pointer.type, Pointer)
-        dtype, space, number = pointer.dtype, pointer.type.space, memory_type(pointer.dtype)
-        name, operands = f"{combine}_{space}_{number}", [Operand("old", dtype), Operand("value", dtype)]
+        dtype = pointer.dtype
+        space = pointer.type.space
+        number = memory_type(pointer.dtype)
+        name = f"{combine}_{space}_{number}"
+        operands = [Operand("old", dtype), Operand("value", dtype)]
         combined = bare(arithmetic.elementwise(combine, operands, dtype, self.target.features))
         self.globals[name] = (
             f"{number} {name}(volatile {_SPACES[space]} {word} *bits, {number} value) {{\n"
@@ -304,7 +317,8 @@ class Emitter:
                 self._run(otherwise, names)
 
     def emit_for(self, instruction: Instruction) -> None:
-        (body,), (start, stop, step) = instruction.blocks, self.operands(instruction)[:3]
+        (body,) = instruction.blocks
+        start, stop, step = self.operands(instruction)[:3]
         names = self._carry(instruction, instruction.operands[3:])
         # Any step but 1 could carry the index past its type's end, so such a loop counts in 64 bits.
         dtype = start.dtype if step.constant == 1 or start.dtype is uint64 else int64
@@ -321,7 +335,8 @@ class Emitter:
             self.end_round(instruction)
 
     def emit_while(self, instruction: Instruction) -> None:
-        (test, body), names = instruction.blocks, self._carry(instruction, instruction.operands)
+        test, body = instruction.blocks
+        names = self._carry(instruction, instruction.operands)
         with self.braces("while (true)"):
             self.block(test)
             self.line(f"if (!{self.texts[test.yielded[0]]}) break;")

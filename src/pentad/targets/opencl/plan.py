@@ -47,7 +47,8 @@ class OpenCLPlan(Plan):
 
     def enqueue(self, queue: OpenCLQueue, bindings: Sequence[int]) -> None:
         table = (0, queue.arena(self.schedule.arena_bytes), 0, *bindings)
-        queue.may_have_reported, queue.callers.unchecked[current.caller] = True, object()
+        queue.may_have_reported = True
+        queue.callers.unchecked[current.caller] = object()
         with translated():
             for step in self._steps:
                 step.enqueue(queue, table)

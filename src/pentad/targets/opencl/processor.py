@@ -38,9 +38,12 @@ class OpenCLDevice(Device):
     def __init__(self, index: int, device: cl.Device) -> None:
         super().__init__()
         self.name = f"opencl:{index}" if index else "opencl"
-        self.description, self.memory_bytes = device.name.strip(), device.global_mem_size
+        self.description = device.name.strip()
+        self.memory_bytes = device.global_mem_size
         self.shares_host_memory, self.dlpack = False, (4, index)
-        self.target, self._device, self._addresses = _target(device), device, AddressSpace()
+        self.target = _target(device)
+        self._device = device
+        self._addresses = AddressSpace()
         self.pool = Pool(self.name, self._reserve, idle_limit=min(self.memory_bytes // 8, 4 << 30))
 
     # Listing the devices makes neither of these two, since a context is slow to make and takes a GPU's memory.
@@ -67,12 +70,14 @@ class OpenCLDevice(Device):
     def allocate_pinned(self, nbytes: int) -> HostArray:
         with translated():
             buffer = cl.Buffer(self._context, cl.mem_flags.ALLOC_HOST_PTR, max(nbytes, 1))
-            commands, access = cl.CommandQueue(self._context), cl.map_flags.READ | cl.map_flags.WRITE
+            commands = cl.CommandQueue(self._context)
+            access = cl.map_flags.READ | cl.map_flags.WRITE
             return cl.enqueue_map_buffer(commands, buffer, access, 0, (buffer.size,), np.uint8)[0][:nbytes]
 
     def _compile(self, kernel: Kernel) -> bytes:
         """Only as far as OpenCL C. Drivers cache their own binaries, and PoCL would build twice to give us one."""
-        most, limits = self._device.max_work_group_size, self._device.max_work_item_sizes
+        most = self._device.max_work_group_size
+        limits = self._device.max_work_item_sizes
         if math.prod(kernel.threads) > most or any(map(int.__gt__, kernel.threads, limits)):
             raise KernelError(f"A block of {self} has at most {most} threads, within {limits}, not {kernel.threads}.")
         return codegen.to_source(kernel, self.target).encode()

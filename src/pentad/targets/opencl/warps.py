@@ -76,7 +76,8 @@ class WarpEmitter(Emitter):
 
     def _offer(self, instruction: Instruction) -> str:
         """Where its offers start. Two halves take turns: one is free once all have passed the other's barrier."""
-        batch, half = self._batches[instruction], self.whole_warps * max(map(len, self._batches.values()))
+        batch = self._batches[instruction]
+        half = self.whole_warps * max(map(len, self._batches.values()))
         if not self._has_offers:
             self._has_offers = True
             self.number_threads()

@@ -54,7 +54,9 @@ class Factors:
         self.overlapped: set[Instruction] = set()  # The products that run on into their loop's next round.
 
     def multiply(self, dot: Instruction) -> Spread:
-        tiles, product, (a, _, total) = self.tiles, self.products[dot], dot.operands
+        tiles = self.tiles
+        product = self.products[dot]
+        a, _, total = dot.operands
         self._stage([(dot, side) for side in (0, 1)])
         left = self.staged.get((dot, 0)) or tiles.spread(a, product.left_layout).registers
         old = tiles.spread(total, product.layout).registers

@@ -67,7 +67,8 @@ class _Lowering:
 
     def scalar_instruction(self, instruction: Instruction) -> None:
         """Every thread computes a program's scalars, and one stores them."""
-        operands, attributes = [self.scalars[v] for v in instruction.operands], instruction.attributes
+        operands = [self.scalars[v] for v in instruction.operands]
+        attributes = instruction.attributes
         if instruction.op == "atomic":
             self.scalars[instruction.result] = self.threads.atomic_once(operands, attributes["combine"])
             return
@@ -106,7 +107,9 @@ class _Lowering:
         suits, own = self.suitable(value), self.for_window(store, value)
         if not (suits and suits[1]):
             return self.spread(value, own)
-        tile, axis, itemsize = self.spread(value, suits[0]), own.fastest, value.dtype.itemsize
+        tile = self.spread(value, suits[0])
+        axis = own.fastest
+        itemsize = value.dtype.itemsize
         scraps = axis is not None and tile.layout.span(axis) * itemsize < _SECTOR <= own.span(axis) * itemsize
         if scraps and len(own.offsets) >= _LONGEST_RUN and math.prod(own.shape) * itemsize < self.target.near_bytes / 3:
             return Spread(own, self.threads.exchange(tile, own))
@@ -267,7 +270,8 @@ class _Lowering:
 
     def control_flow(self, instruction: Instruction) -> None:
         results, is_loop = instruction.results, instruction.op != "if"
-        pipeline, last = self.factors.before(instruction) if is_loop else None, instruction.blocks[-1]
+        pipeline = self.factors.before(instruction) if is_loop else None
+        last = instruction.blocks[-1]
         if is_loop:
             self.hold_invariants(instruction)
         layouts = self.look_ahead(last)

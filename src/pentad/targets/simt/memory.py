@@ -68,7 +68,9 @@ class Block:
         return self.load(dense_window(pointer, layout.shape, padding), layout, width, as_value(0, dtype))
 
     def take(self, tile: Spread, indices: Spread, axis: int) -> Spread:
-        shape, dtype, layout = tile.layout.shape, next(iter(tile.registers.values())).dtype, indices.layout
+        shape = tile.layout.shape
+        dtype = next(iter(tile.registers.values())).dtype
+        layout = indices.layout
         window, picked = dense_window(shared(dtype, math.prod(shape)), shape), {}
         emit_all("sync_threads")
         self.store(window, tile, 1)

@@ -45,7 +45,8 @@ class Source:
         if 1 in factor.shape:
             return None
         while load and load.op != "broadcast" and (followed := source_axes(load)) is not None:
-            axes, load = (followed.index(axes[0]), followed.index(axes[1])), load.operands[0].producer
+            axes = (followed.index(axes[0]), followed.index(axes[1]))
+            load = load.operands[0].producer
         if load is None or load.op != "load_tile" or load.operands[1].constant != 0:
             return None
         if (axis := Window.of(load).contiguous_axis(load.result.shape)) is None:
@@ -124,7 +125,8 @@ class Pipeline(Generic[Key]):
         self._fill(index, self.stages - 1, where(stage == 0, self.stages - 1, stage - 1))
 
     def _fill(self, index: Value, rounds_ahead: int, stage: Value) -> None:
-        (body,), (stop, step) = self.loop.blocks, (self.scalars[bound] for bound in self.loop.operands[1:3])
+        (body,) = self.loop.blocks
+        stop, step = (self.scalars[bound] for bound in self.loop.operands[1:3])
         index = index + as_value(rounds_ahead, index.dtype) * step
 
         @functools.cache

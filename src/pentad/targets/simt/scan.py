@@ -27,7 +27,8 @@ def scan_axis(block: Block, tile: Spread, axis: int, op: str) -> Spread:
                 group = [(*first[:axis], first[axis] + i * place, *first[axis + 1 :]) for i in range(size)]
                 total = totals[first]
                 for offset in group[1:]:
-                    results[offset], total = emit(op, total, results[offset]), emit(op, total, totals[offset])
+                    results[offset] = emit(op, total, results[offset])
+                    total = emit(op, total, totals[offset])
                 totals.update(dict.fromkeys(group, total))
         place *= size
     return Spread(tile.layout, results)
@@ -37,7 +38,8 @@ def _from_partner(block: Block, values: list[Value], bit: int) -> dict[Value, Va
     """Each value as the thread holds it whose number differs from this one's in `bit`."""
     if bit < WARP:
         return {x: emit("shuffle", x, as_value(bit), as_value(ALL_LANES, uint32), mode="xor") for x in values}
-    pointer, yes = shared(values[0].dtype, len(values) * block.size), as_value(True)
+    pointer = shared(values[0].dtype, len(values) * block.size)
+    yes = as_value(True)
     emit_all("sync_threads")
     for i, x in enumerate(values):
         emit_all("store", emit("advance", pointer, block.thread + i * block.size), yes, x)

@@ -44,7 +44,8 @@ def _round_up(n: int, step: int) -> int:
 
 
 def _layout(shape: Shape, warps: Shape, column_step: int = _SIDE) -> Layout:
-    strips, columns = -(-shape[0] // (warps[0] * MMA_ROWS)), _round_up(-(-shape[1] // warps[1]), column_step)
+    strips = -(-shape[0] // (warps[0] * MMA_ROWS))
+    columns = _round_up(-(-shape[1] // warps[1]), column_step)
     down = [Factor(strips), Factor(warps[0], WARP), Factor(2), Factor(8, 4)]
     across = [Factor(warps[1], WARP * warps[0]), Factor(columns // MMA_COLUMNS), Factor(4, 1), Factor(2)]
     return Layout.of(shape, [down, across])
@@ -121,7 +122,9 @@ class Product:
 
     def _load(self, block: Block, factor: Staged, side: int, k: int) -> Words:
         """This warp's rows of a factor, 32 bytes deep from `k`."""
-        (form, pointer), lane, words = factor, block.thread % WARP, Words()
+        form, pointer = factor
+        lane = block.thread % WARP
+        words = Words()
         first = [self.layout.first(block.thread & -WARP, side) + lane // 8 % 2 * 8, lane // 16 * form.piece]
         first[1 - form.along] += lane % PATTERN
         for row in self.layout.axis_offsets(side):
@@ -143,7 +146,8 @@ class Product:
                 depths = range(first, first + self.step, piece)
                 for i, j in corners:
                     words = [left[i + row, k] for k in depths for row in (0, 8)] + [right[j, k] for k in depths]
-                    own, elements = _sums_at(i, j, MMA_COLUMNS), [x for word in words for x in word]
+                    own = _sums_at(i, j, MMA_COLUMNS)
+                    elements = [x for word in words for x in word]
                     results = emit_all("mma", *elements, *(sums[o] for o in own), depth=self.step)
                     sums.update(zip(own, results, strict=True))
         return sums
@@ -156,7 +160,8 @@ class Product:
             own = emit("advance", factor.pointer, factor.form.unswizzled((self.layout.first(leader, side), 0)))
             return emit("advance", own, as_value(factor.form.unswizzled(offset)))
 
-        sums, width = dict(total), max(self.layout.axis_offsets(1)) // MMA_COLUMNS * MMA_COLUMNS + MMA_COLUMNS
+        sums = dict(total)
+        width = max(self.layout.axis_offsets(1)) // MMA_COLUMNS * MMA_COLUMNS + MMA_COLUMNS
         corners = [(i, j) for i, j in self.layout.offsets if i % MMA_ROWS == j % _MOST_COLUMNS == 0]
         if isinstance(a, Staged):
             emit_all("wgmma_fence")
@@ -167,7 +172,8 @@ class Product:
             for i, j in corners:
                 own = _sums_at(i, j, columns := min(_MOST_COLUMNS, width - j))
                 old = [] if from_zero and k == 0 else [sums[o] for o in own]
-                right, form = start(b, 1, (j, k)), dict[str, Any](columns=columns, panel=b.form.panel)
+                right = start(b, 1, (j, k))
+                form = dict[str, Any](columns=columns, panel=b.form.panel)
                 if isinstance(a, Staged):
                     k_major = (a.form.along == 1, b.form.along == 1)
                     new = emit_all("wgmma", start(a, 0, (i, k)), right, *old, k_major=k_major, **form)

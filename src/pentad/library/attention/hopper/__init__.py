@@ -40,7 +40,8 @@ _SPARE_BYTES = 22 << 10  # Of shared memory, beside the gradients' channels: sla
 
 def suits(target: Target, x: Operands, g: View | None = None) -> bool:
     """For the result or, given its gradient `g`, for the operands' gradients."""
-    head, by_rows = max(x.q.shape[-1], x.v.shape[-1]), all(view.strides[-1] == 1 for view in (x.q, x.k, x.v))
+    head = max(x.q.shape[-1], x.v.shape[-1])
+    by_rows = all(view.strides[-1] == 1 for view in (x.q, x.k, x.v))
     by_rows &= all(view.strides[-2] != 1 for view in (x.q, x.k, x.v, g) if view)
     is_plain = x.scale.value > 0 and len(x.batch) <= 3 and x.guard is None
     if not (target.has("wgmma") and by_rows and is_plain and x.queries > WGMMA_ROWS):
@@ -53,7 +54,8 @@ def suits(target: Target, x: Operands, g: View | None = None) -> bool:
 def attend(target: Target, x: Operands, out: View, logs: View, portable: Portable) -> list[Launch]:
     before, maps, alarm = _prepare(target, (x.q, x.k, x.v))
     depth, width = _padded_heads(x)
-    jobs, config = Jobs.of(target, x, x.queries, x.keys, alarm), _config(x, width, stages=2, slabs=2)
+    jobs = Jobs.of(target, x, x.queries, x.keys, alarm)
+    config = _config(x, width, stages=2, slabs=2)
     step = 128 if max(depth, width) <= 128 and not (config.promotes or _has_masks(x)) else 64
     sizes = config, depth, step
     masks = Masks(x.mask, x.kept, x.boost)

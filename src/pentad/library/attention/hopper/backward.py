@@ -106,7 +106,8 @@ class _Numbers:
         """A query past the end, or one whose scores were all -inf, gets weights of 0."""
         row = (*batch, pl.minimum(query, self.logs.shape[-2] - 1))
         counts = (query < self.logs.shape[-2]) & (self.logs[*row, 0] != -math.inf)
-        largest, log = pl.where(counts, self.logs[*row, 0], math.inf), pl.where(counts, self.logs[*row, 1], 0)
+        largest = pl.where(counts, self.logs[*row, 0], math.inf)
+        log = pl.where(counts, self.logs[*row, 1], 0)
         return [self.overlaps[*row, 0], *([largest + log] if self.staged.shape[1] == 2 else [largest, log])]
 
     def by_row(self, batch: Sequence[Number], top: pl.Value) -> list[Values]:
@@ -169,7 +170,8 @@ class _Block:
         for job in range(*self.jobs.share()):
             batch, own = self.jobs.tiles_of(job)
             for tile in range(*own):
-                top, (first, middle, end) = tile * OWN + self.warp * SLAB_ROWS, self.steps(tile)
+                top = tile * OWN + self.warp * SLAB_ROWS
+                first, middle, end = self.steps(tile)
                 numbers = None if self.by_keys else self.numbers.by_row(batch, top)
                 kept = [channel.take(tiles) for channel in self.own]
                 sums: Any = [[as_value(0, pl.float32)] * (each.config.columns // 2) for each in epilogues]
@@ -192,7 +194,8 @@ class _Block:
     def advance(
         self, kept: Sequence[pl.Array], numbers: Any, count: Number, sums: Any, corner: Corner, at_edge: bool
     ) -> list[Values]:
-        stages, terms = [channel.take(count) for channel in self.moving], self.config.terms
+        stages = [channel.take(count) for channel in self.moving]
+        terms = self.config.terms
         # In the forward pass's order, so that transposed scores have its bits.
         mirrored = tuple(term[::-1] for term in terms) if self.by_keys else terms
         scores, slopes = (

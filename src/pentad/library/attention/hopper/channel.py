@@ -42,7 +42,8 @@ class Channel:
         return stage
 
     def fill(self, count: Number, batch: Sequence[Number], row: Number) -> None:
-        stage, places = self.wait_until_empty(count), list(itertools.product(*map(range, self.boxes.shape[1:4])))
+        stage = self.wait_until_empty(count)
+        places = list(itertools.product(*map(range, self.boxes.shape[1:4])))
         self.full.arrive(stage, expect=len(places) * BOX_BYTES)
         for p, panel, i in places:
             corner = self.pieces[p].corner(batch, row + i * BOX, panel * BOX)

@@ -185,7 +185,8 @@ class _Consumer:
 
     @pl.function
     def finish(self, sums: Values, rows: Rows, epilogue: Epilogue, logs: pl.Array, corner: Corner) -> None:
-        totals, lane = [_across_row(operator.add, total) for total in rows.totals], pl.lane_id()
+        totals = [_across_row(operator.add, total) for total in rows.totals]
+        lane = pl.lane_id()
         inverses = [pl.where(total == 0, 0, 1 / total) for total in totals]
         epilogue.finish([[x * inverses[row_of(s)] for s, x in enumerate(sums)]], [corner])
         # A row's four lanes share out the two numbers of their two rows.

@@ -36,7 +36,8 @@ def start_scores(own: pl.Array, strip: Number, others: pl.Array, terms: Terms) -
     sums, (_, panels, down, *_) = list[pl.Value](), others.shape
     hopper.wgmma_fence()
     for (p, q), panel, k in itertools.product(terms, range(panels), range(0, BOX, WGMMA_DEPTH)):
-        left, right = subarray(own[p, panel, strip], (0, k)), subarray(others[q, panel, 0], (0, k))
+        left = subarray(own[p, panel, strip], (0, k))
+        right = subarray(others[q, panel, 0], (0, k))
         sums = list(hopper.wgmma(left, right, sums, down * BOX, (True, True), panel=0))
     hopper.wgmma_commit()
     return sums
@@ -48,7 +49,8 @@ def start_mixing(weights: Sequence[Values], rows: pl.Array, sums: Values, terms:
     _, panels, down, *_ = rows.shape
     hopper.wgmma_fence()
     for (p, q), k in itertools.product(terms, range(0, down * BOX, WGMMA_DEPTH)):
-        left, right = pieces[p][k // 2 : (k + WGMMA_DEPTH) // 2], rows[q, 0, k // BOX, k % BOX]
+        left = pieces[p][k // 2 : (k + WGMMA_DEPTH) // 2]
+        right = rows[q, 0, k // BOX, k % BOX]
         sums = hopper.wgmma_registers(left, right, sums, panels * BOX, False, down * BOX * BOX)
     hopper.wgmma_commit()
     return sums
@@ -103,7 +105,9 @@ class Masks(NamedTuple):
 
 def of_keys_seen(scores: Values, jobs: Jobs, corner: Corner) -> Values:
     """With -inf for the others."""
-    (_, query, key), lane, last_key = corner, pl.lane_id(), jobs.others - 1
+    _, query, key = corner
+    lane = pl.lane_id()
+    last_key = jobs.others - 1
     last = [pl.minimum(query + lane // 4 + row, last_key) if jobs.causal else last_key for row in (0, 8)]
     room = [each - key - lane % 4 * 2 for each in last]
     return [pl.where(column(s) <= room[row_of(s)], x, -math.inf) for s, x in enumerate(scores)]

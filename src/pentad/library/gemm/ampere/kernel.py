@@ -45,7 +45,9 @@ class Factor:
     @pl.function
     def fetch(self, step: Number, stage: Number) -> None:
         """Starts to copy. Neighbouring threads take neighbouring runs."""
-        k, lines, runs = step * self.config.depth, self.ring.shape[1], self.ring.shape[2] // RUN - 1
+        k = step * self.config.depth
+        lines = self.ring.shape[1]
+        runs = self.ring.shape[2] // RUN - 1
         source, top, left = (self.source, self.top, k) if self.k_major else (self.source.mT, k, self.top)
         for first in pl.static_range(0, lines * runs, self.config.threads):
             line, run = unravel(first + pl.thread_idx.x, (None, runs))

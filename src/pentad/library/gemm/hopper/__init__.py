@@ -48,7 +48,8 @@ def schedule(target: Target, product: Product, config: Config | None = None) -> 
 
 def launch(target: Target, product: Product, a: Sequence[Any], b: Sequence[Any], config: Config) -> Launch:
     """`a` and `b` are the product's pieces as the kernel takes them."""
-    work, maps = product.epilogue.argument(), tuple(map(output_map, product.epilogue.outputs))
+    work = product.epilogue.argument()
+    maps = tuple(map(output_map, product.epilogue.outputs))
     tiles = Tiles.of(product, config)
     blocks = min(tiles.total, target.units // config.cluster) * config.cluster
     arguments = tuple(a), tuple(b), work, maps, tiles, product.guard, config

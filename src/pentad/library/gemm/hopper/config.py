@@ -128,7 +128,9 @@ def choose(target: Target, product: Product, tiling: Tiling | None = None) -> Co
 
 def cycles(target: Target, product: Product, config: Config) -> float:
     """Large tiles move the fewest bytes for each product, but idle more of the chip in the last wave."""
-    (m, n, k), rows, columns = product.sizes, config.rows, config.columns
+    m, n, k = product.sizes
+    rows = config.rows
+    columns = config.columns
     tiles = product.batches * cdiv(m, rows * config.cluster) * cdiv(n, columns)
     waves = cdiv(tiles, target.units // config.cluster)
     loaded = (config.pieces(0) * rows + config.pieces(1) * columns / config.cluster) / BOX * BOX_BYTES

@@ -69,7 +69,8 @@ class Epilogue:
         """Asks for the inputs early. Otherwise all blocks would stand waiting for memory at once."""
         for x, (batch, top, left) in itertools.product(self.work.inputs, corners):
             if isinstance(x, pl.Array) and has_stride(x, -1, 1):
-                row, step = pl.minimum(top + _lane() // 2, x.shape[-2] - 1), _LINE // x.dtype.itemsize
+                row = pl.minimum(top + _lane() // 2, x.shape[-2] - 1)
+                step = _LINE // x.dtype.itemsize
                 for start in range(0, self.config.columns, 2 * step):
                     column = pl.minimum(left + start + _lane() % 2 * step, x.shape[-1] - 1)
                     prefetch(x, (*batch, row, column))

@@ -131,7 +131,8 @@ def _consume_promoting(a: Factors, b: Factors, tiles: Tiles, ring: Ring, epilogu
         for _ in range(tiles.steps):
             sums = hopper.wgmma_wait(pending=0, sums=_multiply(a, b, ring, place, strip, [()])[0])
             ring.release(place)
-            totals, place = [x + y for x, y in zip(totals, sums, strict=True)], ring.after(place)
+            totals = [x + y for x, y in zip(totals, sums, strict=True)]
+            place = ring.after(place)
         epilogue.finish([totals], corners)
     hopper.tma_wait(pending=0)
 

@@ -61,7 +61,8 @@ def store_scalar(core: Core, position: int, instruction: Instruction, address: i
     out = dense(instruction.operands[0].kind, address, 1, dtype.itemsize)
     _transfer(core, position, instruction, out, None)
     if core.values:
-        element, new = _bits(core, out, dtype), number_in(value, unsigned(dtype.itemsize))
+        element = _bits(core, out, dtype)
+        new = number_in(value, unsigned(dtype.itemsize))
         core.machine.changes += bool(out.space != "nram" and element[0] != new)
         element[0] = new
 
@@ -72,7 +73,8 @@ def _bits(core: Core, region: Region, dtype: DType) -> Data:
 
 
 def copy(core: Core, position: int, instruction: Instruction, to: int, count: int, of: int) -> None:
-    (dtype,), (out_space, _, source_space) = instruction.types, _spaces(instruction)
+    (dtype,) = instruction.types
+    out_space, _, source_space = _spaces(instruction)
     out = dense(out_space, to, count, dtype.itemsize)
     source = None if source_space == "register" else dense(source_space, of, count, dtype.itemsize)
     _transfer(core, position, instruction, out, source)
@@ -81,7 +83,9 @@ def copy(core: Core, position: int, instruction: Instruction, to: int, count: in
 
 
 def load_window(core: Core, position: int, instruction: Instruction, to: int, array: int, fill: int) -> None:
-    (dtype,), axes, operands = instruction.types, core.take_axes(), instruction.operands
+    (dtype,) = instruction.types
+    axes = core.take_axes()
+    operands = instruction.operands
     source, inside = window(operands[1].kind, array, axes, dtype.itemsize)
     shape = [axis[0] for axis in axes]
     out = dense(operands[0].kind, to, math.prod(shape), dtype.itemsize)
@@ -89,7 +93,8 @@ def load_window(core: Core, position: int, instruction: Instruction, to: int, ar
         raise Fault("a multicast fills each core's NRAM or WRAM")
     _transfer(core, position, instruction, out, source)
     if core.values and out.nbytes:
-        tile, elements = _bits(core, out, dtype).reshape(shape), _bits(core, source, dtype)
+        tile = _bits(core, out, dtype).reshape(shape)
+        elements = _bits(core, source, dtype)
         if inside:
             elements = elements.copy() if source.space == out.space else elements
             tile[...] = number_in(fill, unsigned(dtype.itemsize))
@@ -97,7 +102,9 @@ def load_window(core: Core, position: int, instruction: Instruction, to: int, ar
 
 
 def store_window(core: Core, position: int, instruction: Instruction, array: int, of: int) -> None:
-    (dtype,), axes, operands = instruction.types, core.take_axes(), instruction.operands
+    (dtype,) = instruction.types
+    axes = core.take_axes()
+    operands = instruction.operands
     out, inside = window(operands[0].kind, array, axes, dtype.itemsize)
     shape = [axis[0] for axis in axes]
     source = dense(operands[1].kind, of, math.prod(shape), dtype.itemsize)
@@ -124,7 +131,8 @@ def _chosen(
     core: Core, instruction: Instruction, array: int, count: int, offsets: int, mask: int
 ) -> tuple[list[Region], Data, Data, Region]:
     """The regions of the offsets and the mask, the mask, the offsets that it keeps less the least, and their span."""
-    (dtype, index), place = instruction.types, DEFINITIONS[instruction.mnemonic].names.index
+    dtype, index = instruction.types
+    place = DEFINITIONS[instruction.mnemonic].names.index
     space = instruction.operands[place("array")].kind
     given = dense("nram", offsets, count, index.itemsize), operand(instruction, place("mask"), mask, count, bool_)
     regions = [each for each in given if isinstance(each, Region)]
@@ -150,7 +158,8 @@ def gather(
 ) -> None:
     dtype = instruction.types[0]
     indices, keep, picks, span = _chosen(core, instruction, array, count, at, mask)
-    out, source = dense("nram", to, count, dtype.itemsize), _each(core, span, picks, dtype.itemsize, False)
+    out = dense("nram", to, count, dtype.itemsize)
+    source = _each(core, span, picks, dtype.itemsize, False)
     _transfer(core, position, instruction, out, source, indices, picks * dtype.itemsize)
     elements = np.full(count, number_in(fill, unsigned(dtype.itemsize)))
     elements[keep] = _bits(core, span, dtype)[picks]
@@ -162,7 +171,8 @@ def scatter(
 ) -> None:
     bits = unsigned(instruction.types[0].itemsize)
     indices, keep, picks, span = _chosen(core, instruction, array, count, at, mask)
-    source, out = operand(instruction, 4, of, count, bits), _each(core, span, picks, bits.itemsize, True)
+    source = operand(instruction, 4, of, count, bits)
+    out = _each(core, span, picks, bits.itemsize, True)
     vector = source if isinstance(source, Region) else None
     _transfer(core, position, instruction, out, vector, indices, picks * bits.itemsize)
     core.data(span, bits)[picks] = np.broadcast_to(value_of(core, source, bits), count)[keep]
@@ -170,12 +180,14 @@ def scatter(
 
 def swap(core: Core, position: int, instruction: Instruction, address: int, expected: int, new: int) -> int:
     """It is a round trip to the memory. Atomics order each other, so they are no race."""
-    bits, space = unsigned(instruction.types[0].itemsize), instruction.operands[1].kind
+    bits = unsigned(instruction.types[0].itemsize)
+    space = instruction.operands[1].kind
     place = dense(space, address, 1, bits.itemsize)
     if space == "sram":
         core.check(place._replace(nbytes=0), True, core.cluster)
     _transfer(core, position, instruction, None, place._replace(nbytes=0) if space == "sram" else place)
-    old, element = register_of(core.data(place, instruction.types[0])[0]), core.data(place, bits)
+    old = register_of(core.data(place, instruction.types[0])[0])
+    element = core.data(place, bits)
     if element[0] == number_in(expected, bits) != number_in(new, bits):
         element[0] = number_in(new, bits)
         core.machine.changes += 1

@@ -20,7 +20,10 @@ def _multiply(
 ) -> None:
     if min(sizes) < 0:
         raise Fault(f"one of its sizes is {min(sizes)}")
-    (m, n, k), (dtype,), unit, figures = sizes, instruction.types, core.machine.matrix, core.figures
+    m, n, k = sizes
+    (dtype,) = instruction.types
+    unit = core.machine.matrix
+    figures = core.figures
     stored, bits, depth = (int8, 4, 2 * k) if dtype is int4 else (dtype, dtype.bits, k)
     out = dense("nram", to, m * n, accumulator(stored).itemsize)
     cycles, multiplied = unit.cycles(m, n, depth, bits), m * n * depth
@@ -28,9 +31,11 @@ def _multiply(
         for region in (a, b, out):
             if region.nbytes:
                 core.check(region._replace(nbytes=0), region is out, core.cluster)
-        left, right = core.data(a, stored).reshape(m, k), core.data(b, stored).reshape(k, n)
+        left = core.data(a, stored).reshape(m, k)
+        right = core.data(b, stored).reshape(k, n)
         if dtype is int4:
-            left, right = _halves(left, 1).reshape(m, depth), _halves(right, 0).reshape(depth, n)
+            left = _halves(left, 1).reshape(m, depth)
+            right = _halves(right, 0).reshape(depth, n)
         if unit.shape.skip_window > 1 and k:
             cycles, multiplied = unit.without_zeros(left, right, bits)
         sums = product(left, right, stored, None if dtype is int4 else core.machine.table).reshape(-1)
@@ -52,18 +57,22 @@ def _halves(x: Data, axis: int) -> Data:
 
 
 def matrices(core: Core, position: int, instruction: Instruction, to: int, a: int, b: int, *numbers: int) -> None:
-    (m, n, k, add), itemsize = numbers, instruction.types[0].itemsize
+    m, n, k, add = numbers
+    itemsize = instruction.types[0].itemsize
     factors = dense("nram", a, m * k, itemsize), dense("wram", b, k * n, itemsize)
     _multiply(core, position, instruction, to, *factors, (m, n, k), add)
 
 
 def convolution(core: Core, position: int, instruction: Instruction, to: int, a: int, b: int, *numbers: int) -> None:
     """Windows overlap in NRAM, so the unit walks them in place, and nothing is unfolded."""
-    (n, row_axes, add), itemsize, axes = numbers, instruction.types[0].itemsize, core.take_axes()
+    n, row_axes, add = numbers
+    itemsize = instruction.types[0].itemsize
+    axes = core.take_axes()
     patches, inside = window("nram", a, axes, itemsize)
     if inside or not 0 <= row_axes <= len(axes):
         raise Fault("its window leaves the extents" if inside else f"its window has no {row_axes} axes for the rows")
-    m, k = math.prod(patches.counts[:row_axes]), math.prod(patches.counts[row_axes:])
+    m = math.prod(patches.counts[:row_axes])
+    k = math.prod(patches.counts[row_axes:])
     _multiply(core, position, instruction, to, patches, dense("wram", b, k * n, itemsize), (m, n, k), add)
 
 
@@ -80,7 +89,8 @@ def _into_weights(
 ) -> Region:
     """Each multiplier takes one element."""
     (dtype,), unit = instruction.types, core.machine.matrix
-    out, (rows, columns, depth) = dense("wram", to, count, dtype.itemsize), unit.block(dtype.bits)
+    out = dense("wram", to, count, dtype.itemsize)
+    rows, columns, depth = unit.block(dtype.bits)
     cycles = unit.cycles(-(-count // (columns * depth)), columns, depth, dtype.bits) // rows
     core.record(position, MATRIX, instruction.mnemonic, cycles, reads, [out])
     core.figures.vector_operations[dtype.name] += count
@@ -88,11 +98,13 @@ def _into_weights(
 
 
 def elementwise(core: Core, position: int, instruction: Instruction, to: int, count: int, a: int, b: int) -> None:
-    (dtype,), scales = instruction.types, instruction.mnemonic == "MMS"
+    (dtype,) = instruction.types
+    scales = instruction.mnemonic == "MMS"
     reads = [dense("wram", address, count, dtype.itemsize) for address in ([a] if scales else [a, b])]
     out = _into_weights(core, position, instruction, to, count, reads)
     if core.values:
-        x, y = core.data(reads[0], dtype), number_in(b, dtype) if scales else core.data(reads[1], dtype)
+        x = core.data(reads[0], dtype)
+        y = number_in(b, dtype) if scales else core.data(reads[1], dtype)
         core.data(out, dtype)[:] = x * y if scales else x + y if instruction.mnemonic == "MAM" else x - y
 
 

@@ -50,7 +50,8 @@ def elementwise(core: Core, position: int, instruction: Instruction, to: int, co
     op = DEFINITIONS[instruction.mnemonic].op
     function, types, result, detail = function_of(op, instruction.types, len(registers))
     given = [operand(instruction, 2 + i, register, count, types[i]) for i, register in enumerate(registers)]
-    out, reads = dense("nram", to, count, result.itemsize), [each for each in given if isinstance(each, Region)]
+    out = dense("nram", to, count, result.itemsize)
+    reads = [each for each in given if isinstance(each, Region)]
     work = count * max(result.itemsize, types[-1].itemsize)
     core.record(position, VECTOR, instruction.mnemonic, work, reads, [out], detail)
     core.figures.vector_operations[types[-1].name] += count
@@ -66,7 +67,8 @@ def _count(*sizes: int) -> int:
 
 def _along(ufunc: np.ufunc, scans: bool) -> Callable[..., None]:
     def run(core: Core, position: int, instruction: Instruction, to: int, *operands: int) -> None:
-        (dtype,), (outer, length, inner, of) = instruction.types, operands
+        (dtype,) = instruction.types
+        outer, length, inner, of = operands
         source = dense("nram", of, _count(outer, length, inner), dtype.itemsize)
         out = dense("nram", to, outer * inner * (length if scans else 1), dtype.itemsize)
         if not length:
@@ -93,10 +95,12 @@ def iota(core: Core, position: int, instruction: Instruction, to: int, outer: in
 
 
 def take(core: Core, position: int, instruction: Instruction, to: int, *operands: int) -> None:
-    (dtype,), (outer, length, inner, of, at, picks) = instruction.types, operands
+    (dtype,) = instruction.types
+    outer, length, inner, of, at, picks = operands
     source = dense("nram", of, _count(outer, length, inner), dtype.itemsize)
     count = _count(outer, picks, inner)
-    out, indices = dense("nram", to, count, dtype.itemsize), dense("nram", at, count, int32.itemsize)
+    out = dense("nram", to, count, dtype.itemsize)
+    indices = dense("nram", at, count, int32.itemsize)
     if not length:
         raise Fault("its middle axis is empty")
     core.record(position, VECTOR, "TTAKE", out.nbytes, [source, indices], [out], Pass(is_slow=True, can_join=False))
