@@ -57,7 +57,7 @@ def _contents(x: Any) -> list[Any] | None:
         return [cell_value(cell) for cell in x.__closure__ or ()]
     if isinstance(x, type | ModuleType | Captures):
         return None
-    if (fields := _fields(type(x))) is not None:  # These alone, since a cached property may be filled at any time.
+    if (fields := _fields(x.__class__)) is not None:  # These alone, since a cached property may be filled at any time.
         return [getattr(x, name, None) for name in fields]
     attributes = getattr(x, "__dict__", None)  # An object that answers to every name may give anything.
     return list(attributes.values()) if isinstance(attributes, dict) else None
