@@ -101,6 +101,7 @@ def test_these_cases_reach_every_kernel_that_a_gpu_gets(rng, monkeypatch):
         x.function.__module__ for m in modules for x in vars(m).values() if isinstance(x, Template) and x not in reached
     }
     # test_gemm_ampere.py and test_conv_schedules.py force the first two on the emulator. The others are for CPUs.
+    missed.remove("pentad.library.peaks")  # No op has those. The profiler's tests run them.
     assert {name for name in missed if ".scratchpads." not in name} == {  # Those are for accelerators.
         f"pentad.library.{name}"
         for name in ("gemm.ampere.kernel", "conv.winograd", "gemm.packed", "gemm.streamed", "gemm.thin", "fft.lanes")

@@ -11,4 +11,5 @@ indexing                  gathers and scatters
 scratchpads/              an accelerator's own schedules for products, convolutions and pooling
 operands, sizes           epilogues and what they read; the classes of tile sizes
 precision                 float32 as narrow pieces, for Tensor Cores
+peaks                     kernels that only move or only multiply, by which the profiler finds a device's ceilings
 """

@@ -136,7 +136,8 @@ class _Walk:
         self.tells_programs_apart = False
         self._kernel, self._grid, self._budget = kernel, grid, _BUDGET
         self._scalars = {kernel.parameters[i]: (i, number) for i, number in scalars.items()}
-        self._programs, self._threads = sample.reshape(-1, 1), np.arange(threads).reshape(1, -1)
+        self._programs = sample.reshape(-1, 1)
+        self._threads = np.arange(threads).reshape(1, -1)
         self._known: dict[Value, Any] = {}
         self._accesses = {each: accesses(kernel, each) for each in kernel.body.walk() if each.op in _ACCESSES}
         self._zeroed = {each for each, keys in self._accesses.items() if any(i in zeroed for _, i in keys)}
@@ -184,7 +185,8 @@ class _Walk:
                 return self.value(operands[1])
             case "if":
                 place = next(i for i, result in enumerate(instruction.results) if result is x)
-                op, operands = "select", (*operands, *(block.yielded[place] for block in instruction.blocks))
+                op = "select"
+                operands = (*operands, *(block.yielded[place] for block in instruction.blocks))
         if op not in (*_FUNCTIONS, "broadcast", "reshape", "permute") or isinstance(x.type, Pointer | TensorMap):
             return None
         values = [self.value(operand) for operand in operands]
@@ -241,7 +243,8 @@ class _Walk:
             numbers = operands[4 if op == "copy_in" else 2 :]
             axes = zip(map(self.value, numbers[::4]), numbers[2::4], numbers[3::4], itertools.repeat(True))
         else:
-            window, shape = Window.of(access), access["shape"] if op == "load_tile" else operands[1].shape
+            window = Window.of(access)
+            shape = access["shape"] if op == "load_tile" else operands[1].shape
             axes = zip(shape, window.starts, window.extents, window.ragged, strict=True)
         elements: Any = 1.0
         for size, start, extent, ragged in axes:
@@ -264,10 +267,10 @@ class _Walk:
 
     def _bind(self, loop: Instruction, values: Sequence[Any]) -> None:
         """Starts a turn: forgets what the last one computed."""
+        for instruction in loop.inside():
+            for result in instruction.results:
+                self._known.pop(result, None)
         for block in loop.blocks:
-            for instruction in block.walk():
-                for result in instruction.results:
-                    self._known.pop(result, None)
             self._known.update(zip(block.arguments, values, strict=True))
 
     def _loop(self, loop: Instruction, weight: Any) -> Counter[Any]:

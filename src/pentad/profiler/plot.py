@@ -79,7 +79,8 @@ def save(
         raise ArgumentError("There is nothing to plot: no device in this record has a roofline.")
     figure = new_figure(9, 5.5 * len(panels))
     for place, (title, device, points) in enumerate(panels, 1):
-        axes, bandwidth = figure.add_subplot(len(panels), 1, place), device.bytes_per_second or 0
+        axes = figure.add_subplot(len(panels), 1, place)
+        bandwidth = device.bytes_per_second or 0
         (left, right), (low, high) = ((10.0**a, 10.0**b) for a, b in _decades(device, points))
         for name, peak in device.flops_per_second.items():
             label = f"{name}, {scaled(peak, unit + '/s')}; memory, {scaled(bandwidth, 'B/s')}"

@@ -100,7 +100,8 @@ class _Track:
     """A queue, with its device's times put on the host's clock."""
 
     def __init__(self, device: Device, queue: Queue, number: int) -> None:
-        self.name, self.device = f"{device.name} queue {number}", roofline.identity(device)
+        self.name = f"{device.name} queue {number}"
+        self.device = roofline.identity(device)
         self.gate = Gate(device, queue) if device.target.has("ptx") else None
         self.pending: deque[_Batch] = deque()
         self._last = queue.record()
@@ -189,7 +190,8 @@ class Recorder:
     def run(self, plan: Plan, queue: Queue, bindings: Sequence[int]) -> None:
         if self._is_idle() or not plan.schedule.launches:
             return plan.enqueue(queue, bindings)
-        track, caller = self._track(plan.device, queue), origin.current.location or origin.caller()
+        track = self._track(plan.device, queue)
+        caller = origin.current.location or origin.caller()
         if (pieces := self._pieces.get(plan)) is None:
             works = describe(plan.schedule.launches)
             pieces = self._pieces[plan] = [_Piece(plan, i, work) for i, work in enumerate(works)]

@@ -97,16 +97,16 @@ def _cells(row: Row) -> list[str]:
 
 def _row(spans: list[Span], device: Hardware) -> Row:
     args, times = spans[0].args, [span.length / 1e6 for span in spans]
-    seconds, flops, nbytes = sum(times), *(sum(span.args[key] for span in spans) for key in ("flops", "bytes"))
+    seconds = sum(times)
+    flops, nbytes = (sum(span.args[key] for span in spans) for key in ("flops", "bytes"))
     bounds = [max((span.args[key] for span in spans), key=BOUNDS.index) for key in ("flops_bound", "bytes_bound")]
     share = limit = None
     timed = seconds >= 1e-9
     if device.bytes_per_second and (peak := device.flops_per_second.get(args["arithmetic"])) and timed:
         least = [(span.args["bytes"] / device.bytes_per_second, span.args["flops"] / peak) for span in spans]
         share = sum(map(max, least)) / seconds
-        limit = (
-            None if "at least" in bounds else "compute" if flops / peak > nbytes / device.bytes_per_second else "memory"
-        )
+        if "at least" not in bounds:
+            limit = "compute" if flops / peak > nbytes / device.bytes_per_second else "memory"
     return Row(
         spans[0].name,
         args["kernel"],

@@ -1,6 +1,6 @@
 """Measures the ceilings of a device: the bytes a second of its memory, and the FLOP/s of each kind of arithmetic.
 
-Each is the best rate of a kernel of `peaks`. Each process measures them anew, since a rate that was
+Each is the best rate of a kernel of `library.peaks`. Each process measures them anew, since a rate that was
 taken on a busy machine should not outlive its record.
 """
 
@@ -12,7 +12,8 @@ from pentad import lang as pl
 from pentad.ir import Kernel
 from pentad.ir.expand import expand
 from pentad.ir.instructions.hopper import WGMMA
-from pentad.profiler import counting, peaks
+from pentad.library import peaks
+from pentad.profiler import counting
 from pentad.runtime.device import Device
 from pentad.runtime.launch import Launch, Schedule
 from pentad.runtime.target import Target
@@ -43,7 +44,8 @@ def _timer(device: Device, launch: Launch, buffers: dict[Any, Any]) -> Callable[
     """`buffers` gains one for each of the launch's memories that it lacks."""
     memories = list(dict.fromkeys(launch.memories()))
     buffers |= {memory: device.allocate(memory.nbytes) for memory in memories if memory not in buffers}
-    plan, held = device.plan(Schedule([launch], memories)), [buffers[memory] for memory in memories]
+    plan = device.plan(Schedule([launch], memories))
+    held = [buffers[memory] for memory in memories]
     run = partial(plan.run, [buffer.address for buffer in held], held, range(len(held)))
 
     def seconds() -> float:
@@ -75,7 +77,11 @@ def _bandwidth(device: Device) -> float:
 @cache
 def _flops(device: Device, name: str) -> float:
     turns = 16
-    while (seconds := _timer(device, launch := peaks.arithmetic_launch(device.target, name, turns), {}))() < _SECONDS:
+    while True:
+        launch = peaks.arithmetic_launch(device.target, name, turns)
+        seconds = _timer(device, launch, {})
+        if seconds() >= _SECONDS:
+            break
         turns *= 2
     return counting.count(launch, {}).amounts[counting.FLOPS] / min(seconds() for _ in range(_TRIES))
 

@@ -75,7 +75,10 @@ def _assemble(logs: Iterable[tuple[int, bytes]]) -> Record:
     used: dict[str, set[str]] = {}  # The kinds of arithmetic, by device.
     for args in labels.values():
         if "device" in args:
-            used.setdefault(key := json.dumps(args["device"]), set()).update(filter(None, [args.get("arithmetic")]))
+            key = json.dumps(args["device"])
+            kinds = used.setdefault(key, set())
+            if "arithmetic" in args:
+                kinds.add(args["arithmetic"])
             args["device"] = list(used).index(key)
     spans = [
         Span(x["cat"], x["name"], pid, x["track"], (start - first) / 1e3, max(length - _SLACK, 0) / 1e3, x["args"])

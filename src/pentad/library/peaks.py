@@ -40,7 +40,8 @@ def read(x: pl.Array, out: pl.Array, TILE: pl.const) -> None:
 def multiply_tiles(out: pl.Array, turns: int, SHAPE: pl.const) -> None:
     rows, columns, depth = SHAPE
     seed = turns.to(out.dtype)  # type: ignore[attr-defined]
-    a, b = pl.zeros((rows, depth), out.dtype) + seed, pl.zeros((depth, columns), out.dtype) + seed
+    a = pl.zeros((rows, depth), out.dtype) + seed
+    b = pl.zeros((depth, columns), out.dtype) + seed
     total = pl.zeros((rows, columns), out.dtype)
     for _ in range(turns):
         total = pl.dot(a, b, total)
@@ -91,6 +92,7 @@ def multiply_in_warpgroups(out: pl.Array, turns: int) -> None:
 
 
 def arithmetic_launch(target: Target, name: str, turns: int) -> Launch:
+    """`name` is "float32", "float64", "tensor_float16" or "tensor_tf32". Its work grows with `turns`."""
     programs = 4 * target.units
     out = View.empty((programs * _THREADS,), pl.float64 if name == "float64" else pl.float32)
     if not target.has("threads"):
