@@ -40,7 +40,7 @@ def read_by(function: Callable[..., Any]) -> dict[str, Any]:
 
 
 @functools.lru_cache
-def _fields(kind: Any) -> list[str] | None:
+def _fields(kind: type) -> list[str] | None:
     return [field.name for field in dataclasses.fields(kind)] if dataclasses.is_dataclass(kind) else None
 
 
