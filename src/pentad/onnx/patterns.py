@@ -57,11 +57,16 @@ def _log_softmax(f: Finder, node: Node) -> list[Node]:
 def _atan2(f: Finder, node: Node) -> list[Node]:
     """a = atan(y / x), and where x < 0, a + π for y > 0 and otherwise a - π.
 
-    That is PyTorch's spelling, which is wrong where y is 0: it has -π for π, and at the origin NaN for 0. The spectrum
-    of a silent frame has such zeros, so the node gets the meaning that it had before the export.
+    That is PyTorch's spelling, which is wrong where y is 0: it has -π for π, and at the origin NaN for 0. Our spectra
+    have such zeros where ONNX Runtime's have rounding noise, so a phase gets the meaning that it had before the export.
+    Any other y is exact in both, and keeps the file's meaning.
     """
     is_left, turned, angle = node.inputs
     y, x = f.made(f.made(angle, "Atan").inputs[0], "Div").inputs
+    spectrum = y
+    while f.is_from(spectrum, "Gather", "Slice", "Squeeze", "Transpose", "Reshape"):
+        spectrum = f.makers[spectrum].inputs[0]
+    require(f.is_from(spectrum, "STFT", "DFT"))
     is_above, raised, lowered = f.made(turned, "Where").inputs
     for name, op, operand, number in (
         (is_left, "Less", x, 0),

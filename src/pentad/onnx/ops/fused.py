@@ -28,7 +28,8 @@ def gelu(node: Node, x: Tensor) -> Tensor:
 
 @op("pentad.Atan2")
 def angle(node: Node, y: Tensor, x: Tensor) -> Tensor:
-    return pt.atan2(y, x)
+    """The sign of a spectrum's zero depends on the order of the butterflies, so it is dropped."""
+    return pt.atan2(*(pt.where(part == 0, 0, part) for part in (y, x)))
 
 
 @op("pentad.Attention")
