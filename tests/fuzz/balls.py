@@ -37,7 +37,7 @@ class Ball:
         self.shape, self.ndim, self.size = self.value.shape, self.value.ndim, self.value.size
         self.radius = np.broadcast_to(np.asarray(radius, FLOAT64), self.shape)
         if is_float(dtype):
-            missing = np.isnan(self.value)  # Only inputs bring NaN, so it is certain.
+            missing = ~np.isfinite(self.value)  # Only inputs bring NaN and infinities, so they are certain.
             self.radius = np.where(missing, 0, self.radius)
             if not ((abs(self.value) + self.radius < (_LARGEST if dtype == FLOAT16 else 1e12)) | missing).all():
                 raise Undecidable
@@ -221,6 +221,9 @@ def _arithmetic(function, spread, slopes):
 
 
 def _product_spread(a, b, times=operator.mul):
+    for x, other in ((a, b), (b, a)):  # An infinity's product has the other factor's sign, or is NaN if that is 0.
+        if np.isinf(x.value).any() and ((abs(other.value) <= other.radius) & (other.radius > 0)).any():
+            raise Undecidable
     return times(abs(a.value), b.radius) + times(a.radius, abs(b.value) + b.radius)
 
 
@@ -258,6 +261,8 @@ def smooth(function, slope, x, ulps=4, slack=0):
     """A monotonic function, sin or cos. `slope` takes the argument and the result."""
     x = copy.copy(x)
     value, spread = (function(x.value), x.radius) if function in (np.sin, np.cos) else _reach(function, x)
+    if (np.isinf(value) & np.isfinite(x.value)).any():
+        raise Undecidable
     result = Ball(value, _rounded(value, spread + slack, x.dtype, ulps), x.dtype, (x, lambda g: g * slope(x, result)))
     return copy.copy(result)
 
@@ -276,7 +281,7 @@ def where(condition, a, b):
     condition, a, b = alike(cast(condition, BOOL), *promoted(a, b))
     doubt, radius = condition.radius > 0, np.where(condition.value, a.radius, b.radius)
     if doubt.any():
-        if not is_float(a.dtype) or np.isnan(a.value + b.value)[doubt].any():
+        if not is_float(a.dtype) or not np.isfinite(a.value + b.value)[doubt].all():
             raise Undecidable
         radius = np.where(doubt, abs(a.value - b.value) + a.radius + b.radius, radius)
     links = (a, lambda g: where(condition, g, 0)), (b, lambda g: where(condition, 0, g))

@@ -20,6 +20,8 @@ def numbers(seed, shape, dtype, kind="normal"):
     values = np.asarray(rng.integers(-6, 7, shape) / 4 if kind == "short" else rng.standard_normal(shape))
     if kind == "holed" and values.size:
         values.flat[rng.integers(values.size)] = np.nan
+    if kind == "infinite" and values.size:
+        values.flat[rng.integers(values.size, size=2)] = rng.choice([-np.inf, np.inf], 2)
     return values.astype(dtype)
 
 
@@ -51,6 +53,7 @@ def check(source):
             _compare(found.numpy(), wanted, f"{mode}, value {position}")
 
 
+@np.errstate(invalid="ignore")  # Infinities are subtracted.
 def _compare(found, wanted, what):
     assert (found.dtype, found.shape) == (wanted.dtype, wanted.shape), (
         f"{what} is {found.dtype}{found.shape}, not {wanted.dtype}{wanted.shape}."

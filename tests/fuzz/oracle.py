@@ -3,11 +3,13 @@
 import builtins
 import copy
 import math
+import types
 
 import numpy as np
 
 from fuzz import balls
 from fuzz.balls import BFLOAT16, FLOAT64, INT64, Ball, broadcast_to, rearranged, reshape, smooth, where
+from fuzz.pairs import Pair, by_parts, transform
 
 __all__ = ["broadcast_to", "reshape", "where"]
 
@@ -59,7 +61,7 @@ def _smooth(function, slope):
     return lambda x: smooth(function, slope, x)
 
 
-exp = _smooth(np.exp, lambda x, y: y)
+_exp = _smooth(np.exp, lambda x, y: y)
 expm1 = _smooth(np.expm1, lambda x, y: y + 1)
 log = _smooth(np.log, lambda x, y: 1 / x)
 log1p = _smooth(np.log1p, lambda x, y: 1 / (1 + x))
@@ -145,6 +147,31 @@ def argmax(x, axis):
     if ((x < best).radius.sum(axis, keepdims=True) > (best.radius > 0)).any():  # The best is always its own rival.
         raise balls.Undecidable
     return Ball(places.squeeze(axis), 0, INT64)
+
+
+# Complex numbers
+
+
+def real(z):
+    return z.real if isinstance(z, Pair) else z
+
+
+def imag(z):
+    return z.imag
+
+
+def conj(z):
+    return Pair(z.real, -z.imag)
+
+
+def exp(x):
+    return Pair(_exp(x.real) * cos(x.imag), _exp(x.real) * sin(x.imag)) if isinstance(x, Pair) else _exp(x)
+
+
+_LINEAR = reshape, permute_dims, flip, roll, pad, concat, sum, cumulative_sum
+reshape, permute_dims, flip, roll, pad, concat, sum, cumulative_sum = map(by_parts, _LINEAR)
+_TRANSFORMS = "fft", "ifft", "rfft", "irfft", "hfft", "ihfft"
+fft = types.SimpleNamespace(**{name: transform(getattr(np.fft, name)) for name in _TRANSFORMS})
 
 
 # Layers

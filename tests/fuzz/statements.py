@@ -9,6 +9,7 @@ from fuzz.scope import FLOATS, INTEGERS, MOST_ELEMENTS, Name, Scope
 
 _UNARY = ("tanh({})", "sin({})", "cos({})", "erf({})", "atan({})", "exp(-abs({}))", "expm1({} / 4)", "log1p(abs({}))")
 _UNARY += ("log(abs({}) + 0.5)", "sqrt(abs({}) + 0.25)")
+_NORMS = ("backward", "backward", "ortho", "forward")
 
 
 class Statements(Scope):
@@ -154,6 +155,8 @@ class Statements(Scope):
         return f"{x} @ {self.input(shape, dtype)}"
 
     def contract(self):
+        if self.graph.kind == "infinite":  # Whether a sum comes before the product then decides between inf and NaN.
+            raise ValueError
         x = self.operand(lambda x: 0 < x.ndim < 4 and x.size < 9000 and x.dtype.itemsize > 2)
         sizes = dict(zip("ijk", x.shape, strict=False)) | {"n": min(self.size(), 17)}
         first = "ijk"[: x.ndim]
@@ -168,7 +171,7 @@ class Statements(Scope):
 
     def convolve(self):
         x = self.floating(2)
-        if self.graph.kind == "holed" or not 0 < x.size < 60_000:
+        if not self.graph.is_finite or not 0 < x.size < 60_000:
             raise ValueError
         shape = (-1, *(1, *x.shape)[-3:]) if x.ndim > 2 or self.chance(0.3) else (1, *x.shape, 1)
         image, channels = f"pt.reshape({x}, {shape})", shape[1]
@@ -185,10 +188,50 @@ class Statements(Scope):
     def attend(self):
         x = self.floating(2)
         shape = (*x.shape[:-2], self.size(), x.shape[-1])
-        if self.graph.kind == "holed" or not 0 < x.size // max(x.shape[-1], 1) * shape[-2] < MOST_ELEMENTS:
+        if not self.graph.is_finite or not 0 < x.size // max(x.shape[-1], 1) * shape[-2] < MOST_ELEMENTS:
             raise ValueError
         keys, values = (x if self.chance(0.3) and shape == x.shape else self.input(shape, x.dtype) for _ in "kv")
         return f"F.scaled_dot_product_attention({x}, {keys}, {values}, is_causal={self.chance(0.5)})"
+
+    def complex(self):
+        """A few complex steps between real tensors."""
+        x = self.floating(1)
+        if not (self.graph.is_finite and 0 < x.size < 60_000):
+            raise ValueError
+        dtype = "float64" if x.dtype == "float64" else "float32"
+
+        def wide(y):
+            return f"pt.astype({y}, pt.{dtype})"
+
+        def joined(y, other):
+            return f"(1j * {wide(y)} + {wide(other)})"
+
+        def new(shape):
+            return joined(self.input(shape, dtype), self.input(shape, dtype))
+
+        def transformed(text, names):
+            y = self.value(text)
+            if not 0 < (length := y.shape[axis := self.axis(y)]) < 600:
+                raise ValueError
+            n, norm = self.pick([None, None, length + 3, max(min(self.size(), 600), 1)]), self.pick(_NORMS)
+            return f"pt.fft.{self.pick(names)}({text}, n={n}, axis={axis}, norm={norm!r})"
+
+        steps = [
+            *[lambda: transformed(z, ["fft", "ifft"])] * 3,
+            lambda: f"({z} {self.pick('+-**')} {self.pick([wide(self.partner(y.shape)), new(y.shape), 0.5 - 1j])})",
+            lambda: f"({z} @ {new((y.shape[-1], min(self.size(), 64)))})",
+            lambda: f"{z}[{self.key(y)}]",
+            lambda: f"pt.{self.pick(['conj', 'exp'])}({z})",
+            lambda: f"pt.{self.pick(['sum', 'cumulative_sum', 'flip'])}({z}, axis={self.axis(y)})",
+            lambda: f"pt.reshape(pt.permute_dims({z}, {tuple(range(y.ndim))[::-1]}), {y.shape})",
+            lambda: f"pt.concat([{z}, {new(y.shape)}], axis={self.axis(y)})",
+        ]
+        z = transformed(wide(x), ["rfft", "ihfft", "fft"]) if self.chance(0.4) else joined(x, self.partner(x.shape))
+        for _ in range(self.pick([0, 1, 1, 2, 3])):
+            if not 0 < (y := self.value(z)).size < 60_000 or not y.ndim:
+                break
+            z = self.pick(steps)()
+        return transformed(z, ["irfft", "hfft"]) if self.chance(0.25) else f"pt.{self.pick(['real', 'imag'])}({z})"
 
     def assign(self):
         x = self.operand(lambda x: x in self.writable)

@@ -62,6 +62,16 @@ PLANTED = {
         lambda f: lambda x, y: pt.where(x > y, x, y),
         one_step("pt.maximum(x, 0)", (*SQUARE, "holed")),
     ),
+    "a transform is 200 ulps off": (
+        "real",
+        lambda f: lambda z: f(z) * (1 + 200 * 2**-23),
+        one_step("pt.real(pt.fft.fft(x, n=None, axis=0, norm='ortho'))", ((7, 24), "float32")),
+    ),
+    "a sum's infinity is only large": (
+        "sum",
+        lambda f: lambda x, axis: f(pt.clip(x, -1e30, 1e30), axis=axis),
+        one_step("pt.sum(x, axis=0)", (*SQUARE, "infinite")),
+    ),
     "an op overwrites its operand": ("square", lambda f: lambda x: x.__imul__(x), one_step("pt.square(x)", SQUARE)),
 }
 

@@ -32,7 +32,7 @@ KINDS = [
 # The methods that write statements, and how likely each is.
 SIMPLE = {"unary": 8, "binary": 16, "choose": 4, "convert": 4, "integral": 2, "constant": 1, "view": 14, "join": 4}
 SIMPLE |= {"reduce": 12, "normalize": 4, "order": 3, "product": 9, "convolve": 1.5, "attend": 1, "assign": 9}
-SIMPLE |= {"contract": 1.5, "loss": 0.7, "alias": 1}
+SIMPLE |= {"contract": 1.5, "loss": 0.7, "alias": 1, "complex": 3}
 NESTED = {"branch": 2, "repeat": 1, "scan": 1.5, "map": 2, "wrap": 0.7}
 DERIVATIVES = {"differentiate": 5, "push_forward": 0.7}
 
@@ -52,7 +52,8 @@ class Graph:
         self.rank = 3 if "convolve" in favourites else None  # Of the first input.
         self.sizes = [random.choice(sizes if i < count else SMALL) for i in range(3)]
         self.dtype = random.choice(FLOATS * 6 + INTEGERS + ("float16", "bfloat16", "int8") * 8 * (count == 3))
-        self.kind = random.choice(["normal"] * 5 + ["short"] * 6 + ["holed"])
+        self.kind = random.choice(["normal"] * 5 + ["short"] * 6 + ["holed", "infinite"])
+        self.is_finite = self.kind in ("normal", "short")
 
 
 def write(random, large=True):
@@ -76,8 +77,8 @@ class Body(Statements):
     """Adds the statements that hold bodies of their own."""
 
     def fill(self, count):
-        # A NaN times a slope of 0 is a matter of convention, so a graph with NaN has no derivatives.
-        nested = NESTED if self.graph.kind == "holed" else NESTED | DERIVATIVES
+        # A NaN times a slope of 0 is a matter of convention, so only a graph of finite numbers has derivatives.
+        nested = NESTED | DERIVATIVES if self.graph.is_finite else NESTED
         kinds = SIMPLE | (nested if self.depth < 3 else {})
         weights = [self.graph.weights.get(kind, weight) for kind, weight in kinds.items()]
         for _ in range(10 * count):
