@@ -1,5 +1,7 @@
 """The fused attention kernels against PyTorch in float64, with their gradients."""
 
+from functools import partial
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -8,11 +10,14 @@ import torch.nn.functional as T
 
 import pentad as pt
 from pentad.errors import ShapeError
+from pentad.graph.attention import attention
 from pentad.library.attention import Operands, attend, gradients, hopper
+from pentad.library.attention.dropout import Dropout
 from pentad.nn import functional as F
 from pentad.runtime.view import Scalar, View
 from pentad.targets.cuda.architectures import ARCHITECTURES, cuda_target
 from pentad.targets.cuda.codegen import to_ptx
+from pentad.tensor.handle import apply
 from support.comparing import as_torch, assert_close, check_gradients, normal, wide
 from support.programs import program
 from support.ptxas import assemble
@@ -92,14 +97,17 @@ def test_a_row_whose_mask_is_the_lowest_float_weighs_all_keys_alike(device, rng,
     assert_close(pt.grad(lambda v: pt.sum(F.scaled_dot_product_attention(q, k, v, mask)))(v), np.full(v.shape, 1 / 8))
 
 
-def step(q, k, v):
-    return pt.grad(lambda *xs: pt.sum(F.scaled_dot_product_attention(*xs, is_causal=True) ** 2), (0, 1, 2))(q, k, v)
+def step(q, k, v, dropout=0.0):
+    return pt.grad(lambda *xs: pt.sum(F.scaled_dot_product_attention(*xs, None, dropout, True) ** 2), (0, 1, 2))(
+        q, k, v
+    )
 
 
-def test_memory_grows_linearly_with_the_length():
+@pytest.mark.parametrize("dropout", [0.0, 0.1])
+def test_memory_grows_linearly_with_the_length(dropout):
     def temporaries(length):
         x = pt.empty((4, length, 64), device="cpu")
-        return program(pt.device("cpu").target, step, x, x + 1, x + 2).schedule.arena_bytes
+        return program(pt.device("cpu").target, partial(step, dropout=dropout), x, x + 1, x + 2).schedule.arena_bytes
 
     assert 0 < temporaries(8192) <= 4 * temporaries(2048)
 
@@ -133,12 +141,13 @@ def cuts_small_operands(monkeypatch):
     monkeypatch.setattr(hopper, "_FEWEST_SCORES_TO_CUT", 0)
 
 
-def on_hopper(bench, arrays, g, is_causal, mask=None, kept=None):
+def on_hopper(bench, arrays, g, is_causal, mask=None, seeds=None):
     """The result and the three gradients, and the names of the kernels."""
     dtype = (q := bench.put(arrays[0])).dtype
     scores, scale = (*q.shape[:-1], arrays[1].shape[-2]), Scalar(pt.float32, q.shape[-1] ** -0.5)
-    mask, kept = (None if y is None else bench.put(y).broadcast_to(scores) for y in (mask, kept))
-    x = Operands(q, *map(bench.put, arrays[1:]), mask, scale, is_causal, kept, kept and Scalar(pt.float32, 1.25))
+    mask = None if mask is None else bench.put(mask).broadcast_to(scores)
+    dropout = None if seeds is None else Dropout.of(bench.put(seeds), 0.2, pt.float32)
+    x = Operands(q, *map(bench.put, arrays[1:]), mask, scale, is_causal, dropout)
     out, *found = (bench.poisoned(array.shape, dtype) for array in (g, *arrays))
     logs = bench.poisoned((*g.shape[:-1], 2), pt.float32)
     bench.run(launches := attend(bench.target, x, out, logs))
@@ -149,26 +158,67 @@ def on_hopper(bench, arrays, g, is_causal, mask=None, kept=None):
     return [wide(bench.get(view)) for view in (out, *found)], [launch.kernel.name for launch in launches]
 
 
-def by_pytorch(arrays, g, is_causal, mask=None, kept=None, convert=as_torch):
+def kept_by(seeds, queries, keys, probability):
+    """Threefry-2x32 in NumPy, and each weight's quarter of it."""
+    query, key = np.indices((queries, keys), np.uint32)
+    words = [seeds.astype(np.uint32), (seeds >> np.uint64(32)).astype(np.uint32)]
+    words.append(words[0] ^ words[1] ^ np.uint32(0x1BD11BDA))
+    a, b = (key | 8) + words[0], (query | 8) + words[1]
+    for i, places in enumerate(([13, 15, 26, 6, 17, 29, 16, 24] * 3)[:20], 1):
+        a = a + b
+        b = (b << places | b >> 32 - places) ^ a
+        if i % 4 == 0:
+            a, b = a + words[i // 4 % 3], b + words[(i // 4 + 1) % 3] + i // 4
+    return np.where(query & 8, b, a) >> (key & 8) * 2 & 0xFFFF >= round(probability * 2**16)
+
+
+def by_pytorch(arrays, g, is_causal, mask=None, seeds=None, convert=as_torch):
     q, k, v = inputs = [convert(x).requires_grad_() for x in arrays]
-    if kept is None:
+    if seeds is None:
         out = T.scaled_dot_product_attention(q, k, v, None if mask is None else convert(mask), is_causal=is_causal)
     else:
         identity = torch.eye(k.shape[-2], dtype=k.dtype)
+        kept = kept_by(seeds, q.shape[-2], k.shape[-2], 0.2)
         out = (T.scaled_dot_product_attention(q, k, identity, is_causal=is_causal) * as_torch(kept) * 1.25) @ v
     out.backward(convert(g))
     return [x.detach().numpy() for x in (out, *(x.grad for x in inputs))]
 
 
 def masks_of(kind, rng, queries, keys):
-    """A mask and dropout's bools."""
+    """A mask and dropout's seeds."""
     bools = rng.random((1, 1, queries, keys)) < 0.8
     if kind == "bools":
         bools[..., 3, :] = bools[..., 5, -70:] = False
         return bools, None
     if kind == "padding":
         return np.where(bools[..., :1, :], normal(rng, keys, pt.float32), np.float32(-1e9)), None
-    return None, bools if kind == "dropout" else None
+    return None, rng.integers(2**64, size=(1, 1, 1, 1), dtype=np.uint64) if kind == "dropout" else None
+
+
+@ON_ALL_BUT_OPENCL
+@pytest.mark.parametrize("head", [16, pytest.param(264, id="by the definition")])
+def test_every_kernel_drops_the_same_weights(device, rng, head):
+    arrays, seeds = operands(rng, 37, 70, head, head, pt.float32), rng.integers(2**64, size=(1, 2, 1, 1), dtype="u8")
+    g = normal(rng, arrays[0].shape, pt.float32)
+
+    def both(*xs):
+        out, back = pt.vjp(lambda *xs: apply(attention, (*xs, None, pt.asarray(seeds)), True, None, False, 0.2), *xs)
+        return out, *back(pt.asarray(g))
+
+    for ours, exact in zip(
+        pt.jit(both)(*map(pt.asarray, arrays)), by_pytorch(arrays, g, True, None, seeds), strict=True
+    ):
+        assert np.linalg.norm(ours.numpy() - exact) <= 1e-6 * np.linalg.norm(exact)
+
+
+def test_weights_that_share_a_draw_or_a_call_are_dropped_independently(device):
+    pt.random.seed(0)
+    zeros = pt.zeros((2, 256, 4))
+    kept = np.stack(
+        [F.scaled_dot_product_attention(zeros, zeros, pt.eye(256), dropout_p=0.5).numpy() != 0 for _ in "12"]
+    )
+    for shifts in [(1, 0, 0, 0), (0, 1, 0, 0), (0, 0, 1, 0), (0, 0, 0, 1), (0, 0, 8, 0), (0, 0, 0, 8), (0, 0, 8, 8)]:
+        assert abs((kept == np.roll(kept, shifts, range(4))).mean() - 0.5) < 0.006
 
 
 def on_gpu(*case):
@@ -181,6 +231,7 @@ def on_gpu(*case):
         ("emulator", 300, 300, 64, pt.float16, True, None),
         ("emulator", 70, 140, 40, pt.float32, False, "padding"),
         ("emulator", 130, 133, 16, pt.float16, True, "dropout"),
+        on_gpu(500, 640, 128, pt.float16, True, "dropout"),
         *(on_gpu(n, 1140 - n, 128, pt.float16, causal, None) for n in (500, 640) for causal in (False, True)),
         *(
             on_gpu(300, keys, 64, dtype, kind in (None, "dropout"), kind)

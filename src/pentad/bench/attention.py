@@ -37,7 +37,7 @@ def _peers(device: Device) -> dict[str, Callable[[], Any]]:
 
 def _backward(q: Any, k: Any, v: Any, g: Any) -> Callable[[], Any]:
     """The three gradients, from what a forward pass has saved."""
-    fused = FusedAttention(Attention(q.shape[-1] ** -0.5, True, False), False)
+    fused = FusedAttention(Attention(q.shape[-1] ** -0.5, True), False)
 
     def saved(*nodes: Any) -> Node:
         return created_by(fused, *nodes[:3])[nodes[3]]

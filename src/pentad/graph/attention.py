@@ -10,15 +10,17 @@ from pentad.errors import DTypeError, ShapeError
 from pentad.graph.autodiff import gradients
 from pentad.graph.elementwise import astype, where
 from pentad.graph.neural import Softmax, along_axis
-from pentad.graph.node import Composite, Gradients, Node, Result, Update, op
+from pentad.graph.node import Composite, Elementwise, Gradients, Node, Result, Update, op
 from pentad.graph.parts import Gathered, Part, created_by
 from pentad.graph.products import MatMul, matmul
 from pentad.graph.promotion import broadcast_shapes, require_float
 from pentad.graph.reductions import sum_, widened
 from pentad.graph.sources import Iota
 from pentad.graph.views import Alias, broadcast_to, matrix_transpose, move_axis, reshape, stop_gradient
+from pentad.ir.builder import Value
 from pentad.ir.types import Shape, accumulator, bool_, int32
 from pentad.library import attention as library
+from pentad.library.attention import dropout
 from pentad.runtime.launch import Launch
 from pentad.runtime.target import Target
 from pentad.runtime.view import Scalar, View
@@ -37,26 +39,47 @@ def attention_weights(q: Node, k: Node, mask: Node | None, scale: float, causal:
 
 
 @op
+class DropoutLevel(Elementwise):
+    """From a matrix's seed, a query and a key, the random number that the kernels compare with dropout's threshold."""
+
+    def infer(self, seed: Node, query: Node, key: Node) -> Result:
+        return seed.shape, int32
+
+    def emit(self, seed: Value, query: Value, key: Value) -> Value:
+        return dropout.level(seed, query, key)
+
+
+def _dropped(weights: Node, seeds: Node, probability: float) -> Node:
+    *batch, queries, keys = seeds.shape[:-2] + weights.shape[-2:]
+    operands = seeds, Iota((queries, 1), int32)(), Iota((keys,), int32)()
+    levels = DropoutLevel()(*(broadcast_to(x, (*batch, queries, keys)) for x in operands))
+    return where(levels >= dropout.threshold(probability), weights * dropout.boost(probability), 0)
+
+
+@op
 class Attention(Composite):
     """softmax(q kᵀ × scale + mask) v. A bool mask says which keys a query may see.
 
-    With `drops`, the last input and `boost` multiply the softmax's result, which is how dropout comes in.
+    With a probability of `dropout`, the last input holds a seed for each matrix of weights, as (*batch, 1, 1).
     """
 
     scale: float
     causal: bool
-    drops: bool
-    boost: float = 1.0
+    dropout: float = 0.0
+
+    @property
+    def drops(self) -> bool:
+        return self.dropout > 0
 
     def define(self, q: Node, k: Node, v: Node, *more: Node) -> Node:
         mask = more[0] if len(more) > self.drops else None
         weights = attention_weights(q, k, mask, self.scale, self.causal)
-        return matmul(astype(weights * more[-1] * self.boost if self.drops else weights, v.dtype), v)
+        return matmul(astype(_dropped(weights, more[-1], self.dropout) if self.drops else weights, v.dtype), v)
 
 
 @op
 class _Fused(Update):
-    """Takes q, k and v with the same batch axes, perhaps a mask and dropout's bools, and then its own inputs.
+    """Takes q, k and v with the same batch axes, perhaps a mask and dropout's seeds, and then its own inputs.
 
     With `heads_inside`, results are stored as (batch, length, heads, width), which a linear layer takes as it is.
     """
@@ -94,10 +117,12 @@ class _Fused(Update):
         if self.heads_inside:
             count, order = len(self.outcomes(*inputs)), (0, *range(2, q.ndim - 1), 1, q.ndim - 1)
             own = [*own[:-count], *(view.permute(order) for view in own[-count:])]
-        full, definition = [x.broadcast_to((*q.shape[:-1], k.shape[-2])) for x in masks], self.definition
-        scale, boost = (Scalar(accumulator(q.dtype), x) for x in (definition.scale, definition.boost))
-        dropout = (full[-1], boost) if definition.drops else (None, None)
-        operands = library.Operands(q, k, v, full[0] if self.has_mask else None, scale, definition.causal, *dropout)
+        definition, wide = self.definition, accumulator(q.dtype)
+        mask = masks[0].broadcast_to((*q.shape[:-1], k.shape[-2])) if self.has_mask else None
+        operands = library.Operands(q, k, v, mask, Scalar(wide, definition.scale), definition.causal)
+        if definition.drops:
+            seeds = masks[-1].broadcast_to((*q.shape[:-2], 1, 1))
+            operands = operands._replace(dropout=dropout.Dropout.of(seeds, definition.dropout, wide))
         return self.kernels(target, operands, *own)
 
     def kernels(self, target: Target, operands: library.Operands, *own: View) -> list[Launch]:
@@ -189,12 +214,11 @@ class AttentionByKeys(_Gradient):
         return 2 * (depth + width)
 
 
-def fits_kernels(q: Node, k: Node, v: Node, kept: Node | None) -> bool:
-    is_plain = 0 not in (q.size, k.size, v.size) and (kept is None or kept.dtype is bool_)
-    return is_plain and max(q.shape[-1], v.shape[-1]) <= library.LARGEST_HEAD
+def fits_kernels(q: Node, k: Node, v: Node) -> bool:
+    return 0 not in (q.size, k.size, v.size) and max(q.shape[-1], v.shape[-1]) <= library.LARGEST_HEAD
 
 
-def _grouped(q: Node, k: Node, v: Node, mask: Node | None, kept: Node | None, *options: Any) -> Node:
+def _grouped(q: Node, k: Node, v: Node, mask: Node | None, seeds: Node | None, *options: Any) -> Node:
     """Each head of keys and values serves a group of neighbouring heads of queries."""
     if min(q.ndim, k.ndim, v.ndim) < 3 or k.shape[-3] != v.shape[-3] or not k.shape[-3] or q.shape[-3] % k.shape[-3]:
         raise ShapeError(
@@ -211,7 +235,7 @@ def _grouped(q: Node, k: Node, v: Node, mask: Node | None, kept: Node | None, *o
 
     if mask is not None and mask.ndim > 2 and mask.shape[-3] not in (1, heads):
         raise ShapeError(f"{NAME} needs a mask for 1 or {heads} heads, not the shape {mask.shape}.")
-    result = attention(*map(regroup, (q, k, v, mask, kept)), *options)
+    result = attention(*map(regroup, (q, k, v, mask, seeds)), *options)
     return reshape(result, (*result.shape[:-4], heads, *result.shape[-2:]))
 
 
@@ -220,14 +244,14 @@ def attention(
     k: Node,
     v: Node,
     mask: Node | None,
-    kept: Node | None,
+    seeds: Node | None,
     causal: bool,
     scale: float | None,
     grouped: bool = False,
-    boost: float = 1.0,
+    probability: float = 0.0,
 ) -> Node:
     if grouped:
-        return _grouped(q, k, v, mask, kept, causal, scale, False, boost)
+        return _grouped(q, k, v, mask, seeds, causal, scale, False, probability)
     if min(q.ndim, k.ndim, v.ndim) < 2 or q.shape[-1] != k.shape[-1] or k.shape[-2] != v.shape[-2]:
         raise ShapeError(
             f"{NAME} takes queries of (..., L, E), keys of (..., S, E) and values of (..., S, F), "
@@ -241,8 +265,8 @@ def attention(
     if mask is not None and broadcast_shapes(NAME, [mask.shape, scores]) != scores:
         raise ShapeError(f"{NAME} needs a mask that broadcasts to the scores' shape {scores}, not {mask.shape}.")
     scale = 1 / math.sqrt(max(q.shape[-1], 1)) if scale is None else scale
-    definition, more = Attention(scale, causal, kept is not None, boost), [x for x in (mask, kept) if x is not None]
-    if not fits_kernels(q, k, v, kept):
+    definition, more = Attention(scale, causal, probability), [x for x in (mask, seeds) if x is not None]
+    if not fits_kernels(q, k, v):
         return definition(q, k, v, *more)
     operands = (broadcast_to(x, (*scores[:-2], *x.shape[-2:])) for x in (q, k, v))
     return FusedAttention(definition, mask is not None).results(*operands, *more)[0]

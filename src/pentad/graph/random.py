@@ -21,7 +21,7 @@ class Threefry(Elementwise):
         return threefry(key, counter)
 
 
-def _bits(seed: Node, counter: Node, shape: Shape) -> Node:
+def bits(seed: Node, counter: Node, shape: Shape) -> Node:
     return Threefry()(broadcast_to(seed, shape), counter + Iota(shape, uint64)())
 
 
@@ -30,22 +30,22 @@ def branched(seed: Node, number: Node) -> Node:
     return Threefry()(seed, ~number)
 
 
-def _fraction(bits: Node, dtype: DType) -> Node:
+def _fraction(drawn: Node, dtype: DType) -> Node:
     """The top bits as a number in [0, 1) that `dtype` holds exactly."""
     count = _SIGNIFICANT_BITS[dtype]
-    whole = astype(bits >> (64 - count), int32 if count < 32 else int64)
+    whole = astype(drawn >> (64 - count), int32 if count < 32 else int64)
     return astype(whole, float64 if dtype is float64 else float32) * 2.0**-count
 
 
 def uniform(seed: Node, counter: Node, shape: Shape, dtype: DType) -> Node:
-    return astype(_fraction(_bits(seed, counter, shape), dtype), dtype)
+    return astype(_fraction(bits(seed, counter, shape), dtype), dtype)
 
 
 def normal(seed: Node, counter: Node, shape: Shape, dtype: DType) -> Node:
     """By Box and Muller, from the two halves of the bits; for float64, from two draws."""
-    bits, wide = _bits(seed, counter, shape), float64 if dtype is float64 else float32
-    other = _bits(~seed, counter, shape) if dtype is float64 else bits << 32
-    radius = sqrt(-2 * log(1 - _fraction(bits, wide)))
+    drawn, wide = bits(seed, counter, shape), float64 if dtype is float64 else float32
+    other = bits(~seed, counter, shape) if dtype is float64 else drawn << 32
+    radius = sqrt(-2 * log(1 - _fraction(drawn, wide)))
     return astype(radius * apply("cos", 2 * math.pi * _fraction(other, wide)), dtype)
 
 
@@ -70,13 +70,13 @@ def _high_word(a: Node, b: Node) -> Node:
 
 def integers(seed: Node, counter: Node, low: Number, count: Number, shape: Shape, dtype: DType) -> Node:
     """`low` plus the whole part of `count` times a fraction of 128 bits. One of 64 would be uneven for huge counts."""
-    upper, lower, span = _bits(seed, counter, shape), _bits(~seed, counter, shape), astype(count, uint64)
+    upper, lower, span = bits(seed, counter, shape), bits(~seed, counter, shape), astype(count, uint64)
     carries = upper * span + _high_word(lower, span) < upper * span
     return astype(_high_word(upper, span) + astype(carries, uint64), dtype) + low
 
 
 def permutation(seed: Node, counter: Node, shape: Shape) -> Node:
-    return argsort(_bits(seed, counter, shape), "permutation", 0, False)
+    return argsort(bits(seed, counter, shape), "permutation", 0, False)
 
 
 def categorical(seed: Node, counter: Node, logits: Node, shape: Shape) -> Node:

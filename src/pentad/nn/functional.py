@@ -61,7 +61,6 @@ from pentad.nn.sliding import (
 )
 from pentad.tensor import random
 from pentad.tensor.arguments import integer, integers, number, tensors
-from pentad.tensor.creation import ones
 from pentad.tensor.handle import Tensor, apply
 from pentad.tensor.mixed import narrowing, widening
 
@@ -201,11 +200,15 @@ def batch_norm(
     return result
 
 
+def _probability(function: str, name: str, p: float) -> float:
+    if not 0 <= (p := number(function, name, p)) <= 1:
+        raise ArgumentError(f"A probability of dropout lies in [0, 1], not {p}.")
+    return p
+
+
 def dropout(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
     """In training, zeroes each element with probability `p`, and scales the rest to keep the mean."""
-    p = number("dropout", "p", p)
-    if not 0 <= p <= 1:
-        raise ArgumentError(f"A probability of dropout lies in [0, 1], not {p}.")
+    p = _probability("dropout", "p", p)
     (x,) = tensors("dropout", input)
     if not training or p == 0:
         return x if inplace else x.__copy__()
@@ -252,13 +255,10 @@ def scaled_dot_product_attention(
 
     With `enable_gqa`, each head of keys and values serves a group of the queries' heads.
     """
-    name, kept, boost = attention.NAME, None, 1.0
+    name, seeds, p = attention.NAME, None, _probability(attention.NAME, "dropout_p", dropout_p)
     q, k, v, mask = tensors(name, query, key, value, optional=[attn_mask])
     scale = None if scale is None else number(name, "scale", scale)
-    if dropout_p:
+    if p:
         batch = broadcast_shapes(name, [q.shape[:-2], (*k.shape[:-3], 1) if enable_gqa else k.shape[:-2]])
-        kept = dropout(ones((*batch, *q.shape[-2:-1], *k.shape[-2:-1]), device=q.device), dropout_p) != 0
-        boost = 1 / (1 - dropout_p) if dropout_p < 1 else 0.0
-    return apply(
-        narrowing(attention.attention, 3), (q, k, v, mask, kept), bool(is_causal), scale, bool(enable_gqa), float(boost)
-    )
+        seeds = random.seeds_for_dropout((*batch, 1, 1), q.device)
+    return apply(narrowing(attention.attention, 3), (q, k, v, mask, seeds), bool(is_causal), scale, bool(enable_gqa), p)

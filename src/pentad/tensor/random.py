@@ -46,6 +46,11 @@ def for_dropout(shape: tuple[int, ...], device: Device) -> Tensor:
     return streams.draw(device, math.prod(shape), lambda *state: apply(random.uniform, state, shape, float32), True)
 
 
+def seeds_for_dropout(shape: tuple[int, ...], device: Device) -> Tensor:
+    """Internal: likewise, 64 random bits for each element."""
+    return streams.draw(device, math.prod(shape), lambda *state: apply(random.bits, state, shape), True)
+
+
 def _float(name: str, dtype: DType | None) -> DType:
     if not (dtype := as_dtype(dtype or float32)).is_float:
         raise DTypeError(f"{name} draws floats, not {dtype}.")

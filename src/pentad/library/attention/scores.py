@@ -6,11 +6,12 @@ from typing import Any, NamedTuple
 from pentad import lang as pl
 from pentad.ir.builder import Number, emit
 from pentad.ir.types import DType, Shape
+from pentad.library.attention.dropout import Dropout, level
 from pentad.library.operands import positions, read_tile
 
 
 class Operands(NamedTuple):
-    """Views with the same batch axes, or in a kernel arrays. The masks are (*batch, queries, keys), or None."""
+    """Views with the same batch axes, or in a kernel arrays. The mask is (*batch, queries, keys), or None."""
 
     q: Any
     k: Any
@@ -18,8 +19,7 @@ class Operands(NamedTuple):
     mask: Any
     scale: Any
     causal: bool
-    kept: Any = None  # Bools that say which weights dropout keeps,
-    boost: Any = None  # and what it multiplies those by.
+    dropout: Dropout | None = None
     guard: Any = None  # For a kernel that only stands by for another.
 
     @property
@@ -49,17 +49,16 @@ class Operands(NamedTuple):
             tile = _mask_tile(self.mask, batch, i, j, shape, by_keys)
             scores = pl.where(tile, scores, -math.inf) if tile.dtype is pl.bool else scores + tile.to(scores.dtype)
         if at_edge:
-            query = positions(shape, int(by_keys), i)
-            key = positions(shape, int(not by_keys), j)
+            query, key = _places(shape, i, j, by_keys)
             last_seen = pl.minimum(query, self.keys - 1) if self.causal else self.keys - 1
             scores = pl.where(key <= last_seen, scores, -math.inf)
         return scores
 
     def dropped(self, tile: pl.Value, batch: Any, i: Number, j: Number, by_keys: bool = False) -> pl.Value:
         """A tile of weights, or of their gradients, after dropout."""
-        if self.kept is None:
+        if self.dropout is None:
             return tile
-        return pl.where(_mask_tile(self.kept, batch, i, j, tile.shape, by_keys), tile * self.boost, 0)
+        return self.dropout.applied(tile, level(self.dropout.seed(batch), *_places(tile.shape, i, j, by_keys)))
 
     def keys_seen(self, i: Number, rows: int, step: int) -> tuple[Any, Any]:
         """The ends of the tiles of keys that all the queries from `i` see, and of those that any of them sees."""
@@ -74,6 +73,11 @@ class Operands(NamedTuple):
         if self.q.dtype.is_half and (self.mask is None or self.mask.dtype is pl.bool):
             return weight(scores - (largest + log), self.q.dtype)
         return weight(scores - largest - log, self.q.dtype)
+
+
+def _places(shape: Shape, i: Number, j: Number, by_keys: bool) -> tuple[pl.Value, pl.Value]:
+    """The query and the key of each score in a tile."""
+    return positions(shape, int(by_keys), i), positions(shape, int(not by_keys), j)
 
 
 def _mask_tile(mask: pl.Array, batch: Any, i: Number, j: Number, shape: Shape, by_keys: bool) -> pl.Value:

@@ -1,7 +1,7 @@
 """PyTorch's four fused attentions, onto ours.
 
 Each passes its backward op something private: logarithms, padded in its own way, and its generator's state. So while
-tracing, both directions become two ops of our own, which pass our logarithms and the dropout's mask in those places.
+tracing, both directions become two ops of our own, which pass our logarithms and the dropout's seeds in those places.
 """
 
 import math
@@ -15,11 +15,11 @@ from pentad.graph.node import Node
 from pentad.graph.products import sum_to
 from pentad.graph.views import broadcast_to, full, reshape
 from pentad.ir.types import accumulator
-from pentad.torch.ops.random import keeps
+from pentad.torch.ops.random import new_seeds
 from pentad.torch.ops.table import decomposes, lowers
 from pentad.torch.values import memory_order
 
-_OPERANDS = "Tensor q, Tensor k, Tensor v, Tensor? mask, Tensor? kept, float p, bool causal, float? scale, int[] order"
+_OPERANDS = "Tensor q, Tensor k, Tensor v, Tensor? mask, Tensor? seeds, float p, bool causal, float? scale, int[] order"
 _RESULTS = "Tensor out, Tensor logs, Tensor gradient"
 # The order in memory of (batch, heads, length, width) that a linear layer gives and takes.
 HEADS_INSIDE = (0, 2, 1, 3)
@@ -50,7 +50,7 @@ def _prepared(
     k: Node,
     v: Node,
     mask: Node | None,
-    kept: Node | None,
+    seeds: Node | None,
     p: float,
     causal: bool,
     scale: float | None,
@@ -69,11 +69,11 @@ def _prepared(
         return reshape(x, (*x.shape[:-3], *pair, *x.shape[-2:]))
 
     operands = [broadcast_to(grouped(x), (*grouped(q).shape[:-2], *x.shape[-2:])) for x in (q, k, v)]
-    operands += [grouped(x) for x in (mask, kept) if x is not None]
+    operands += [grouped(x) for x in (mask, seeds) if x is not None]
     scale = 1 / math.sqrt(q.shape[-1]) if scale is None else scale
-    definition = Attention(scale, causal, kept is not None, 1 / (1 - p) if p < 1 else 0)
+    definition = Attention(scale, causal, p)
     fused = FusedAttention(definition, mask is not None, tuple(order) == HEADS_INSIDE)
-    return fused, operands, fits_kernels(q, k, v, kept)
+    return fused, operands, fits_kernels(q, k, v)
 
 
 @lowers("pentad.attention")
@@ -102,15 +102,15 @@ def attention_gradients(out: Node, logs: Node, gradient: Node, *arguments: Any) 
 
 
 def _forward(q: Any, k: Any, v: Any, mask: Any, p: float, causal: bool, scale: Any, order: Sequence[int]) -> Any:
-    """The result, its logarithms, and the mask of its dropout or else an empty tensor."""
-    kept = keeps((*q.shape[:-1], k.shape[-2]), p, q.device) if p else None
-    results = torch.ops.pentad.attention(q, k, v, mask, kept, p, causal, scale, order)
-    return *results, kept if p else q.new_empty(0)
+    """The result, its logarithms, and the seeds of its dropout or else an empty tensor."""
+    seeds = new_seeds((*q.shape[:-2], 1, 1), q.device) if p else None
+    results = torch.ops.pentad.attention(q, k, v, mask, seeds, p, causal, scale, order)
+    return *results, seeds if p else q.new_empty(0)
 
 
 def _backward(*given: Any) -> Any:
-    gradient, q, k, v, mask, out, logs, kept, p, causal, scale = given
-    options = kept if p else None, p, causal, scale, memory_order(out)
+    gradient, q, k, v, mask, out, logs, seeds, p, causal, scale = given
+    options = seeds if p else None, p, causal, scale, memory_order(out)
     return torch.ops.pentad.attention_backward(out, logs, gradient, q, k, v, mask, *options)
 
 
@@ -149,15 +149,15 @@ def flash(
     scale: Any = None,
 ) -> Any:
     mask, causal = _flash_mask(q, k, is_causal)
-    out, logs, kept = _forward(q, k, v, mask, dropout_p, causal, scale, memory_order(q))
-    return out, logs, None, None, q.shape[-2], k.shape[-2], kept, q.new_empty(0), q.new_empty(0)
+    out, logs, seeds = _forward(q, k, v, mask, dropout_p, causal, scale, memory_order(q))
+    return out, logs, None, None, q.shape[-2], k.shape[-2], seeds, q.new_empty(0), q.new_empty(0)
 
 
 @decomposes("_scaled_dot_product_flash_attention_backward")
 def flash_backward(*given: Any, scale: Any = None) -> Any:
-    gradient, q, k, v, out, logs, _, _, _, _, p, is_causal, kept, _ = given
+    gradient, q, k, v, out, logs, _, _, _, _, p, is_causal, seeds, _ = given
     mask, causal = _flash_mask(q, k, is_causal)
-    return _backward(gradient, q, k, v, mask, out, logs, kept, p, causal, scale)[:3]
+    return _backward(gradient, q, k, v, mask, out, logs, seeds, p, causal, scale)[:3]
 
 
 @decomposes("_scaled_dot_product_efficient_attention")
@@ -169,8 +169,8 @@ def efficient(
 
 @decomposes("_scaled_dot_product_efficient_attention_backward")
 def efficient_backward(*given: Any, scale: Any = None) -> Any:
-    gradient, q, k, v, bias, out, logs, kept, _, p, wanted, *causal = given
-    *shares, of_bias = _backward(gradient, q, k, v, bias, out, logs, kept, p, any(causal), scale)
+    gradient, q, k, v, bias, out, logs, seeds, _, p, wanted, *causal = given
+    *shares, of_bias = _backward(gradient, q, k, v, bias, out, logs, seeds, p, any(causal), scale)
     return *shares, of_bias if wanted[3] else None
 
 
@@ -187,11 +187,11 @@ def cudnn(
     *,
     scale: Any = None,
 ) -> Any:
-    out, logs, kept = _forward(q, k, v, bias, dropout_p, is_causal, scale, memory_order(q))
-    return out, logs, None, None, q.shape[-2], k.shape[-2], kept, q.new_empty(0), None
+    out, logs, seeds = _forward(q, k, v, bias, dropout_p, is_causal, scale, memory_order(q))
+    return out, logs, None, None, q.shape[-2], k.shape[-2], seeds, q.new_empty(0), None
 
 
 @decomposes("_scaled_dot_product_cudnn_attention_backward")
 def cudnn_backward(*given: Any, scale: Any = None) -> Any:
-    gradient, q, k, v, out, logs, kept, _, bias, _, _, _, _, p, causal = given
-    return _backward(gradient, q, k, v, bias, out, logs, kept, p, causal, scale)[:3]
+    gradient, q, k, v, out, logs, seeds, _, bias, _, _, _, _, p, causal = given
+    return _backward(gradient, q, k, v, bias, out, logs, seeds, p, causal, scale)[:3]

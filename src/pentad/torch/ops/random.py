@@ -53,6 +53,8 @@ def share_one_seed(module: fx.GraphModule) -> fx.GraphModule:
 @lowers("pentad.draw")
 def draw(seed: Node, stream: int, normal: bool, shape: Any, *, dtype: DType) -> Node:
     counter = astype(stream << _STREAM_BITS, uint64)
+    if dtype is uint64:
+        return random.bits(seed, counter, tuple(shape))
     return (random.normal if normal else random.uniform)(seed, counter, tuple(shape), dtype)
 
 
@@ -64,10 +66,8 @@ def _drawn(normal: bool, shape: Any, dtype: Any, device: Any, generator: Any = N
     return DRAW(torch.empty((), dtype=torch.uint64, device=device), None, normal, shape, dtype=dtype)
 
 
-def keeps(shape: Any, p: Any, device: Any) -> Any:
-    """Bools that are false with probability `p`."""
-    uniform = _drawn(False, shape, torch.float32, device)
-    return uniform if uniform is NotImplemented else uniform >= p
+def new_seeds(shape: Any, device: Any) -> Any:
+    return DRAW(torch.empty((), dtype=torch.uint64, device=device), None, False, shape, dtype=torch.uint64)
 
 
 def _laid_out(result: Any, like: Any, **options: Any) -> Any:
@@ -119,6 +119,7 @@ def permutation(count: Any, *, dtype: Any = None, device: Any = None, **options:
 def dropout(x: Any, p: float, training: bool | None) -> Any:
     if training is False:
         return x.clone(), torch.ones_like(x, dtype=torch.bool)
-    if (kept := keeps(x.shape, p, x.device)) is NotImplemented:
-        return kept
+    if (uniform := _drawn(False, x.shape, torch.float32, x.device)) is NotImplemented:
+        return uniform
+    kept = uniform >= p
     return x * kept * (1 / (1 - p) if p < 1 else 0.0), kept

@@ -48,7 +48,7 @@ def suits(target: Target, x: Operands, g: View | None = None) -> bool:
         return False
     if x.q.dtype is pl.float32:  # Three pieces of a wider head would not fit in shared memory.
         return head <= BOX and math.prod(x.batch) * x.queries * x.keys >= _FEWEST_SCORES_TO_CUT * target.units
-    return x.q.dtype.is_half and (g is None or head <= (BOX if _has_masks(x) else _WIDEST_GRADIENT))
+    return x.q.dtype.is_half and (g is None or head <= (BOX if x.mask else _WIDEST_GRADIENT))
 
 
 def attend(target: Target, x: Operands, out: View, logs: View, portable: Portable) -> list[Launch]:
@@ -56,9 +56,9 @@ def attend(target: Target, x: Operands, out: View, logs: View, portable: Portabl
     depth, width = _padded_heads(x)
     jobs = Jobs.of(target, x, x.queries, x.keys, alarm)
     config = _config(x, width, stages=2, slabs=2)
-    step = 128 if max(depth, width) <= 128 and not (config.promotes or _has_masks(x)) else 64
+    step = 128 if max(depth, width) <= 128 and not (config.promotes or x.mask) else 64
     sizes = config, depth, step
-    masks = Masks(x.mask, x.kept, x.boost)
+    masks = Masks(x.mask, x.dropout)
     arguments = maps, Fused.store(out).argument(), (output_map(out),), logs, jobs, x.scale, masks, sizes
     launch = hopper_attention.bind(target, jobs.blocks(target), *arguments, threads=config.threads)
     return [*before, launch, *_standing_by(x, alarm, portable)]
@@ -77,15 +77,10 @@ def gradients(
     own_stages = 2 if units >= 7 else 1
     config = _config(x, heads[0], stages=min(4, units - 2 * own_stages), slabs=1)
     stores = tuple((Fused.store(out).argument(), (output_map(out),)) for out in outs)
-    mask, kept = (view.mT if view and by_keys else view for view in (x.mask, x.kept))
-    masks = Masks(mask, kept, x.boost)
+    masks = Masks(x.mask.mT if x.mask and by_keys else x.mask, x.dropout)
     arguments = own, moving, stores, logs, overlaps, jobs, x.scale, masks, (config, heads, own_stages)
     launch = hopper_attention_gradient.bind(target, jobs.blocks(target), *arguments, threads=config.threads)
     return [*before, launch, *_standing_by(x, alarm, portable)]
-
-
-def _has_masks(x: Operands) -> bool:
-    return x.mask is not None or x.kept is not None
 
 
 def _padded_heads(x: Operands) -> tuple[int, int]:

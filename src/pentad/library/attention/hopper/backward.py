@@ -210,9 +210,10 @@ class _Block:
         dtype = pl.float32 if self.config.promotes else stages[0].dtype
         excesses = (functools.reduce(operator.sub, y[1:], x) for x, y in zip(scores, numbers, strict=True))
         weights = [weight(excess, dtype) for excess in excesses]
-        slopes = self.masks.dropped(hopper.wgmma_wait(0, slopes), corner)
+        dropped = self.masks.dropping(len(scores), corner, self.by_keys)
+        slopes = dropped(hopper.wgmma_wait(0, slopes))
         slopes = [p * (x - y[0]) for p, x, y in zip(weights, slopes, numbers, strict=True)]
-        sums = self.mixed(list(zip((slopes, self.masks.dropped(weights, corner)), stages, sums, strict=False)))
+        sums = self.mixed(list(zip((slopes, dropped(weights)), stages, sums, strict=False)))
         pl.sync_warp()  # Every lane has read the numbers.
         for channel in self.moving:
             channel.release(count)

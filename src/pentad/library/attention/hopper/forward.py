@@ -181,7 +181,7 @@ class _Consumer:
         weights = [self.exp(x - shifts[row_of(s)]) for s, x in enumerate(scores)]
         rescale = [self.exp(old.largest[r] - shifts[r]) for r in (0, 1)]
         totals = [pl.fma(old.totals[r], rescale[r], _tree(operator.add, _of_row(weights, r))) for r in (0, 1)]
-        return self.masks.dropped(weights, corner), rescale, Rows(largest, totals)
+        return self.masks.dropping(len(weights), corner)(weights), rescale, Rows(largest, totals)
 
     @pl.function
     def finish(self, sums: Values, rows: Rows, epilogue: Epilogue, logs: pl.Array, corner: Corner) -> None:

@@ -3,9 +3,10 @@
 Score number s lies in the lane's row `row_of(s)`, and `column(s)` to the right of the lane's first.
 """
 
+import functools
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from pentad import lang as pl
@@ -14,6 +15,7 @@ from pentad.ir.instructions.hopper import WGMMA_DEPTH
 from pentad.ir.types import DType
 from pentad.lang import hopper
 from pentad.lang.array import subarray
+from pentad.library.attention.dropout import APART, Dropout, draw, share
 from pentad.library.attention.hopper.jobs import Jobs
 from pentad.library.gemm.hopper.config import BOX
 from pentad.library.gemm.sums import pairs_in, read
@@ -83,8 +85,7 @@ class Masks(NamedTuple):
     """As `Operands` has them, but with a row for each of the block's own. A warp's scores start at a corner."""
 
     mask: Any
-    kept: Any
-    boost: Any
+    dropout: Dropout | None
 
     @property
     def adds(self) -> bool:
@@ -96,11 +97,16 @@ class Masks(NamedTuple):
         both = zip(scores, read(self.mask, corner, pairs_in(0, 2 * len(scores))), strict=True)
         return [x + y.to(x.dtype) if self.adds else pl.where(y, x, -math.inf) for x, y in both]
 
-    def dropped(self, values: Values, corner: Corner) -> Values:
-        if self.kept is None:
-            return values
-        both = zip(values, read(self.kept, corner, pairs_in(0, 2 * len(values))), strict=True)
-        return [pl.where(is_kept, x * self.boost, 0) for x, is_kept in both]
+    def dropping(self, count: int, corner: Corner, by_keys: bool = False) -> Callable[[Values], Values]:
+        """Draws for a lane's `count` scores, and gives what applies dropout to weights or to their gradients."""
+        if (dropout := self.dropout) is None:
+            return lambda values: values
+        lane, seed = pl.lane_id(), dropout.seed(corner.batch)
+        top, left, order = corner.row + lane // 4, corner.column + lane % 4 * 2, -1 if by_keys else 1
+        # Corners are multiples of 16, so the offsets alone say which scores share a draw, and which part each gets.
+        drawn = functools.cache(lambda offset: draw(seed, *(top, left + offset)[::order]))
+        levels = [share(drawn(column(s) & ~APART), *(8 * row_of(s), column(s))[::order]) for s in range(count)]
+        return lambda values: list(map(dropout.applied, values, levels))
 
 
 def of_keys_seen(scores: Values, jobs: Jobs, corner: Corner) -> Values:
