@@ -12,9 +12,11 @@ from pentad.models.loading import create
 from pentad.runtime.device import Device
 
 _NO_DROPOUT = dict.fromkeys(("embd_pdrop", "attn_pdrop", "resid_pdrop"), 0.0)
+_TINY_GPT2 = {"n_layer": 1, "n_embd": 32, "n_head": 2, "vocab_size": 99}
 # For each model: its family, its settings, and those that make it tiny.
 _MODELS: dict[str, tuple[str, dict[str, Any], dict[str, Any]]] = {
-    "gpt2": ("gpt2", _NO_DROPOUT, {"n_layer": 1, "n_embd": 32, "n_head": 2, "vocab_size": 99}),
+    "gpt2": ("gpt2", _NO_DROPOUT, _TINY_GPT2),
+    "gpt2 with dropout": ("gpt2", {}, _TINY_GPT2),
     "resnet50": ("resnet", {"num_labels": 1000}, {"depths": [1], "hidden_sizes": [32], "embedding_size": 16}),
     "minilm": (
         "bert",
@@ -52,6 +54,7 @@ _ON_CPU = (
 )
 _ON_GPU = (
     Case("train", "train", "gpt2", "bfloat16", 8, 1024, _TORCH_ON_GPU),
+    Case("train-dropout", "train", "gpt2 with dropout", "bfloat16", 8, 1024, ("torch.compile",)),
     Case("train-float32", "train", "gpt2", "float32", 8, 1024, ("PyTorch eager",)),
     Case("resnet", "infer", "resnet50", "float16", 64, 224, _TORCH_ON_GPU),
     Case("resnet-1", "infer", "resnet50", "float16", 1, 224, ("PyTorch in a CUDA graph",)),
