@@ -146,6 +146,14 @@ def test_only_fma_fuses_a_product_with_a_sum(device, rng):
     np.testing.assert_array_equal(fused, rounding_errors * pt.asarray(a).device.target.has("fma"))
 
 
+@pytest.mark.parametrize("device", ["emulator"], indirect=True)
+def test_a_simulated_fma_rounds_a_subnormal_once(device):
+    """The product is just under half of a subnormal's last place, by less than float64 can show in the sum."""
+    a, b = (np.full(3, (1 + sign * 2**-23) * 2**-75, np.float32) for sign in (1, -1))
+    c = (np.arange(1, 4) + 2**22).astype(np.uint32).view(np.float32)
+    np.testing.assert_array_equal(evaluate(device, [pl.fma], [a], a, b, c)[0], c)
+
+
 def test_a_bitcast_keeps_the_bits(device, rng):
     x = samples(pl.float32, rng)
     (bits,) = evaluate(device, [lambda x: x.to(pl.int32, bitcast=True)], [x.view(np.int32)], x)

@@ -40,7 +40,8 @@ def _add_to_odd(a: Any, b: Any) -> Any:
 def _fma32(a: Any, b: Any, c: Any) -> Any:
     product = np.multiply(a, b, dtype=np.float64)  # Exact.
     total = product + c
-    if (tied := total.view(np.int64) & _DROPPED == _HALFWAY).any():
+    is_subnormal = (abs(total) < 2.0**-126) & (total != 0)  # Those drop more bits, so their ties lie elsewhere.
+    if (tied := (total.view(np.int64) & _DROPPED == _HALFWAY) | is_subnormal).any():
         if not total.ndim:
             return _add_to_odd(product, np.float64(c)).astype(np.float32)
         at = np.flatnonzero(tied)
