@@ -140,7 +140,8 @@ def require_unmixed_features(x: Tensor, group: Group) -> None:
     if group.size == 1 or not (trace := active.trace):
         return
     nodes = ancestors([trace.read(x)], stop=lambda node: _has_collective(node.op))
-    shards = ((entry.first, placement(entry.handle).shard) for entry in trace.captured.values())
+    # A weight's latest node is the one that layers read: under `grad` its mark, and after a step its new value.
+    shards = ((entry.latest, placement(entry.handle).shard) for entry in trace.captured.values())
     if mixer := first_mixer(nodes, {node: shard.axis for node, shard in shards if shard}):
         line = f"\n  {mixer.location}" if mixer.location else ""
         raise ParallelError(

@@ -38,7 +38,8 @@ def _after(node: Node, position: int, axis: int) -> int | None:
         case Conv() if (position, axis) == (1, 0):
             return 1
         case Broadcast() | Elementwise() | Gelu():
-            return axis + node.ndim - x.ndim
+            # A rank's only feature may be spread along an axis that is not split.
+            return axis + node.ndim - x.ndim if node.shape[axis - x.ndim] == x.shape[axis] else None
     return axis if _mixed_axes(node) else None
 
 

@@ -223,6 +223,37 @@ def test_a_function_that_mixes_split_features_is_refused(mesh, run):
         run(lambda x: second(functional.softmax(first(x), 1)))(pt.ones((2, 1, 3, 3)))
 
 
+@pytest.mark.parametrize("run", [pt.jit, lambda f: f])
+def test_it_is_refused_in_a_models_gradient_too(mesh, run):
+    with pytest.raises(ParallelError, match="only this rank's features"):
+        run(pt.grad(total))(around(mesh, lambda _: nn.Softmax(-1)), pt.ones((6, 5)))
+
+
+def test_a_ranks_only_feature_may_be_spread_along_a_softmax(mesh):
+    """As with one head on each rank, and a bias or a temperature for each head."""
+    temperature, row = parallel.ColumnParallelLinear(5, mesh.size, mesh), around(mesh, nn.Identity)[3]
+    found = pt.jit(lambda x: row(functional.softmax(x[:, :4] * temperature(x), -1)))(pt.ones((6, 5)))
+    assert_allclose(found.numpy(), row(pt.full((6, 4), 0.25)).numpy(), atol=1e-6)
+
+
+def test_an_earlier_steps_loss_over_split_classes_is_no_mistake(mesh):
+    classes, tokens = 3 * mesh.size, pt.asarray([0, 2, 1])
+    table = parallel.VocabParallelEmbedding(classes, 4, mesh)
+
+    def loss(table):
+        logits = functional.linear(parallel.layers.fanned_out(table(tokens), mesh.tensor), table.weight)
+        return parallel.vocab_parallel_cross_entropy(logits, tokens, classes, mesh)
+
+    @pt.jit
+    def before_and_after():
+        first, gradients = pt.value_and_grad(loss)(table)
+        table.weight[...] = table.weight - 0.01 * gradients["weight"]
+        return first, loss(table)
+
+    before, after = map(float, before_and_after())
+    assert after < before
+
+
 def test_a_norm_between_joined_layers_follows_the_whole_model(mesh, rng):
     def whole():
         return nn.Sequential(nn.LayerNorm(5), nn.Linear(5, width), nn.LayerNorm(width), nn.Linear(width, 5))
