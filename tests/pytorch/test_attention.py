@@ -75,6 +75,12 @@ def test_dropout_has_one_mask_in_both_directions(randn, device, variant):
     assert_same(torch.autograd.grad(found, ours, gradient), torch.autograd.grad(expected, wide, gradient.double()))
 
 
+@pytest.mark.parametrize("p", [-0.1, 1.5])
+def test_a_probability_out_of_range_is_named(p):
+    with pytest.raises(Exception, match=rf"lies in \[0, 1\], not {p}"):
+        compiled(lambda q: VARIANTS["flash"](q, q, q, p, False))(torch.ones(1, 1, 4, 16))
+
+
 @slow
 def test_heads_too_wide_for_the_kernels(randn):
     check(F.scaled_dot_product_attention, *(heads(randn, 1, 5, width=272) for _ in range(3)))
