@@ -138,6 +138,8 @@ class Angle(torch.nn.Module):
 class Phase(torch.nn.Module):
     def forward(self, signal):
         spectrum = torch.stft(signal, 4, 4, window=torch.ones(4), center=False, return_complex=False)
+        if not torch.onnx.is_in_onnx_export():
+            spectrum = spectrum + 0.0  # The sign of a zero may depend on the FFT that this CPU gets.
         return torch.atan2(spectrum[..., 1], spectrum[..., 0])
 
 

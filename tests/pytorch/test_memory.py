@@ -1,11 +1,13 @@
 """Which tensors share memory, who writes to them, and in what order."""
 
+import contextlib
+
 import pytest
 import torch
 import torch.nn.functional as F
 
 import pentad as pt
-from pentad.errors import IndexingError
+from pentad.errors import IndexingError, PentadError
 from support.compiling import all_ours, assert_same, check, compiled, kernels
 
 
@@ -111,6 +113,13 @@ def test_an_index_out_of_range_is_an_error(randn, device):
 
 
 def test_a_caught_error_does_not_return_in_a_later_backward_pass(randn, device):
+    def forget_other_tests_errors(_):
+        """Autograd's thread hears of them if it has run a user's kernel."""
+        with contextlib.suppress(PentadError):
+            pt.device(device).synchronize()
+
+    (first := randn(8).requires_grad_()).register_hook(forget_other_tests_errors)
+    first.sum().backward()
     sine, x = compiled(torch.sin), randn(8).requires_grad_()
     sine(x).sum().backward()
     with pytest.raises(IndexingError):
