@@ -21,15 +21,7 @@ from pentad.ir.builder import Value
 from pentad.ir.types import DType
 from pentad.lang.captures import Captures, cell_value, global_names
 
-_PLAIN = {
-    Value,
-    DType,
-    int,
-    float,
-    bool,
-    str,
-    type(None),
-}  # Most of what variables reach. They hold nothing.
+_PLAIN = {Value, DType, int, float, bool, str, type(None)}  # Most of what variables reach. They hold nothing.
 
 
 def read_by(function: Callable[..., Any]) -> dict[str, Any]:
