@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 
-from pentad.errors import DTypeError, ShapeError
+from pentad.errors import ArgumentError, DTypeError, ShapeError
 from pentad.graph.elementwise import astype, equal, exp, log, where
 from pentad.graph.indexing import take
 from pentad.graph.node import Composite, Gradients, Node, op
@@ -61,6 +61,12 @@ def along_axis(x: Node, name: str, of_rows: Callable[[Node], Node], axis: int) -
     """Applies an op of the last axis along any."""
     axis = resolve_axis(name, axis, require_float(name, x).shape)
     return move_axis(of_rows(move_axis(x, axis, x.ndim - 1)), x.ndim - 1, axis) if x.size else x
+
+
+def require_probability(p: float) -> float:
+    if not 0 <= p <= 1:
+        raise ArgumentError(f"A probability of dropout lies in [0, 1], not {p}.")
+    return p
 
 
 def dropout(x: Node, uniform: Node, p: Number, scale: Number) -> Node:

@@ -5,6 +5,7 @@ from pentad.graph import attention, elementwise, losses, neural, normalization
 from pentad.graph.node import Node
 from pentad.graph.promotion import broadcast_shapes
 from pentad.ir.types import int64
+from pentad.library.attention.dropout import boost
 from pentad.nn.activations import (
     elu,
     gelu,
@@ -200,19 +201,13 @@ def batch_norm(
     return result
 
 
-def _probability(function: str, name: str, p: float) -> float:
-    if not 0 <= (p := number(function, name, p)) <= 1:
-        raise ArgumentError(f"A probability of dropout lies in [0, 1], not {p}.")
-    return p
-
-
 def dropout(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
     """In training, zeroes each element with probability `p`, and scales the rest to keep the mean."""
-    p = _probability("dropout", "p", p)
+    p = neural.require_probability(number("dropout", "p", p))
     (x,) = tensors("dropout", input)
     if not training or p == 0:
         return x if inplace else x.__copy__()
-    operands = x, random.for_dropout(x.shape, x.device), p, 1 / (1 - p) if p < 1 else 0.0
+    operands = x, random.for_dropout(x.shape, x.device), p, boost(p)
     return stored(x, apply(neural.dropout, operands), inplace)
 
 
@@ -255,7 +250,8 @@ def scaled_dot_product_attention(
 
     With `enable_gqa`, each head of keys and values serves a group of the queries' heads.
     """
-    name, seeds, p = attention.NAME, None, _probability(attention.NAME, "dropout_p", dropout_p)
+    name, seeds = attention.NAME, None
+    p = neural.require_probability(number(name, "dropout_p", dropout_p))
     q, k, v, mask = tensors(name, query, key, value, optional=[attn_mask])
     scale = None if scale is None else number(name, "scale", scale)
     if p:

@@ -10,8 +10,8 @@ from typing import Any
 
 import torch
 
-from pentad.errors import ArgumentError
 from pentad.graph.attention import Attention, FusedAttention, fits_kernels
+from pentad.graph.neural import require_probability
 from pentad.graph.node import Node
 from pentad.graph.products import sum_to
 from pentad.graph.views import broadcast_to, full, reshape
@@ -104,8 +104,7 @@ def attention_gradients(out: Node, logs: Node, gradient: Node, *arguments: Any) 
 
 def _forward(q: Any, k: Any, v: Any, mask: Any, p: float, causal: bool, scale: Any, order: Sequence[int]) -> Any:
     """The result, its logarithms, and the seeds of its dropout or else an empty tensor."""
-    if not 0 <= p <= 1:
-        raise ArgumentError(f"A probability of dropout lies in [0, 1], not {p}.")
+    require_probability(p)
     seeds = new_seeds((*q.shape[:-2], 1, 1), q.device) if p else None
     results = torch.ops.pentad.attention(q, k, v, mask, seeds, p, causal, scale, order)
     return *results, seeds if p else q.new_empty(0)

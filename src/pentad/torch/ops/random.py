@@ -14,6 +14,7 @@ from pentad.graph import random
 from pentad.graph.elementwise import astype
 from pentad.graph.node import Node
 from pentad.ir.types import DType, uint64
+from pentad.library.attention.dropout import boost
 from pentad.torch.ops.table import decomposes, lowers
 from pentad.torch.values import OUR_DTYPES, fake
 
@@ -122,4 +123,4 @@ def dropout(x: Any, p: float, training: bool | None) -> Any:
     if (uniform := _drawn(False, x.shape, torch.float32, x.device)) is NotImplemented:
         return uniform
     kept = uniform >= p
-    return x * kept * (1 / (1 - p) if p < 1 else 0.0), kept
+    return x * kept * boost(p), kept
